@@ -1,0 +1,38 @@
+// Usage: node ts_server.mjs PORT
+// A 2026-07-28 server on the TypeScript SDK. Prints `listening on http://ADDR` and serves /mcp.
+import { acceptedContent, createMcpHandler, inputRequired, McpServer } from '@modelcontextprotocol/server';
+import { z } from 'zod';
+import { capabilities, reply, reportProgress, serve, text } from './serve.mjs';
+
+const person = z.object({ name: z.string() });
+
+// The SDK builds one server per request; notifications go through the shared handler.
+const handler = createMcpHandler(() => {
+  const server = new McpServer({ name: 'ts-peer', version: '1.0.0' }, { capabilities });
+  server.registerTool('echo', { inputSchema: z.object({ text: z.string() }) }, (input) => reply(input.text));
+  server.registerTool('change_tools', {}, () => {
+    handler.notify.toolsChanged();
+    return reply('changed');
+  });
+  server.registerTool('touch', { inputSchema: z.object({ uri: z.string() }) }, ({ uri }) => {
+    handler.notify.resourceUpdated(uri);
+    return reply('touched');
+  });
+  server.registerTool('slow', {}, async (context) => {
+    await reportProgress(context, [1, 2, 3], 200);
+    return reply('done');
+  });
+  server.registerTool('ask_name', {}, ({ mcpReq }) => {
+    const answer = acceptedContent(mcpReq.inputResponses, 'who', person);
+    if (answer) return reply(`hello ${answer.name}`);
+    const who = inputRequired.elicit({ message: 'What is your name?', requestedSchema: person });
+    return inputRequired({ inputRequests: { who } });
+  });
+  server.registerPrompt('greet', {}, () => ({ messages: [{ role: 'user', content: text('hello') }] }));
+  for (const name of ['a', 'b']) {
+    server.registerResource(name, `file:///${name}`, {}, (uri) => ({ contents: [{ uri: uri.href, text: name }] }));
+  }
+  return server;
+});
+
+serve(handler);
