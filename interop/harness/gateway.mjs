@@ -1,0 +1,53 @@
+// The gateway under test.
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { inRepository, Program, temporaryFolder } from './program.mjs';
+
+export const LISTENMUX = inRepository(process.env.LISTENMUX_BIN ?? 'target/release/listenmux');
+
+/** The values of a server's `cache.mode` that tests repeat for. `default` leaves the key out. */
+export const CACHE_MODES = (process.env.CACHE_MODES ?? 'default').split(',');
+
+/**
+ * A server's entry in the config.
+ * @param {string} url
+ * @param {string} mode one of CACHE_MODES
+ */
+export const cached = (url, mode) => (mode === 'default' ? { url } : { url, cache: { mode } });
+
+/**
+ * Waits until a gateway has printed its addresses.
+ * @param {Program} program
+ */
+export async function attach(program) {
+  const [, origin] = await program.line(/^listening on (\S+)/);
+  const [, admin] = await program.line(/^admin on (\S+)/);
+  return {
+    program,
+    origin,
+    admin,
+    url: `${origin}/mcp`,
+
+    /**
+     * The sum of a metric's series.
+     * @param {string} name
+     */
+    async metric(name) {
+      const page = await (await fetch(`${admin}/metrics`)).text();
+      const series = [...page.matchAll(new RegExp(`^${name}(?:\\{.*\\})? (\\S+)$`, 'gm'))];
+      if (series.length === 0) throw new Error(`no metric ${name}`);
+      return series.reduce((sum, [, value]) => sum + Number(value), 0);
+    },
+  };
+}
+
+/**
+ * Starts a gateway on free ports.
+ * @param {import('./program.mjs').Test} test
+ * @param {object} config as in the config file
+ */
+export async function startGateway(test, config) {
+  const file = join(await temporaryFolder(test), 'config.json');
+  await writeFile(file, JSON.stringify({ bind: '127.0.0.1:0', admin_bind: '127.0.0.1:0', ...config }));
+  return attach(new Program(test, [LISTENMUX, '--config', file]));
+}

@@ -1,0 +1,90 @@
+"""Usage: python py_client.py URL
+
+A 2026-07-28 client on the Python SDK. It obeys one JSON command a line, as harness/client.mjs describes.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import AsyncExitStack
+from typing import Any
+
+import httpx2
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import Subscription, SubscriptionLost
+from mcp.shared.subscriptions import event_to_notification
+from mcp_types import ElicitResult, SubscriptionFilter
+from pydantic import BaseModel
+
+
+def to_wire(model: BaseModel) -> dict[str, Any]:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+async def give_name(context: object, params: object) -> ElicitResult:
+    return ElicitResult(action="accept", content={"name": "Ada"})
+
+
+class Driver:
+    def __init__(self, client: Client, resources: AsyncExitStack) -> None:
+        self.client = client
+        self.resources = resources
+        self.progress: asyncio.Queue[float] = asyncio.Queue()
+        self.streams: list[Subscription] = []
+
+    async def obey(self, command: str, params: Any = None) -> object:
+        match command:
+            case "list":
+                return [to_wire(tool) for tool in (await self.client.list_tools()).tools]
+            case "call":
+                return to_wire(await self.client.call_tool(**params, progress_callback=self.on_progress))
+            case "read":
+                return to_wire(await self.client.read_resource(params["uri"]))
+            case "progress":
+                return await self.progress.get()
+            case "listen":
+                return await self.listen(SubscriptionFilter.model_validate(params))
+            case "next":
+                return await self.next_event(self.streams[params])
+        raise ValueError(f"unknown command {command}")
+
+    async def on_progress(self, progress: float, total: float | None, message: str | None) -> None:
+        self.progress.put_nowait(progress)
+
+    async def listen(self, wanted: SubscriptionFilter) -> object:
+        stream = await self.resources.enter_async_context(self.client.listen(**wanted.model_dump(exclude_none=True)))
+        self.streams.append(stream)
+        return {"stream": len(self.streams) - 1, "honoured": to_wire(stream.honored)}
+
+    async def next_event(self, stream: Subscription) -> object:
+        try:
+            return to_wire(event_to_notification(await anext(stream), {}))
+        except StopAsyncIteration:
+            return {"end": "clean"}
+        except SubscriptionLost:
+            return {"end": "abrupt"}
+
+
+async def main(url: str, token: str | None) -> None:
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=300) as http,
+        Client(streamable_http_client(url, http_client=http), elicitation_callback=give_name) as client,
+        AsyncExitStack() as resources,
+    ):
+        if client.protocol_version != "2026-07-28":
+            raise RuntimeError(f"fell back to {client.protocol_version}")
+        print("connected", flush=True)
+        driver = Driver(client, resources)
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            try:
+                answer = {"result": await driver.obey(**json.loads(line))}
+            except MCPError as error:
+                answer = {"error": repr(error)}
+            print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1], os.environ.get("MCP_TOKEN")))

@@ -1,0 +1,31 @@
+// No check of the conformance suite that passes directly may be lost through the gateway.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { lost, passed, runSuite } from '../harness/conformance.mjs';
+import { CACHE_MODES, cached, startGateway } from '../harness/gateway.mjs';
+import { CONFORMANCE_SERVER, SERVERS, startServer } from '../harness/servers.mjs';
+
+for (const [name, server] of Object.entries({ conformance: CONFORMANCE_SERVER, ...SERVERS })) {
+  for (const revision of ['2026-07-28', '2025-11-25']) {
+    test(`${name} server, ${revision}`, async (t) => {
+      const upstream = await startServer(t, server);
+      const direct = await runSuite(t, upstream.url, revision);
+      t.diagnostic(`directly, ${passed(direct).length} of ${direct.size} checks pass`);
+      assert(passed(direct).length > 0, 'the suite passed nothing, so there is nothing to compare');
+      if (server === CONFORMANCE_SERVER) {
+        // Its fixtures give the comparison its reach. It lacks only the tasks extension.
+        const failed = [...direct].filter(([key, { status }]) => status === 'FAILURE' && !key.startsWith('tasks-'));
+        assert.deepEqual(failed, []);
+      }
+
+      for (const mode of CACHE_MODES) {
+        await t.test(`cache ${mode}`, async (t) => {
+          const gateway = await startGateway(t, { servers: { peer: cached(upstream.url, mode) } });
+          const relayed = await runSuite(t, gateway.url, revision);
+          t.diagnostic(`through the gateway, ${passed(relayed).length} of ${relayed.size} checks pass`);
+          assert.deepEqual(lost(direct, relayed), []);
+        });
+      }
+    });
+  }
+}
