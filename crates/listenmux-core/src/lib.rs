@@ -1,1 +1,28 @@
+//! Who hears what. Nothing here does I/O or reads a clock: time and randomness are arguments.
+//!
+//! A [`Supervisor`] keeps one scope's union covered by upstream listens and turns what it hears into [`Change`]s.
+//! A [`Fanout`] holds one worker's streams and gives each the changes that it asked for.
 
+mod change;
+mod comparisons;
+mod fanout;
+mod pending;
+mod retry;
+pub mod shed;
+pub mod supervisor;
+mod window;
+
+pub use change::Change;
+pub use comparisons::Comparisons;
+pub use fanout::{Fanout, Slot};
+pub use pending::Pending;
+pub use retry::Retry;
+pub use supervisor::Supervisor;
+
+/// A moment, as the time since an epoch of the caller's choice.
+pub type Time = std::time::Duration;
+
+/// A span shortened at random by up to a fifth, so that what began together does not recur together.
+pub fn jittered(span: std::time::Duration, rng: &mut fastrand::Rng) -> std::time::Duration {
+    span.mul_f64(1.0 - rng.f64() / 5.0)
+}

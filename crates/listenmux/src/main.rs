@@ -1,1 +1,38 @@
-fn main(){}
+//! listenmux: a reverse proxy and subscription gateway for the Model Context Protocol.
+
+mod admin;
+mod admission;
+mod body;
+mod cli;
+mod clock;
+mod config;
+mod demo;
+mod downstream;
+mod gateway;
+mod lifecycle;
+mod metrics;
+mod refusal;
+mod scope;
+mod server;
+mod streams;
+mod telemetry;
+mod upstream;
+mod watch;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("listenmux: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,174 @@
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use listenmux_wire::Key;
+
+use crate::{Time, jittered};
+
+/// How long after an announced change its fingerprint is taken again. Clients re-list first.
+const SETTLE: Duration = Duration::from_secs(2);
+
+/// Finds changes that nobody announced, by comparing each watched key's fingerprint with the last.
+///
+/// Behind a load balancer a hand-over can land on a freshly deployed replica without any gap.
+#[derive(Debug)]
+pub struct Comparisons {
+    interval: Duration,
+    watched: HashMap<Key, Watched>,
+    schedule: BTreeSet<(Time, Key)>,
+    rng: fastrand::Rng,
+}
+
+#[derive(Debug)]
+struct Watched {
+    /// `None` while a fetch is in flight.
+    due: Option<Time>,
+    baseline: Baseline,
+    /// Clients already know of the change that the next fetch will find.
+    is_announced: bool,
+    /// An announcement before this moment may be the server's reaction to our own fetch.
+    echo_until: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Baseline {
+    Awaited(Time),
+    /// The first fetch failed, so what clients have seen is unknown.
+    Missing,
+    Known(u64),
+}
+
+impl Comparisons {
+    pub fn new(interval: Duration, seed: u64) -> Self {
+        Self { interval, watched: HashMap::new(), schedule: BTreeSet::new(), rng: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub fn set_interval(&mut self, now: Time, interval: Duration) {
+        self.interval = interval;
+        self.bring_forward(now + interval);
+    }
+
+    /// Makes every key due by `deadline` at the latest.
+    pub fn bring_forward(&mut self, deadline: Time) {
+        let late: Vec<_> = self.schedule.iter().filter(|(due, _)| *due > deadline).cloned().collect();
+        late.iter().for_each(|(_, key)| self.reschedule(key, Some(deadline)));
+    }
+
+    /// Starts to watch a key, if it is new. While its first fingerprint is to come, returns when that was asked for.
+    pub fn watch(&mut self, now: Time, key: &Key) -> Option<Time> {
+        if !self.watched.contains_key(key) {
+            let baseline = Baseline::Awaited(now);
+            self.watched
+                .insert(key.clone(), Watched { due: None, baseline, is_announced: false, echo_until: Time::ZERO });
+            self.reschedule(key, Some(now));
+        }
+        match self.watched.get(key)?.baseline {
+            Baseline::Awaited(since) => Some(since),
+            _ => None,
+        }
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.reschedule(key, None);
+        self.watched.remove(key);
+    }
+
+    /// Clients were told that `key` changed, so the baseline is taken again without telling them twice.
+    pub fn announced(&mut self, now: Time, key: &Key) {
+        let settled = now + SETTLE.min(self.interval / 4);
+        let Some(watched) = self.watched.get_mut(key) else { return };
+        // Following an echo would loop. Ignoring one costs at worst a repeat at the next comparison.
+        if let Some(due) = watched.due.filter(|_| now >= watched.echo_until && !watched.is_announced) {
+            watched.is_announced = true;
+            self.reschedule(key, Some(due.min(settled)));
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.schedule.first().map(|(due, _)| *due)
+    }
+
+    /// A key to fetch now. The caller answers with [`Comparisons::fetched`] or [`Comparisons::forget`].
+    pub fn take_due(&mut self, now: Time) -> Option<Key> {
+        let (_, key) = self.schedule.first().filter(|(due, _)| *due <= now)?.clone();
+        self.reschedule(&key, None);
+        Some(key)
+    }
+
+    /// Takes a fingerprint, or `None` if the fetch failed. Returns whether clients must be notified.
+    pub fn fetched(&mut self, now: Time, key: &Key, fingerprint: Option<u64>) -> bool {
+        let Some(watched) = self.watched.get_mut(key) else { return false };
+        let is_announced = std::mem::take(&mut watched.is_announced);
+        let before = watched.baseline;
+        let is_first = matches!(before, Baseline::Awaited(_));
+        watched.baseline = match fingerprint {
+            Some(fingerprint) => Baseline::Known(fingerprint),
+            None if is_announced || is_first => Baseline::Missing,
+            None => before,
+        };
+        let differs = !is_first && watched.baseline != before;
+        // Our own notification of a difference needs no second look either.
+        watched.echo_until = if differs && is_announced { now } else { now + SETTLE.min(self.interval / 4) };
+        let due = now + jittered(self.interval, &mut self.rng);
+        self.reschedule(key, Some(due));
+        differs && !is_announced
+    }
+
+    fn reschedule(&mut self, key: &Key, due: Option<Time>) {
+        let Some(watched) = self.watched.get_mut(key) else { return };
+        if let Some(before) = std::mem::replace(&mut watched.due, due) {
+            self.schedule.remove(&(before, key.clone()));
+        }
+        self.schedule.extend(due.map(|due| (due, key.clone())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use listenmux_wire::List;
+
+    use super::*;
+
+    const TOOLS: Key = Key::List(List::Tools);
+    const INTERVAL: Duration = Duration::from_secs(300);
+
+    fn watching(baseline: Option<u64>) -> Comparisons {
+        let mut comparisons = Comparisons::new(INTERVAL, 1);
+        assert_eq!(comparisons.watch(Time::ZERO, &TOOLS), Some(Time::ZERO));
+        assert!(!fetch(&mut comparisons, baseline).1);
+        comparisons
+    }
+
+    fn fetch(comparisons: &mut Comparisons, fingerprint: Option<u64>) -> (Time, bool) {
+        let now = comparisons.next_due().unwrap();
+        assert_eq!(comparisons.take_due(now), Some(TOOLS));
+        (now, comparisons.fetched(now, &TOOLS, fingerprint))
+    }
+
+    #[test]
+    fn only_a_silent_difference_notifies() {
+        let mut comparisons = watching(Some(1));
+        let notified = [Some(1), None, Some(2), Some(2)].map(|fingerprint| fetch(&mut comparisons, fingerprint).1);
+        assert_eq!(notified, [false, false, true, false]);
+    }
+
+    #[test]
+    fn a_silent_return_from_an_announced_change_notifies() {
+        let mut comparisons = watching(Some(1));
+        comparisons.announced(Duration::from_secs(10), &TOOLS);
+        assert_eq!(fetch(&mut comparisons, Some(2)), (Duration::from_secs(12), false));
+        assert!(fetch(&mut comparisons, Some(1)).1);
+    }
+
+    #[test]
+    fn without_a_baseline_the_first_success_notifies() {
+        assert!(fetch(&mut watching(None), Some(1)).1);
+    }
+
+    #[test]
+    fn a_server_that_announces_every_listing_is_not_followed() {
+        let mut comparisons = watching(Some(1));
+        comparisons.announced(Duration::from_millis(5), &TOOLS);
+        assert!(comparisons.next_due().unwrap() >= INTERVAL * 4 / 5);
+    }
+}

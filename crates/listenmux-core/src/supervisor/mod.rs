@@ -1,0 +1,217 @@
+//! Keeps one scope's union covered by upstream listens, and makes up for every moment when it was not.
+//!
+//! The caller reports what clients and listens do, calls [`Supervisor::tick`] after each report and at
+//! [`Supervisor::next_deadline`], and carries out the [`Action`]s in order.
+//!
+//! Invariant: a key that a stream holds is on an acknowledged listen, or it is *stale*. A stale key is notified when
+//! a listen next acknowledges it, or its streams are ended.
+
+mod events;
+mod listens;
+mod plan;
+mod refusals;
+mod types;
+mod union;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use listenmux_wire::{Filter, Key};
+
+use self::listens::Listen;
+pub use self::listens::{OVERLAP, SHORTEST_OVERLAP};
+use self::refusals::Search;
+pub use self::types::*;
+use self::union::Union;
+use crate::shed::Reason;
+use crate::window::Window;
+use crate::{Retry, Time};
+
+/// The most listens that one scope has open, hand-overs included.
+pub const MAX_LISTENS: usize = 64;
+/// The most bytes of filter in one listen. The SDK servers refuse bodies over 4 MiB.
+pub const MAX_LISTEN_BYTES: usize = 3 << 20;
+/// The most bytes of filter in a union. Half-full listens then still leave room for hand-overs.
+pub const MAX_UNION_BYTES: usize = 16 * MAX_LISTEN_BYTES;
+/// A waiting client makes the scope try this often, however long the backoff has grown.
+const RETRY_FOR_JOINERS: Duration = Duration::from_secs(1);
+
+/// `R` is the upstream's refusal, which the supervisor only passes on.
+#[derive(Debug)]
+pub struct Supervisor<R> {
+    policy: Policy,
+    union: Union,
+    listens: BTreeMap<ListenId, Listen>,
+    next_listen: ListenId,
+    search: Search,
+    window: Window,
+    actions: VecDeque<Action<R>>,
+    rng: fastrand::Rng,
+    retry: Retry,
+    /// No listen is opened before this.
+    retry_at: Time,
+    last_failure: Option<(Time, Option<R>)>,
+    /// Listens in a row that died as soon as they were acknowledged.
+    flaps: u32,
+    gap_since: Option<Time>,
+    /// The serial of the last gap or repair, which outdates whatever was fetched before.
+    gap_serial: u64,
+    refusing_since: Option<Time>,
+    /// The usual time between the upstream's keep-alive comments.
+    keep_alive: Option<Duration>,
+    fold_at: Time,
+    shrink_at: Option<Time>,
+    ticked_at: Time,
+}
+
+impl<R: Clone> Supervisor<R> {
+    pub fn new(policy: Policy, seed: u64) -> Self {
+        Self {
+            policy,
+            union: Union::default(),
+            listens: BTreeMap::new(),
+            next_listen: 1,
+            search: Search::default(),
+            window: Window::default(),
+            actions: VecDeque::new(),
+            rng: fastrand::Rng::with_seed(seed),
+            retry: Retry::new(Retry::AFTER_FAILURE, seed),
+            retry_at: Time::ZERO,
+            last_failure: None,
+            flaps: 0,
+            gap_since: None,
+            gap_serial: 0,
+            refusing_since: None,
+            keep_alive: None,
+            fold_at: Time::ZERO,
+            shrink_at: None,
+            ticked_at: Time::ZERO,
+        }
+    }
+
+    /// A client asks for `filter`. If the union covers it, that costs the upstream nothing.
+    pub fn join(&mut self, now: Time, filter: &Filter) -> Join {
+        if !self.union.has_room_for(filter, MAX_UNION_BYTES) {
+            return Join::Full;
+        }
+        let join = self.union.join(filter, now + self.policy.ack_timeout);
+        if let (Join::Waiting(_), Some((failed_at, _))) = (&join, &self.last_failure) {
+            self.retry_at = self.retry_at.min(*failed_at + RETRY_FOR_JOINERS);
+        }
+        join
+    }
+
+    /// A waiting client went away.
+    pub fn cancel(&mut self, now: Time, ticket: Ticket) {
+        self.union.cancel(ticket);
+        self.shrink_at.get_or_insert(now + plan::LINGER);
+    }
+
+    /// A stream ended. Returns whether that brought a deadline into being.
+    pub fn leave(&mut self, now: Time, grant: &Grant) -> bool {
+        let was_last = self.union.leave(grant);
+        // The listen outlives its last client by the whole linger, whoever left before.
+        if was_last && (self.shrink_at.is_none() || !self.union.is_wanted_at_all()) {
+            self.shrink_at = Some(now + plan::LINGER);
+            return true;
+        }
+        false
+    }
+
+    /// Whether every key of a grant is still served. A stream checks this once it can be reached by [`Action::End`].
+    pub fn upholds(&self, grant: &Grant) -> bool {
+        self.union.upholds(grant)
+    }
+
+    /// Applies a new policy. Listens older than the new age are renewed.
+    pub fn set_policy(&mut self, now: Time, policy: Policy) {
+        if policy.max_listen_age < self.policy.max_listen_age {
+            self.renew_by(now + policy.max_listen_age);
+        }
+        self.policy = policy;
+    }
+
+    /// Refuses every waiting client.
+    pub fn deny_all(&mut self, denial: &Denial<R>) {
+        self.union.tickets().into_iter().for_each(|ticket| self.deny(ticket, denial.clone()));
+    }
+
+    /// Ends every stream and listen, and refuses every waiting client.
+    pub fn end_all(&mut self, reason: Reason, denial: Denial<R>) {
+        self.deny_all(&denial);
+        let held = self.union.clear();
+        self.end(held, Ending::Shed(reason));
+        self.actions.extend(std::mem::take(&mut self.listens).into_keys().map(Action::Close));
+        self.search = Search::default();
+    }
+
+    /// Acts on every deadline that has passed, and opens the listens that are called for.
+    pub fn tick(&mut self, now: Time) {
+        self.ticked_at = now;
+        self.expire_listens(now);
+        while let Some(ticket) = self.union.overdue_ticket(now) {
+            let refusal = self.last_failure.as_ref().and_then(|(_, refusal)| refusal.clone());
+            self.deny(ticket, refusal.map_or(Denial::Timeout, Denial::Refused));
+            self.shrink_at.get_or_insert(now + plan::LINGER);
+        }
+        self.union.forget_declined(now);
+        self.give_up_if_refused_too_long(now);
+        if self.window.ends_at.is_some_and(|end| end <= now) {
+            let released = self.window.release(now, self.policy.merge_window);
+            self.actions.extend(released.into_iter().map(Action::Publish));
+        }
+        self.plan(now);
+        if !self.union.has_stale_keys() {
+            self.gap_since = None;
+        }
+    }
+
+    /// When [`Supervisor::tick`] next has work to do, if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let listens = self.listens.values().flat_map(|listen| listen.deadlines(self.keep_alive));
+        let is_busy = !self.union.is_empty();
+        let planning = [self.retry_at, self.fold_at].into_iter().filter(|_| is_busy);
+        let others = [self.union.next_deadline(), self.window.ends_at, self.shrink_at, self.give_up_at()];
+        // A deadline that a tick has passed is waiting for something else, such as a backoff or an ack.
+        listens.chain(planning).chain(others.into_iter().flatten()).filter(|at| *at > self.ticked_at).min()
+    }
+
+    pub fn next_action(&mut self) -> Option<Action<R>> {
+        self.actions.pop_front()
+    }
+
+    /// Whether the scope holds nothing, and can be dropped.
+    pub fn is_idle(&self) -> bool {
+        self.union.is_empty() && self.listens.is_empty() && self.actions.is_empty()
+    }
+
+    /// When the current gap began.
+    pub fn gap_since(&self) -> Option<Time> {
+        self.gap_since
+    }
+
+    /// The keys of the union, each with the number of streams that hold it.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = (&Key, u32)> {
+        self.union.keys()
+    }
+
+    /// Whether the key is honoured on a listen, or is owed a repair.
+    pub fn serves(&self, key: &Key) -> bool {
+        self.union.serves(key)
+    }
+
+    fn deny(&mut self, ticket: Ticket, denial: Denial<R>) {
+        self.union.cancel(ticket);
+        self.actions.push_back(Action::Deny(ticket, denial));
+    }
+
+    fn end(&mut self, keys: Vec<Key>, ending: Ending<R>) {
+        if !keys.is_empty() {
+            // What the window holds must reach streams before their ending does.
+            let released = self.window.release(self.ticked_at, Duration::ZERO);
+            self.window = Window::default();
+            self.actions.extend(released.into_iter().map(Action::Publish));
+            self.actions.push_back(Action::End(keys, ending));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The SSE frames of a client's stream.
+
+use std::time::Duration;
+
+use crate::json::{self, Object};
+use crate::meta::{REASON, RETRY_AFTER_MS, SUBSCRIPTION_ID};
+use crate::{Filter, Id, Key};
+
+pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
+const OPEN: &str = "event: message\ndata: ";
+const CLOSE: &str = "\n\n";
+
+/// A notification, parsed once and cut open where a stream's id goes.
+#[derive(Debug)]
+pub struct Notice {
+    pub key: Key,
+    /// The frame up to the subscription id, which is made the last member of all.
+    head: Box<str>,
+}
+
+impl Notice {
+    const TAIL: &str = "}}}\n\n";
+
+    /// Keeps every member of the upstream's message but its subscription id.
+    pub(crate) fn new(key: Key, mut message: Object, mut params: Object) -> Self {
+        let mut meta = params.object("_meta");
+        meta.remove(SUBSCRIPTION_ID);
+        params.remove("_meta");
+        message.remove("params");
+        message.remove("id");
+        let line = message.with("params", params.with("_meta", meta.with(SUBSCRIPTION_ID, 0))).to_line();
+        Self { key, head: [OPEN, line.strip_suffix("0}}}").unwrap_or(&line)].concat().into() }
+    }
+
+    /// The plainest notification for a key.
+    pub fn bare(key: Key) -> Self {
+        let uri = key.uri().map(|uri| format!(r#""uri":{},"#, json::to_line(&uri))).unwrap_or_default();
+        let method = key.notification();
+        let head =
+            format!(r#"{OPEN}{{"jsonrpc":"2.0","method":"{method}","params":{{{uri}"_meta":{{"{SUBSCRIPTION_ID}":"#);
+        Self { key, head: head.into() }
+    }
+
+    pub fn write(&self, id: &Id, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.head.as_bytes());
+        out.extend_from_slice(id.as_json().as_bytes());
+        out.extend_from_slice(Self::TAIL.as_bytes());
+    }
+}
+
+/// Frames one message, which must be on one line.
+pub fn event(line: &str) -> String {
+    [OPEN, line, CLOSE].concat()
+}
+
+pub fn ack(id: &Id, honoured: &Filter) -> String {
+    let honoured = json::to_line(honoured);
+    event(&format!(
+        r#"{{"jsonrpc":"2.0","method":"{ACKNOWLEDGED}","params":{{"_meta":{{"{SUBSCRIPTION_ID}":{id}}},"notifications":{honoured}}}}}"#
+    ))
+}
+
+/// The result that ends a stream cleanly, with a reason and a retry hint if the gateway chose to end it.
+pub fn closing(id: &Id, shed: Option<(&str, Duration)>) -> String {
+    let why = shed.map(|(reason, retry)| format!(r#","{REASON}":"{reason}","{RETRY_AFTER_MS}":{}"#, retry.as_millis()));
+    let why = why.unwrap_or_default();
+    event(&format!(
+        r#"{{"jsonrpc":"2.0","id":{id},"result":{{"resultType":"complete","_meta":{{"{SUBSCRIPTION_ID}":{id}{why}}}}}}}"#
+    ))
+}

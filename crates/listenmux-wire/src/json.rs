@@ -1,0 +1,120 @@
+//! Reading and editing JSON one level at a time, leaving the rest as it was written.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+/// The deepest nesting of arrays and objects that a request may have.
+pub const MAX_DEPTH: usize = 512;
+
+/// A JSON object whose values stay unparsed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Object(pub IndexMap<String, Box<RawValue>>);
+
+impl Object {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
+    }
+
+    pub fn raw(&self, key: &str) -> Option<&RawValue> {
+        self.0.get(key).map(AsRef::as_ref)
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// The member as a `T`, if it is there and has that type.
+    pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
+        serde_json::from_str(self.raw(key)?.get()).ok()
+    }
+
+    pub fn string(&self, key: &str) -> Option<Cow<'_, str>> {
+        string(self.raw(key)?)
+    }
+
+    /// The member as an object, or an empty one.
+    pub fn object(&self, key: &str) -> Self {
+        self.get(key).unwrap_or_default()
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        self.0.insert(key.to_owned(), to_raw(&value));
+    }
+
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {
+        self.0.shift_remove(key)
+    }
+
+    /// Edits a member as an object, creating it if need be.
+    pub fn edit<R>(&mut self, key: &str, change: impl FnOnce(&mut Self) -> R) -> R {
+        let mut member = self.object(key);
+        let outcome = change(&mut member);
+        self.set(key, member);
+        outcome
+    }
+
+    pub fn to_line(&self) -> String {
+        to_line(self)
+    }
+}
+
+fn to_raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).unwrap_or_default()
+}
+
+/// Serialises onto one line, as SSE and stdio need.
+pub fn to_line(value: &impl Serialize) -> String {
+    let text = String::from(Box::<str>::from(to_raw(value)));
+    if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none() {
+        return text;
+    }
+    // A JSON string cannot hold a bare line break, so these are only white space.
+    text.replace(['\n', '\r'], " ")
+}
+
+/// The value's text, if it is a JSON string.
+pub fn string(raw: &RawValue) -> Option<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+    serde_json::from_str::<Text<'_>>(raw.get()).ok().map(|text| text.0)
+}
+
+pub(crate) fn is_object(raw: &RawValue) -> bool {
+    raw.get().starts_with('{')
+}
+
+/// Tells a member that is `null` from one that is absent.
+pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+/// `serde_json` puts no limit on the depth of a value that it skips.
+pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
+    if memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
+    for &byte in json {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' if in_string => escaped = true,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > MAX_DEPTH {
+            return true;
+        }
+    }
+    false
+}

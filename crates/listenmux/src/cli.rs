@@ -1,0 +1,87 @@
+//! The command line.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::bail;
+use clap::builder::BoolishValueParser;
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Address, Config, Origin, Source};
+use crate::{demo, lifecycle, watch, worker};
+
+/// A reverse proxy and subscription gateway for MCP: one listen upstream, however many clients listen.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Run in front of a built-in example server
+    #[arg(long, env = "LISTENMUX_DEMO", value_parser = BoolishValueParser::new())]
+    demo: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+#[derive(Args)]
+struct SourceArgs {
+    /// Serve this one MCP server at /mcp
+    #[arg(long, env = "LISTENMUX_UPSTREAM", value_name = "URL", hide_env_values = true)]
+    upstream: Option<String>,
+    /// Serve what this YAML or JSON file describes
+    #[arg(long, env = "LISTENMUX_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:8080]
+    #[arg(long, env = "LISTENMUX_BIND", value_name = "ADDRESS")]
+    bind: Option<Address>,
+    /// Where metrics, probes and the status page are served [default: 127.0.0.1:9464]
+    #[arg(long, env = "LISTENMUX_ADMIN_BIND", value_name = "ADDRESS")]
+    admin_bind: Option<Address>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate a configuration and exit
+    Check(SourceArgs),
+    /// Print the notifications of any MCP server
+    Watch(watch::Options),
+    /// Print the JSON Schema of the config file
+    Schema,
+    /// Run the example server alone
+    #[command(hide = true)]
+    DemoServer {
+        #[arg(long, default_value = "127.0.0.1:0")]
+        bind: Address,
+    },
+}
+
+impl SourceArgs {
+    fn into_source(self, demo: bool) -> anyhow::Result<Source> {
+        let origin = match (demo, self.upstream, self.config) {
+            (true, None, None) => Origin::Demo(demo::spawn(([127, 0, 0, 1], 0).into())?),
+            (false, Some(url), None) => Origin::Upstream(url),
+            (false, None, Some(path)) => Origin::File(path),
+            _ => bail!("give exactly one of --demo, --upstream URL and --config FILE (see --help)"),
+        };
+        Ok(Source { origin, bind: self.bind, admin_bind: self.admin_bind })
+    }
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<()> {
+        let mut out = std::io::stdout();
+        match self.command {
+            None => worker::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
+            Some(Command::Watch(options)) => worker::block_on(watch::run(options))?,
+            Some(Command::Check(source)) => {
+                let config = source.into_source(false)?.load()?;
+                Ok(writeln!(out, "{}\nthe configuration is valid", config.describe_routes())?)
+            }
+            Some(Command::Schema) => Ok(writeln!(out, "{:#}", schemars::schema_for!(Config).as_value())?),
+            Some(Command::DemoServer { bind }) => {
+                writeln!(out, "listening on http://{}", demo::spawn(*bind)?)?;
+                worker::block_on(std::future::pending())?
+            }
+        }
+    }
+}

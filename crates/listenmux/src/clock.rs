@@ -1,0 +1,25 @@
+//! The process's clock, in the terms of `listenmux-core`.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use listenmux_core::Time;
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub fn now() -> Time {
+    EPOCH.elapsed()
+}
+
+/// Without a deadline, sleeps for ever.
+pub async fn sleep_until(deadline: Option<Time>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until((*EPOCH + deadline).into()).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Seconds since 1970.
+pub fn unix_seconds() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}

@@ -1,0 +1,79 @@
+//! From the command line and the file to a valid [`Config`].
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::de::DeserializeOwned;
+
+use super::{Address, Config, Name, ServerConfig};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+pub enum Origin {
+    /// The address of the example server.
+    Demo(SocketAddr),
+    Upstream(String),
+    File(PathBuf),
+}
+
+/// Where the configuration comes from, with the flags that override it.
+pub struct Source {
+    pub origin: Origin,
+    pub bind: Option<Address>,
+    pub admin_bind: Option<Address>,
+}
+
+impl Source {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        match &self.origin {
+            Origin::Demo(address) => self.finish(single_server("demo", &format!("http://{address}/mcp"))?),
+            Origin::Upstream(url) => self.finish(single_server("upstream", url).context("--upstream")?),
+            Origin::File(path) => {
+                let load = || self.finish(parse(&read_text(path)?)?);
+                load().with_context(|| path.display().to_string())
+            }
+        }
+    }
+
+    /// What a reload would read, to tell whether it changed.
+    pub fn contents(&self) -> Option<String> {
+        match &self.origin {
+            Origin::File(path) => read_text(path).ok(),
+            _ => None,
+        }
+    }
+
+    fn finish(&self, mut config: Config) -> anyhow::Result<Config> {
+        config.bind = self.bind.unwrap_or(config.bind);
+        config.admin_bind = self.admin_bind.unwrap_or(config.admin_bind);
+        config.validate()?;
+        Ok(config)
+    }
+}
+
+fn single_server(name: &str, url: &str) -> anyhow::Result<Config> {
+    let server = ServerConfig { url: Some(url.parse().map_err(anyhow::Error::msg)?), ..ServerConfig::default() };
+    Ok(Config { servers: [(Name(name.to_owned()), server)].into(), ..Config::default() })
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is larger than the limit of {MAX_FILE_BYTES} bytes");
+    Ok(text)
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    // A snippet of the file could show a secret.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let mut track = serde_path_to_error::Track::new();
+    let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+        T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    });
+    parsed.map_err(|error| match track.path().to_string().trim_end_matches(['.', '?']) {
+        "" => anyhow!("{error}"),
+        key => anyhow!("{key}: {error}"),
+    })
+}

@@ -1,0 +1,191 @@
+//! The config file. Doc comments here become the descriptions of the JSON Schema.
+
+mod load;
+mod server;
+mod validate;
+mod values;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use self::load::{Origin, Source};
+pub use self::server::*;
+pub use self::values::*;
+
+/// The configuration of listenmux.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "listenmux")]
+pub struct Config {
+    /// Where clients connect. Default: 127.0.0.1:8080.
+    pub bind: Address,
+    /// Where metrics, probes and the status page are served. Default: 127.0.0.1:9464.
+    pub admin_bind: Address,
+    /// Threads that serve clients. Default: the CPUs available to the process.
+    pub workers: Option<Count>,
+    /// The server that also answers at /mcp. Default: the only server, if there is one.
+    pub default: Option<Name>,
+    /// Each server answers at /mcp/NAME.
+    #[schemars(with = "std::collections::BTreeMap<Name, ServerConfig>")]
+    pub servers: IndexMap<Name, ServerConfig>,
+    /// Lets a gateway that holds credentials start on a bind that is not loopback.
+    pub allow_anonymous: Flag,
+    /// Browser origins that may call, and get CORS. `*` allows all.
+    pub allowed_origins: Vec<String>,
+    /// Host names accepted on a loopback bind, besides localhost and loopback addresses.
+    pub allowed_hosts: Vec<String>,
+    /// Ends streams without the closing result, for clients that listen again only after a broken stream.
+    pub abrupt_endings: Flag,
+    pub limits: Limits,
+    pub drain: Drain,
+    pub log: Log,
+    pub traces: Traces,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            bind: Address(([127, 0, 0, 1], 8080).into()),
+            admin_bind: Address(([127, 0, 0, 1], 9464).into()),
+            workers: None,
+            default: None,
+            servers: IndexMap::new(),
+            allow_anonymous: Flag(false),
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            abrupt_endings: Flag(false),
+            limits: Limits::default(),
+            drain: Drain::default(),
+            log: Log::default(),
+            traces: Traces::default(),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Open streams. Default: 2000000. HTTP/1.1 streams are also held to 90% of the descriptor limit.
+    pub max_streams: Count,
+    /// Open streams of one identity. Default: no limit.
+    pub max_streams_per_identity: Option<Count>,
+    /// Ends each stream after 80 to 100% of this time. Default: never.
+    pub max_stream_age: Option<Span>,
+    /// Resident memory. Streams are shed above 90% of it. Default: the cgroup's limit.
+    pub max_memory: Option<Size>,
+    /// Calls in flight. Default: 20000.
+    pub max_calls: Count,
+    /// Requests a second. Default: no limit.
+    pub max_rate: Option<Count>,
+    /// Requests a second from one identity. Default: no limit.
+    pub max_rate_per_identity: Option<Count>,
+    /// `server/discover` requests a second, which count against no other rate. Default: no limit.
+    pub max_discover_rate: Option<Count>,
+    /// The size of a request's body. Default: 4MiB.
+    pub max_body_size: Size,
+    /// URIs in one filter. Default: 100000.
+    pub max_uris: Count,
+    /// The time for a request's head, and again for its body. Also closes idle connections. Default: 30s.
+    pub request_timeout: Span,
+    /// How long an upstream may take to acknowledge a listen, and a client waits for that. Default: 10s.
+    pub ack_timeout: Span,
+    /// How long a stream may accept no bytes. Default: 60s.
+    pub stall_timeout: Span,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_streams: Count(2_000_000),
+            max_streams_per_identity: None,
+            max_stream_age: None,
+            max_memory: None,
+            max_calls: Count(20_000),
+            max_rate: None,
+            max_rate_per_identity: None,
+            max_discover_rate: None,
+            max_body_size: Size(4 << 20),
+            max_uris: Count(100_000),
+            request_timeout: Span::secs(30),
+            ack_timeout: Span::secs(10),
+            stall_timeout: Span::secs(60),
+        }
+    }
+}
+
+/// What happens after SIGTERM.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drain {
+    /// How long to serve as usual while /readyz fails. Default: 0s.
+    pub delay: Span,
+    /// The time across which streams then end. Default: 10s.
+    pub window: Span,
+    /// After the last stream, how long calls in flight may take. Default: 15s.
+    pub timeout: Span,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        // Together they fit the default grace period of Kubernetes, 30 s.
+        Self { delay: Span::secs(0), window: Span::secs(10), timeout: Span::secs(15) }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    /// Default: info.
+    pub level: LogLevel,
+    /// Default: text.
+    pub format: LogFormat,
+    /// One line for each request.
+    pub access: Flag,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Traces {
+    /// An OTLP/HTTP URL, such as http://collector:4318/v1/traces. Default: no export.
+    pub endpoint: Option<Url>,
+}
+
+impl Config {
+    pub fn worker_count(&self) -> usize {
+        self.workers.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |workers| *workers)
+    }
+
+    /// The name that also answers at `/mcp`.
+    pub fn default_route(&self) -> Option<&Name> {
+        self.default.as_ref().or_else(|| self.servers.keys().next().filter(|_| self.servers.len() == 1))
+    }
+
+    /// One line for each route, saying how it shares.
+    pub fn describe_routes(&self) -> String {
+        let describe = |(name, server): (&Name, &ServerConfig)| {
+            let also = if self.default_route() == Some(name) { " (also /mcp)" } else { "" };
+            format!("route /mcp/{name}{also}: {}", server.describe_sharing(self))
+        };
+        self.servers.iter().map(describe).collect::<Vec<_>>().join("\n")
+    }
+}

@@ -1,0 +1,78 @@
+//! One server's part of the config.
+
+use http::HeaderName;
+use http::header::AUTHORIZATION;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Config, Count, Header, HeaderText, Span, Url};
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerConfig {
+    /// The server's MCP endpoint.
+    pub url: Option<Url>,
+    /// Headers sent with every request.
+    #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
+    pub headers: IndexMap<Header, HeaderText>,
+    /// The client's headers that reach the server. Clients share only if these are equal.
+    /// Default: [authorization], or [] if `headers` sets it.
+    pub forward_headers: Option<Vec<Header>>,
+    /// How long a call may wait for the head of its response. Default: 5m.
+    pub timeout: Span,
+    /// How often listens are renewed and watched lists are compared. Default: 5m.
+    pub max_listen_age: Span,
+    /// Merges bursts: a key's first event goes at once, and its last at the window's end. Default: 0s.
+    pub merge_window: Span,
+    /// Open streams on this server. Default: no limit of its own.
+    pub max_streams: Option<Count>,
+    /// Requests a second to this server. Default: no limit of its own.
+    pub max_rate: Option<Count>,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            url: None,
+            headers: IndexMap::new(),
+            forward_headers: None,
+            timeout: Span::secs(300),
+            max_listen_age: Span::secs(300),
+            merge_window: Span::secs(0),
+            max_streams: None,
+            max_rate: None,
+        }
+    }
+}
+
+impl ServerConfig {
+    /// The client's headers that reach the server, and so make its scopes.
+    pub fn forwarded(&self, _config: &Config) -> Vec<HeaderName> {
+        match &self.forward_headers {
+            Some(names) => {
+                names.iter().map(|name| name.0.clone()).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+            }
+            None if self.headers.contains_key(&Header(AUTHORIZATION)) => Vec::new(),
+            None => vec![AUTHORIZATION],
+        }
+    }
+
+    /// Whether the gateway would lend something of its own to whoever reaches it.
+    pub fn lends(&self) -> bool {
+        !self.headers.is_empty() || self.url.iter().any(|url| url.query().is_some())
+    }
+
+    /// Whether `other` is the same server, so that moving to it needs no repair.
+    pub fn has_same_address(&self, other: &Self) -> bool {
+        self.url == other.url
+    }
+
+    pub fn describe_sharing(&self, config: &Config) -> String {
+        let forwarded = self.forwarded(config);
+        match forwarded.iter().map(HeaderName::as_str).collect::<Vec<_>>().as_slice() {
+            [] => "all clients share one listen".to_owned(),
+            names => format!("one listen per value of {}", names.join(" and ")),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The scalars of the config file. Each is read from its text, so quoting a number changes nothing.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Uri};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer};
+
+macro_rules! scalar {
+    ($(#[$attribute:meta])* $name:ident($inner:ty), $schema:tt, $parse:expr) => {
+        $(#[$attribute])*
+        #[derive(Clone, PartialEq, Eq)]
+        pub struct $name(pub $inner);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let parse: fn(&str) -> Result<$inner, String> = $parse;
+                parse(text).map(Self)
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = $inner;
+
+            fn deref(&self) -> &$inner {
+                &self.0
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!($schema)
+            }
+        }
+    };
+}
+
+/// Replaces each `${VAR}` with its value. A `$` without a brace is only a dollar sign.
+fn expand(text: &str) -> Result<String, String> {
+    let mut parts = text.split("${");
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) = part.split_once('}').ok_or("a `${` lacks its `}`")?;
+        let value = std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))?;
+        // A secret that was read from a file often ends in a line break.
+        expanded += value.trim_end_matches(['\r', '\n']);
+        expanded += rest;
+    }
+    Ok(expanded)
+}
+
+fn expected(what: &str, text: &str) -> String {
+    format!("expected {what}, found {text:?}")
+}
+
+scalar!(
+    #[derive(Copy, Debug)]
+    Count(usize),
+    {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9_]+$"},
+    |text| text.trim().replace('_', "").parse().map_err(|_| expected("a whole number", text))
+);
+
+scalar!(
+    #[derive(Copy, Debug, Default)]
+    Flag(bool),
+    {"type": "boolean"},
+    |text| match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(expected("true or false", text)),
+    }
+);
+
+scalar!(
+    #[derive(Copy, Debug, Default)]
+    Span(Duration),
+    {"type": "string", "description": "A duration with a unit, such as 250ms, 10s or 5m"},
+    |text| {
+        let span = humantime::parse_duration(text.trim()).ok().filter(|span| span.as_secs() <= 366 * 86_400);
+        span.ok_or_else(|| expected("a duration with a unit, such as 10s or 5m, of at most a year", text))
+    }
+);
+
+scalar!(
+    #[derive(Copy, Debug)]
+    Size(usize),
+    {"type": ["integer", "string"], "description": "Bytes, or a size with a unit, such as 4MiB"},
+    |text| {
+        let size = text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
+        size.filter(|size| *size > 0).ok_or_else(|| expected("a size above zero, such as 4MiB", text))
+    }
+);
+
+scalar!(
+    #[derive(Copy, Debug)]
+    Address(SocketAddr),
+    {"type": "string", "description": "A host and a port, such as 127.0.0.1:8080"},
+    |text| {
+        let address = text.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        address.ok_or_else(|| expected("a host and a port, such as 127.0.0.1:8080", text))
+    }
+);
+
+scalar!(
+    #[derive(Debug, Hash, PartialOrd, Ord)]
+    Name(String),
+    {"type": "string", "pattern": "^[a-z][a-z0-9-]*$"},
+    |text| {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let is_valid = text.starts_with(|c: char| c.is_ascii_lowercase()) && text.chars().all(is_allowed);
+        is_valid.then(|| text.to_owned()).ok_or_else(|| expected("a name that matches [a-z][a-z0-9-]*", text))
+    }
+);
+
+scalar!(
+    #[derive(Debug, Hash)]
+    Header(HeaderName),
+    {"type": "string"},
+    |text| text.parse().map_err(|_| "expected a header's name".to_owned())
+);
+
+scalar!(
+    /// May be a secret, so no message repeats it.
+    HeaderText(HeaderValue),
+    {"type": ["string", "number"], "description": "${VAR} reads the environment"},
+    |text| {
+        let mut value = HeaderValue::try_from(expand(text)?).map_err(|_| "expected one line of text")?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+);
+
+scalar!(
+    /// May hold a secret, so no message repeats it.
+    Url(Uri),
+    {"type": "string", "description": "An http or https URL. ${VAR} reads the environment"},
+    |text| {
+        let url = expand(text)?.trim().parse::<Uri>().ok();
+        let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty()));
+        let url = url.ok_or("expected a URL that starts with http:// or https://")?;
+        let authority = url.authority().map_or("", |authority| authority.as_str());
+        if authority.contains('@') {
+            return Err("a URL cannot carry a user or a password: put the credential in `headers`".to_owned());
+        }
+        match url.port().is_none() && Some(authority) != url.host() {
+            true => Err("expected a port from 0 to 65535".to_owned()),
+            false => Ok(url),
+        }
+    }
+);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Span {
+    pub const fn secs(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}

@@ -1,0 +1,124 @@
+//! An HTTP/1.1 connection. hyper serves it until a stream is accepted, and then gives up the socket.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io::{self, Write};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use http::header::CONNECTION;
+use http::response::Parts;
+use http::{HeaderValue, Request, Response, Version};
+use hyper::body::Incoming;
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::{MAX_HEAD_BYTES, Reply, route};
+use crate::body::Body;
+use crate::gateway::Gateway;
+use crate::streams::Stream;
+use crate::streams::sink::Socket;
+
+/// Caps what the kernel holds for a stream whose client does not read. Linux doubles it.
+const SEND_BUFFER_BYTES: usize = 32 << 10;
+/// How long input is discarded after the last response, so that a reset does not destroy that response.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// What a connection runs on.
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sized + 'static {
+    fn tcp(&self) -> &TcpStream;
+
+    /// Forgets the wakers of the connection's task, which would keep that task's memory alive.
+    fn detached(self) -> io::Result<Self>;
+}
+
+impl Transport for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+
+    fn detached(self) -> io::Result<Self> {
+        Self::from_std(self.into_std()?)
+    }
+}
+
+struct Accepted {
+    head: Parts,
+    stream: Box<Stream>,
+    /// An HTTP/1.0 client, such as nginx by default, reads until the connection closes.
+    is_chunked: bool,
+}
+
+pub async fn serve(gateway: &'static Gateway, transport: impl Transport, request_timeout: Duration) -> io::Result<()> {
+    let accepted = Arc::new(Mutex::new(None));
+    let service = service_fn(|request| Box::pin(respond(gateway, request, accepted.clone())));
+    let mut connection = Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(request_timeout)
+        .max_header_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(transport), service);
+    let mut closing = pin!(futures_util::FutureExt::fuse(gateway.closing.cancelled()));
+    let outcome = poll_fn(|cx| {
+        if closing.as_mut().poll(cx).is_ready() {
+            Pin::new(&mut connection).graceful_shutdown();
+        }
+        match connection.poll_without_shutdown(cx) {
+            Poll::Pending => accepted.lock().take().map_or(Poll::Pending, |accepted| Poll::Ready(Ok(Some(accepted)))),
+            Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| None)),
+        }
+    })
+    .await;
+
+    let mut transport = connection.into_parts().io.into_inner();
+    if let Ok(Some(Accepted { head, stream, is_chunked })) = outcome {
+        socket2::SockRef::from(transport.tcp()).set_send_buffer_size(SEND_BUFFER_BYTES)?;
+        stream.attach(Socket(transport.detached()?), encode_head(&head, is_chunked)?, is_chunked);
+        return Ok(());
+    }
+    let linger = async {
+        transport.shutdown().await?;
+        match gateway.closing.is_cancelled() {
+            true => Ok(0),
+            false => tokio::io::copy(&mut transport, &mut tokio::io::sink()).await,
+        }
+    };
+    let _ = tokio::time::timeout(LINGER, linger).await;
+    outcome.map(drop).map_err(io::Error::other)
+}
+
+async fn respond(
+    gateway: &'static Gateway,
+    request: Request<Incoming>,
+    accepted: Arc<Mutex<Option<Accepted>>>,
+) -> Result<Response<Body>, Infallible> {
+    let is_chunked = request.version() != Version::HTTP_10;
+    let (mut head, reply) = route::handle(gateway, request).await.into_parts();
+    match reply {
+        Reply::Body(body) => {
+            if !gateway.is_ready() {
+                head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok(Response::from_parts(head, body))
+        }
+        Reply::Stream(stream) => {
+            *accepted.lock() = Some(Accepted { head, stream, is_chunked });
+            std::future::pending().await
+        }
+    }
+}
+
+fn encode_head(head: &Parts, is_chunked: bool) -> io::Result<Vec<u8>> {
+    let mut out = Vec::with_capacity(512);
+    write!(out, "HTTP/1.1 {}\r\nconnection: close\r\n", head.status)?;
+    for (name, value) in &head.headers {
+        out.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].into_iter().flatten());
+    }
+    out.extend_from_slice(if is_chunked { b"transfer-encoding: chunked\r\n\r\n" } else { b"\r\n" });
+    Ok(out)
+}

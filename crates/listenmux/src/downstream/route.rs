@@ -1,0 +1,161 @@
+//! From a request to the server that answers it: guard, route, read, validate.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use http::header::{ALLOW, CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body_util::BodyExt;
+use listenmux_wire::{Era, Message, header};
+use tower::{Layer, Service};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+
+use super::exchange::Exchange;
+use super::{Reply, guard, listen, relay, reply, unshared};
+use crate::admission::{MAX_BUFFERED_BYTES, Share};
+use crate::body;
+use crate::config::Limits;
+use crate::gateway::{Gateway, Snapshot};
+use crate::refusal::Refusal;
+use crate::server::Server;
+use crate::telemetry::Record;
+use crate::upstream::METADATA_PATH;
+
+/// What a request costs before it has any body, counted against [`MAX_BUFFERED_BYTES`].
+const REQUEST_OVERHEAD_BYTES: usize = 2048;
+
+pub trait RequestBody: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static {}
+impl<B: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static> RequestBody for B {}
+
+pub async fn handle(gateway: &'static Gateway, request: Request<impl RequestBody>) -> Response<Reply> {
+    let snapshot = gateway.snapshot.load_full();
+    let (head, body) = request.into_parts();
+    let config = &snapshot.config;
+    match guard::check_host(config, config.bind, &head).and_then(|()| guard::check_origin(config, &head)) {
+        Ok(false) => answer(gateway, snapshot, head, body).await,
+        Ok(true) => {
+            let cors = CorsLayer::new()
+                .allow_origin(AllowOrigin::mirror_request())
+                .allow_headers(AllowHeaders::mirror_request())
+                .allow_methods([Method::GET, Method::POST, Method::DELETE])
+                .expose_headers([header::SESSION_ID, header::PROTOCOL_VERSION, WWW_AUTHENTICATE, RETRY_AFTER])
+                .max_age(std::time::Duration::from_secs(600));
+            let mut service = cors.layer(tower::service_fn(|request: Request<_>| {
+                let (snapshot, (head, body)) = (snapshot.clone(), request.into_parts());
+                Box::pin(async move { Ok::<_, Infallible>(answer(gateway, snapshot, head, body).await) })
+            }));
+            let Ok(response) = Box::pin(service.call(Request::from_parts(head, body))).await;
+            response
+        }
+        Err(refusal) => Record::new(&snapshot, &head).finish(gateway, Err(refusal)),
+    }
+}
+
+async fn answer(
+    gateway: &'static Gateway,
+    snapshot: Arc<Snapshot>,
+    head: Parts,
+    body: impl RequestBody,
+) -> Response<Reply> {
+    let mut record = Record::new(&snapshot, &head);
+    let outcome = dispatch(gateway, &snapshot, head, body, &mut record).await;
+    record.finish(gateway, outcome)
+}
+
+/// The server at a path, and whether that path is the default route.
+fn find<'a>(snapshot: &'a Snapshot, path: &str) -> Result<(&'a Arc<Server>, bool), Refusal> {
+    let found = match path.strip_suffix('/').unwrap_or(path) {
+        "/mcp" => snapshot.default.as_ref().map(|server| (server, true)),
+        path => path.strip_prefix("/mcp/").and_then(|name| snapshot.servers.get(name)).map(|server| (server, false)),
+    };
+    found.ok_or_else(|| {
+        Refusal::new(StatusCode::NOT_FOUND, "unknown path: servers answer at /mcp/<name>, and the default at /mcp")
+    })
+}
+
+async fn dispatch(
+    gateway: &'static Gateway,
+    snapshot: &Snapshot,
+    head: Parts,
+    body: impl RequestBody,
+    record: &mut Record,
+) -> Result<Response<Reply>, Refusal> {
+    if let Some(route) = head.uri.path().strip_prefix(METADATA_PATH).filter(|_| head.method == Method::GET) {
+        let (server, _) = find(snapshot, if route.is_empty() { "/mcp" } else { route })?;
+        return Box::pin(relay::metadata(snapshot, server)).await.map(reply);
+    }
+    let (server, is_via_default) = find(snapshot, head.uri.path())?;
+    record.routed(server);
+    if ![Method::POST, Method::GET, Method::DELETE].contains(&head.method) {
+        let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this HTTP method is not part of MCP");
+        return Err(refusal.with_header(ALLOW, HeaderValue::from_static("GET, POST, DELETE")));
+    }
+    let (bytes, buffered) = read_body(gateway, &snapshot.config.limits, &head, body).await?;
+    let is_post = head.method == Method::POST;
+    let message = if is_post { Message::parse(&bytes)? } else { Message::default() };
+    let era = if is_post { message.era(&head.headers) } else { Era::Legacy };
+    record.parsed(&message, &head.headers);
+    if era == Era::Modern {
+        message.validate(&head.headers)?;
+    }
+    // Without a session, the id that it names could be another client's.
+    if message.is("notifications/cancelled") && (era == Era::Modern || !head.headers.contains_key(header::SESSION_ID)) {
+        return Ok(reply(body::empty(StatusCode::ACCEPTED)));
+    }
+
+    let is_socket = head.version != Version::HTTP_2;
+    let exchange = Exchange::new(snapshot, server, is_via_default, is_socket, head, bytes.clone(), record);
+    let outcome = match message.id.clone().filter(|_| message.is("subscriptions/listen")) {
+        Some(id) => Box::pin(listen::serve(exchange, id, &message)).await,
+        None if exchange.call.method == Method::GET => Box::pin(unshared::legacy_stream(exchange)).await.map(reply),
+        None => relay::call(exchange, &message).await.map(reply),
+    };
+    drop(buffered);
+    outcome
+}
+
+async fn read_body(
+    gateway: &'static Gateway,
+    limits: &Limits,
+    head: &Parts,
+    body: impl RequestBody,
+) -> Result<(Bytes, Share), Refusal> {
+    let limit = *limits.max_body_size;
+    let too_large = || {
+        Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is too large: limits.max_body_size is {limit} bytes"),
+        )
+    };
+    let no_room = || Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "too many request bytes are buffered");
+    if header::text(&head.headers, &CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok()) > Some(limit) {
+        return Err(too_large());
+    }
+    let room = MAX_BUFFERED_BYTES.max(limit.saturating_mul(2));
+    let mut share = Share::take(&gateway.admission.buffered, REQUEST_OVERHEAD_BYTES, room).ok_or_else(no_room)?;
+    let read = async {
+        let (mut body, mut whole) = (pin!(body), BytesMut::new());
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body was cut short"))?;
+            let data = frame.into_data().unwrap_or_default();
+            if whole.len() + data.len() > limit {
+                return Err(too_large());
+            }
+            if !share.grow(data.len(), room) {
+                return Err(no_room());
+            }
+            if whole.is_empty() && body.is_end_stream() {
+                return Ok(data);
+            }
+            whole.extend_from_slice(&data);
+        }
+        Ok(whole.freeze())
+    };
+    let too_slow =
+        |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within limits.request_timeout");
+    let bytes = tokio::time::timeout(*limits.request_timeout, read).await.map_err(too_slow)??;
+    Ok((bytes, share))
+}

@@ -1,0 +1,103 @@
+//! Streams that have an upstream stream of their own, and end with it.
+//!
+//! Each also has a place in the hub, so that it is counted, limited and drained like any other.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::CONTENT_LENGTH;
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use listenmux_wire::json::Object;
+use listenmux_wire::sse::Item;
+use listenmux_wire::{Id, frame, header};
+
+use super::exchange::Exchange;
+use super::relay::end_to_end;
+use crate::body::{self, Body, BoxError, Events};
+use crate::metrics::Raised;
+use crate::refusal::Refusal;
+use crate::streams::Stream;
+use crate::upstream::Answer;
+use crate::upstream::listen::MAX_ACK_BYTES;
+
+fn is_stream(response: &Response<Body>) -> bool {
+    response.status().is_success() && header::is_event_stream(response.headers())
+}
+
+/// A listen with an extension's filter field, or of another revision.
+pub async fn listen(exchange: Exchange<'_>, stream: Stream) -> Answer {
+    let open = async {
+        let response = exchange.settings.upstream.call(exchange.call).await?;
+        if !is_stream(&response) {
+            return Ok(Err(end_to_end(response)));
+        }
+        let mut upstream = Events::new(response.into_body(), MAX_ACK_BYTES);
+        match next_message(&mut upstream).await {
+            Ok(Some(first)) => Ok(Ok((first, upstream))),
+            _ => Err(Refusal::bad_gateway("the upstream's listen broke before its ack")),
+        }
+    };
+    let opened = tokio::time::timeout(exchange.settings.policy.ack_timeout, open).await;
+    let (first, upstream) =
+        match opened.map_err(|_| Refusal::too_slow("the upstream did not acknowledge within limits.ack_timeout"))?? {
+            Ok(opened) => opened,
+            Err(refusal) => return Ok(refusal),
+        };
+    let own = Events::new(stream.into_body(), MAX_ACK_BYTES);
+    let rest = stream::try_unfold(
+        (upstream, own, first.has("method")),
+        |(mut upstream, mut own, goes_on)| async move {
+            if !goes_on {
+                return Ok(None);
+            }
+            let next = tokio::select! {
+                message = next_message(&mut upstream) => message?.map(|message| (framed(&message), message.has("method"))),
+                item = own.next() => item?.map(|item| match item {
+                    Item::Comment => (frame::KEEP_ALIVE.into(), true),
+                    Item::Data(ending) => (frame::event(&String::from_utf8_lossy(&ending)).into(), false),
+                }),
+            };
+            Ok(next.map(|(frame, goes_on)| (frame, (upstream, own, goes_on))))
+        },
+    );
+    let frames = body::from_stream(stream::iter([Ok(framed(&first))]).chain(rest));
+    Ok(body::event_stream(body::holding(frames, Raised::new(&exchange.server.metrics.listens))))
+}
+
+fn framed(message: &Object) -> Bytes {
+    frame::event(&message.to_line()).into()
+}
+
+/// The next message that belongs on a listen. Safe to cancel.
+async fn next_message(events: &mut Events) -> Result<Option<Object>, BoxError> {
+    while let Some(data) = events.next_data().await? {
+        let message = Object::parse(&data).ok_or("the upstream's listen is malformed")?;
+        let is_stray = |method: &str| {
+            matches!(method, "notifications/progress" | "notifications/message" | "notifications/cancelled")
+        };
+        if !message.string("method").is_some_and(|method| is_stray(&method)) {
+            return Ok(Some(message));
+        }
+    }
+    Ok(None)
+}
+
+/// A legacy GET stream, relayed byte for byte. Its client reconnects by itself after a 200 and an end of body.
+pub async fn legacy_stream(exchange: Exchange<'_>) -> Answer {
+    let (seat, terms) = match exchange.seat() {
+        Ok(admitted) => admitted,
+        Err(reason) => {
+            exchange.server.metrics.shed(reason);
+            let retry = reason.retry_hint(&mut fastrand::Rng::new()).as_millis();
+            return Ok(body::event_stream(body::full(format!("retry: {retry}\n\n"))));
+        }
+    };
+    let mut response = end_to_end(exchange.settings.upstream.call(exchange.call).await?);
+    if response.status() != StatusCode::OK || !is_stream(&response) {
+        return Ok(response);
+    }
+    response.headers_mut().remove(CONTENT_LENGTH);
+    let own = Stream { id: Id::from(0), lease: None, seat, terms }.into_body();
+    let ended = own.into_data_stream().for_each(|_| async {});
+    Ok(response.map(|upstream| body::from_stream(upstream.into_data_stream().take_until(ended))))
+}

@@ -1,0 +1,99 @@
+//! What all threads share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use indexmap::IndexMap;
+use listenmux_core::shed::Reason;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::Admission;
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::server::{Server, Settings};
+use crate::streams::Inbox;
+
+/// Lives as long as the process, so it is passed as `&'static`.
+pub struct Gateway {
+    pub snapshot: ArcSwap<Snapshot>,
+    pub admission: Admission,
+    pub metrics: Metrics,
+    /// The runtime of the main thread, where listens are supervised.
+    pub control: Handle,
+    /// One for each thread, by [`crate::worker::index`].
+    pub inboxes: Box<[Arc<Inbox>]>,
+    pub is_ready: AtomicBool,
+    /// Cancelled when streams begin to be ended.
+    pub draining: CancellationToken,
+    /// Cancelled when only calls in flight may still finish.
+    pub closing: CancellationToken,
+}
+
+/// The configuration in force. A request reads it once.
+#[derive(Default)]
+pub struct Snapshot {
+    pub config: Config,
+    pub servers: IndexMap<String, Arc<Server>>,
+    pub default: Option<Arc<Server>>,
+}
+
+impl Gateway {
+    /// Must be called on the main thread's runtime.
+    pub fn start(config: Config) -> anyhow::Result<&'static Self> {
+        let gateway = Box::leak(Box::new(Self {
+            snapshot: ArcSwap::default(),
+            admission: Admission::new(),
+            metrics: Metrics::new()?,
+            control: Handle::current(),
+            inboxes: (0..=config.worker_count()).map(|_| Arc::default()).collect(),
+            is_ready: AtomicBool::new(false),
+            draining: CancellationToken::new(),
+            closing: CancellationToken::new(),
+        }));
+        gateway.configure(config)?;
+        Ok(gateway)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Relaxed)
+    }
+
+    /// The inboxes of the threads that hold clients' streams.
+    pub fn worker_inboxes(&self) -> &[Arc<Inbox>] {
+        &self.inboxes[1..]
+    }
+
+    /// Puts a configuration in force. All that can fail comes first, so a failure changes nothing.
+    pub fn configure(&'static self, config: Config) -> anyhow::Result<()> {
+        let before = self.snapshot.load_full();
+        let mut planned = HashMap::new();
+        for (name, server) in &config.servers {
+            let previous = before.servers.get(name.as_str()).map(|server| server.settings.load_full());
+            planned.insert(name, Settings::new(self, name, server, &config, previous.as_deref())?);
+        }
+
+        let mut servers = IndexMap::new();
+        for (name, settings) in config.servers.keys().filter_map(|name| planned.remove_entry(name)) {
+            let server = match before.servers.get(name.as_str()) {
+                Some(server) => {
+                    server.reconfigure(settings);
+                    server.clone()
+                }
+                None => Server::new(self, name, settings),
+            };
+            servers.insert(name.to_string(), server);
+        }
+        let default = config.default_route().and_then(|name| servers.get(name.as_str())).cloned();
+        let removed: Vec<_> = before.servers.values().filter(|server| !servers.contains_key(&server.name)).collect();
+        self.snapshot.store(Arc::new(Snapshot { config, servers, default }));
+        for server in removed {
+            server.end_scopes(Reason::Reconfigured);
+            server.metrics.clear_derived();
+        }
+        self.inboxes.iter().for_each(|inbox| inbox.review());
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The gateway from start-up to exit.
+
+mod drain;
+pub mod memory;
+mod reload;
+
+use std::io::Write;
+use std::sync::atomic::Ordering;
+
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{Origin, Source};
+use crate::gateway::Gateway;
+use crate::{admin, demo, downstream, streams, telemetry, worker};
+
+pub async fn serve(source: Source) -> anyhow::Result<()> {
+    let contents = source.contents();
+    let config = source.load()?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let hangup = signal(SignalKind::hangup())?;
+    telemetry::start_logs(&config.log);
+    telemetry::start_traces(&config.traces)?;
+    let (listener, admin_listener) = (downstream::bind(*config.bind)?, downstream::bind(*config.admin_bind)?);
+    let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
+    let mut banner =
+        format!("listening on http://{address}\nadmin on http://{admin_address}\n{}", config.describe_routes());
+    if matches!(source.origin, Origin::Demo(_)) {
+        banner += &demo::invitation(address);
+    }
+
+    let gateway = Gateway::start(config)?;
+    let workers = (1..gateway.inboxes.len()).map(|index| worker::spawn(gateway, index)).collect::<Result<_, _>>()?;
+    tokio::spawn(streams::run_hub(gateway, 0));
+    tokio::spawn(distribute(gateway, listener, workers));
+    tokio::spawn(admin::serve(gateway, admin_listener));
+    tokio::spawn(memory::watch(gateway));
+    tokio::spawn(reload::watch(gateway, source, contents, hangup));
+    gateway.is_ready.store(true, Ordering::Relaxed);
+    // Nobody may be reading, and that is no reason to stop.
+    let _ = writeln!(std::io::stdout(), "{banner}");
+    tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), workers = gateway.worker_inboxes().len(), "started");
+
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    stop().await;
+    tokio::select! {
+        () = drain::run(gateway) => telemetry::flush_traces().await,
+        () = stop() => tracing::warn!("a second signal: exiting at once"),
+    }
+    Ok(())
+}
+
+/// Gives connections to the workers in turn.
+async fn distribute(
+    gateway: &'static Gateway,
+    listener: TcpListener,
+    workers: Vec<tokio::sync::mpsc::Sender<std::net::TcpStream>>,
+) {
+    let hand_out = async {
+        for worker in workers.iter().cycle() {
+            if let Ok(socket) = downstream::accept(gateway, &listener).await.into_std() {
+                let _ = worker.send(socket).await;
+            }
+        }
+    };
+    gateway.closing.run_until_cancelled(hand_out).await;
+}

@@ -1,0 +1,67 @@
+//! Taking up a changed config file.
+
+use std::time::Duration;
+
+use tokio::signal::unix::Signal;
+use tracing::{error, info, warn};
+
+use crate::clock;
+use crate::config::{Config, Source};
+use crate::gateway::Gateway;
+
+/// Reading the content sees every way to change a file, a ConfigMap's swap of symlinks included.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// A file that is being written in place may be valid while it is only half there.
+const SETTLE: Duration = Duration::from_millis(100);
+
+pub(super) async fn watch(gateway: &'static Gateway, source: Source, mut loaded: Option<String>, mut hangup: Signal) {
+    record_success(gateway);
+    loop {
+        let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv()).await.is_ok();
+        let contents = source.contents();
+        if !is_asked {
+            if contents == loaded {
+                continue;
+            }
+            tokio::time::sleep(SETTLE).await;
+            if contents != source.contents() {
+                continue;
+            }
+        }
+        loaded = contents;
+        match reload(gateway, &source) {
+            Ok(()) => record_success(gateway),
+            Err(error) => {
+                gateway.metrics.reload_success.set(0);
+                error!(error = format!("{error:#}"), "reload failed: the old configuration stays in force");
+            }
+        }
+    }
+}
+
+fn record_success(gateway: &Gateway) {
+    gateway.metrics.reload_success.set(1);
+    gateway.metrics.reload_time.set(clock::unix_seconds());
+}
+
+fn reload(gateway: &'static Gateway, source: &Source) -> anyhow::Result<()> {
+    let mut config = source.load()?;
+    if keep_fixed_settings(&mut config, &gateway.snapshot.load().config) {
+        warn!("bind, admin_bind, workers, log.level, log.format and traces change only with a restart");
+        // What is safe depends on the bind that is really in use.
+        config.validate()?;
+    }
+    let routes = config.describe_routes();
+    gateway.configure(config)?;
+    info!(routes, "configuration reloaded");
+    Ok(())
+}
+
+/// Returns whether the file tried to change any.
+fn keep_fixed_settings(config: &mut Config, running: &Config) -> bool {
+    let asked = config.clone();
+    (config.bind, config.admin_bind, config.workers) = (running.bind, running.admin_bind, running.workers);
+    (config.log.level, config.log.format) = (running.log.level, running.log.format);
+    config.traces = running.traces.clone();
+    *config != asked
+}

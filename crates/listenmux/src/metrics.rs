@@ -1,0 +1,277 @@
+//! Every metric. All are exported from start-up, and no label value comes from a client.
+
+use std::collections::VecDeque;
+
+use http::StatusCode;
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Cause;
+use parking_lot::Mutex;
+use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry,
+};
+use serde::Serialize;
+
+use crate::clock;
+
+/// Any other method is counted as `other`.
+const METHODS: [&str; 12] = [
+    "tools/call",
+    "tools/list",
+    "prompts/get",
+    "prompts/list",
+    "resources/read",
+    "resources/list",
+    "resources/templates/list",
+    "completion/complete",
+    "server/discover",
+    "subscriptions/listen",
+    "initialize",
+    "other",
+];
+const OUTCOMES: [&str; 5] = ["ok", "client_error", "limited", "server_error", "cancelled"];
+const REFUSAL_STATUSES: [u16; 11] = [400, 401, 403, 404, 405, 408, 413, 429, 502, 503, 504];
+const CALL_BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0];
+const FANOUT_BUCKETS: [f64; 12] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
+const RECENT_INCIDENTS: usize = 20;
+
+pub struct Metrics {
+    pub registry: Registry,
+    pub fanout_duration: Histogram,
+    pub connections: IntGauge,
+    pub calls_in_flight: IntGauge,
+    pub stalled_streams: IntGauge,
+    pub accept_errors: IntCounter,
+    pub ready: IntGauge,
+    pub limit: GaugeVec,
+    pub limit_usage: GaugeVec,
+    pub reload_success: IntGauge,
+    pub reload_time: Gauge,
+    refusals: IntCounterVec,
+    per_server: ServerFamilies,
+}
+
+struct ServerFamilies {
+    streams: IntGaugeVec,
+    listens: IntGaugeVec,
+    scopes: IntGaugeVec,
+    union_keys: IntGaugeVec,
+    scopes_in_gap: IntGaugeVec,
+    gap_age: GaugeVec,
+    streams_opened: IntCounterVec,
+    listens_opened: IntCounterVec,
+    listen_failures: IntCounterVec,
+    events: IntCounterVec,
+    deliveries: IntCounterVec,
+    repairs: IntCounterVec,
+    gaps: IntCounterVec,
+    sheds: IntCounterVec,
+    calls: IntCounterVec,
+    call_duration: HistogramVec,
+}
+
+/// One server's series, looked up once.
+pub struct ServerMetrics {
+    pub streams: IntGauge,
+    pub listens: IntGauge,
+    pub scopes: IntGauge,
+    pub union_keys: IntGauge,
+    pub scopes_in_gap: IntGauge,
+    pub gap_age: Gauge,
+    pub streams_opened: IntCounter,
+    pub listens_opened: IntCounter,
+    pub listen_failures: IntCounter,
+    pub events: IntCounter,
+    pub deliveries: IntCounter,
+    pub repairs: IntCounter,
+    pub gaps: [IntCounter; Cause::ALL.len()],
+    pub sheds: [IntCounter; Reason::ALL.len()],
+    pub call_duration: Histogram,
+    calls: [[IntCounter; OUTCOMES.len()]; METHODS.len()],
+    /// The newest gaps and sheds, oldest first.
+    pub incidents: Mutex<VecDeque<Incident>>,
+}
+
+/// Like events within ten seconds are counted as one incident.
+#[derive(Clone, Serialize)]
+pub struct Incident {
+    /// When it began, in seconds since 1970.
+    at: f64,
+    kind: &'static str,
+    reason: &'static str,
+    count: u64,
+}
+
+/// Raises a gauge for as long as it lives.
+pub struct Raised(IntGauge);
+
+impl Raised {
+    pub fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Raised {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(format!("listenmux_{name}"), help)
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        fn add<C: Collector + Clone + 'static>(
+            registry: &Registry,
+            made: prometheus::Result<C>,
+        ) -> prometheus::Result<C> {
+            made.and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+        }
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
+        let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let floats = |name, help, labels: &[&str]| add(&registry, GaugeVec::new(opts(name, help), labels));
+        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
+        let timing = |name, help, buckets: &[f64]| HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec());
+        let server = &["server"];
+
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        gauges("build_info", "Always 1, with the version as a label.", &["version"])?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let refusals = counters("refusals_total", "Requests that the gateway answered with an error.", &["status"])?;
+        REFUSAL_STATUSES.iter().for_each(|status| _ = refusals.with_label_values(&[status.to_string()]));
+        let fanout =
+            timing("fanout_duration_seconds", "From an event to a worker's last write for it.", &FANOUT_BUCKETS);
+        let call = timing("call_duration_seconds", "From a call's body to the end of its response.", &CALL_BUCKETS);
+        let reload_time = opts("config_last_reload_timestamp_seconds", "When the config in force was loaded.");
+
+        Ok(Self {
+            fanout_duration: add(&registry, Histogram::with_opts(fanout))?,
+            connections: gauge("connections", "Client connections, not counting HTTP/1.1 streams.")?,
+            calls_in_flight: gauge("calls_in_flight", "Calls that have not finished.")?,
+            stalled_streams: gauge("stalled_streams", "Streams that accept no bytes at the moment.")?,
+            accept_errors: add(&registry, IntCounter::with_opts(opts("accept_errors_total", "Failures to accept.")))?,
+            ready: gauge("ready", "1 while serving, 0 once draining.")?,
+            limit: floats("limit", "The value of a limit, or 0 if it is off.", &["limit"])?,
+            limit_usage: floats("limit_usage", "What counts against a limit.", &["limit"])?,
+            reload_success: gauge("config_last_reload_successful", "0 if the last reload was refused.")?,
+            reload_time: add(&registry, Gauge::with_opts(reload_time))?,
+            refusals,
+            per_server: ServerFamilies {
+                streams: gauges("downstream_streams", "Open client streams.", server)?,
+                listens: gauges("upstream_listens", "Acknowledged upstream listens.", server)?,
+                scopes: gauges("scopes", "Scopes that hold listens or wait for them.", server)?,
+                union_keys: gauges("union_keys", "Lists and URIs in all unions.", server)?,
+                scopes_in_gap: gauges("scopes_in_gap", "Scopes whose streams await a repair.", server)?,
+                gap_age: floats("gap_age_seconds", "The age of the oldest open gap, or 0.", server)?,
+                streams_opened: counters("streams_opened_total", "Client streams opened.", server)?,
+                listens_opened: counters("listens_opened_total", "Upstream listens attempted.", server)?,
+                listen_failures: counters("listen_failures_total", "Listens that were not acknowledged.", server)?,
+                events: counters("events_total", "Notifications received on listens.", server)?,
+                deliveries: counters("deliveries_total", "Notifications written to streams.", server)?,
+                repairs: counters("repairs_total", "Times that clients were notified to make up for a gap.", server)?,
+                gaps: counters("gaps_total", "Listens lost while streams depended on them.", &["server", "cause"])?,
+                sheds: counters("sheds_total", "Streams that the gateway ended or refused.", &["server", "reason"])?,
+                calls: counters("calls_total", "Finished calls, by HTTP outcome.", &["server", "method", "outcome"])?,
+                call_duration: add(&registry, HistogramVec::new(call, server))?,
+            },
+            registry,
+        })
+    }
+
+    pub fn refused(&self, status: StatusCode) {
+        if REFUSAL_STATUSES.contains(&status.as_u16()) {
+            self.refusals.with_label_values(&[status.as_str()]).inc();
+        }
+    }
+
+    pub fn server(&self, name: &str) -> ServerMetrics {
+        fn of<B: MetricVecBuilder>(family: &MetricVec<B>, server: &str) -> B::M {
+            family.with_label_values(&[server])
+        }
+        let all = &self.per_server;
+        ServerMetrics {
+            streams: of(&all.streams, name),
+            listens: of(&all.listens, name),
+            scopes: of(&all.scopes, name),
+            union_keys: of(&all.union_keys, name),
+            scopes_in_gap: of(&all.scopes_in_gap, name),
+            gap_age: of(&all.gap_age, name),
+            streams_opened: of(&all.streams_opened, name),
+            listens_opened: of(&all.listens_opened, name),
+            listen_failures: of(&all.listen_failures, name),
+            events: of(&all.events, name),
+            deliveries: of(&all.deliveries, name),
+            repairs: of(&all.repairs, name),
+            gaps: Cause::ALL.map(|cause| all.gaps.with_label_values(&[name, cause.name()])),
+            sheds: Reason::ALL.map(|reason| all.sheds.with_label_values(&[name, reason.name()])),
+            call_duration: of(&all.call_duration, name),
+            calls: METHODS.map(|method| OUTCOMES.map(|outcome| all.calls.with_label_values(&[name, method, outcome]))),
+            incidents: Mutex::default(),
+        }
+    }
+}
+
+/// One of the methods that metrics tell apart.
+#[derive(Clone, Copy)]
+pub struct Method(usize);
+
+impl Method {
+    pub fn of(method: Option<&str>) -> Self {
+        Self(METHODS.iter().position(|known| Some(*known) == method).unwrap_or(METHODS.len() - 1))
+    }
+
+    pub fn name(self) -> &'static str {
+        METHODS[self.0]
+    }
+}
+
+impl ServerMetrics {
+    pub fn shed(&self, reason: Reason) {
+        self.sheds[reason as usize].inc();
+        self.record("shed", reason.name());
+    }
+
+    pub fn gap(&self, cause: Cause) {
+        self.gaps[cause as usize].inc();
+        self.record("gap", cause.name());
+    }
+
+    /// Without a status, the client left before the answer.
+    pub fn called(&self, method: Method, status: Option<StatusCode>, seconds: f64) {
+        let outcome = match status.map(|status| status.as_u16()) {
+            Some(..400) => 0,
+            Some(429) => 2,
+            Some(400..500) => 1,
+            Some(_) => 3,
+            None => 4,
+        };
+        self.calls[method.0][outcome].inc();
+        self.call_duration.observe(seconds);
+    }
+
+    /// The gauges that are worked out on demand would otherwise keep their last values.
+    pub fn clear_derived(&self) {
+        [&self.scopes, &self.union_keys, &self.scopes_in_gap].iter().for_each(|gauge| gauge.set(0));
+        self.gap_age.set(0.0);
+    }
+
+    fn record(&self, kind: &'static str, reason: &'static str) {
+        let (at, mut incidents) = (clock::unix_seconds(), self.incidents.lock());
+        match incidents.iter_mut().rfind(|like| (like.kind, like.reason) == (kind, reason) && at - like.at < 10.0) {
+            Some(like) => like.count += 1,
+            None => {
+                if incidents.len() == RECENT_INCIDENTS {
+                    incidents.pop_front();
+                }
+                incidents.push_back(Incident { at, kind, reason, count: 1 });
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! One stream in a hub, and one turn of writing to it.
+
+use std::io;
+use std::ops::Range;
+use std::task::{Context, Poll, Waker, ready};
+
+use listenmux_core::{Pending, Time};
+use listenmux_wire::frame;
+
+use super::Stream;
+use super::output::{Batch, Output};
+
+/// The Rust client ends a subscription that is 64 notifications behind.
+const MAX_FRAMES: u64 = 32;
+const MAX_BATCH_BYTES: usize = 32 << 10;
+/// Silence before a keep-alive, in milliseconds. The spread keeps streams from falling into step, and the sweep
+/// adds up to a second.
+const KEEP_ALIVE_AFTER: Range<u64> = 11_000..14_000;
+
+/// A moment in whole tenths of a second, which takes a quarter of the room.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Coarse(u32);
+
+impl From<Time> for Coarse {
+    fn from(time: Time) -> Self {
+        Self(time.as_secs() as u32 * 10 + time.subsec_millis() / 100)
+    }
+}
+
+pub(super) struct Held {
+    pub(super) stream: Stream,
+    output: Output,
+    waker: Waker,
+    pub(super) stage: Stage,
+    pub(super) keep_alive_at: Coarse,
+    /// Since when the sink has accepted no bytes.
+    pub(super) stalled_since: Option<Coarse>,
+    /// Whether the stream is in line for a turn, now or after a pause.
+    pub(super) is_queued: bool,
+    /// Whether the sink has news, which may be that its reader has gone.
+    pub(super) is_woken: bool,
+}
+
+pub(super) enum Stage {
+    Open,
+    /// What is pending is written first, and then this last frame.
+    Ending(Box<str>),
+    Finishing,
+}
+
+pub(super) enum Turn {
+    Idle,
+    /// More is pending, to be written after a pause.
+    Paused,
+    Done,
+}
+
+fn next_keep_alive(now: Time) -> Coarse {
+    (now + Time::from_millis(fastrand::u64(KEEP_ALIVE_AFTER))).into()
+}
+
+impl Held {
+    pub(super) fn new(stream: Stream, output: Output, waker: Waker, now: Time) -> Self {
+        let keep_alive_at = next_keep_alive(now);
+        Self {
+            stream,
+            output,
+            waker,
+            stage: Stage::Open,
+            keep_alive_at,
+            stalled_since: None,
+            is_queued: false,
+            is_woken: true,
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Open)
+    }
+
+    pub(super) fn take_turn(&mut self, pending: &mut Pending, batch: &mut Batch, now: Time) -> Turn {
+        let mut progressed = false;
+        let turn = self.poll_turn(pending, batch, now, &mut progressed);
+        self.stalled_since =
+            turn.is_pending().then(|| self.stalled_since.filter(|_| !progressed).unwrap_or(now.into()));
+        match turn {
+            Poll::Pending => Turn::Idle,
+            Poll::Ready(turn) => turn.unwrap_or(Turn::Done),
+        }
+    }
+
+    fn poll_turn(
+        &mut self,
+        pending: &mut Pending,
+        batch: &mut Batch,
+        now: Time,
+        progressed: &mut bool,
+    ) -> Poll<io::Result<Turn>> {
+        let cx = &mut Context::from_waker(&self.waker);
+        if std::mem::take(&mut self.is_woken) && self.output.sink.poll_closed(cx).is_ready() {
+            return Poll::Ready(Ok(Turn::Done));
+        }
+        ready!(self.output.poll_drain(cx, progressed))?;
+        if !matches!(self.stage, Stage::Finishing) {
+            batch.reset();
+            let mut frames = 0;
+            while frames < MAX_FRAMES
+                && batch.len() < MAX_BATCH_BYTES
+                && let Some(change) = pending.pop()
+            {
+                change.notice.write(&self.stream.id, &mut batch.0);
+                frames += 1;
+            }
+            self.stream.seat.server.metrics.deliveries.inc_by(frames);
+            match &self.stage {
+                Stage::Ending(last) if pending.is_empty() => {
+                    batch.0.extend_from_slice(last.as_bytes());
+                    self.stage = Stage::Finishing;
+                }
+                Stage::Open if frames == 0 && self.keep_alive_at > now.into() => return Poll::Ready(Ok(Turn::Idle)),
+                Stage::Open if frames == 0 => batch.0.extend_from_slice(frame::KEEP_ALIVE),
+                _ => {}
+            }
+            self.keep_alive_at = next_keep_alive(now);
+            self.output.send(cx, batch, matches!(self.stage, Stage::Finishing))?;
+            ready!(self.output.poll_drain(cx, progressed))?;
+        }
+        match self.stage {
+            Stage::Finishing => self.output.sink.poll_finish(cx).map_ok(|()| Turn::Done),
+            _ => Poll::Ready(Ok(if pending.is_empty() { Turn::Idle } else { Turn::Paused })),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_stream_stays_small() {
+        assert!(size_of::<super::Held>() <= 192, "{} bytes", size_of::<super::Held>());
+    }
+}

@@ -1,0 +1,267 @@
+//! The task that holds all the streams of one thread.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Ending;
+use listenmux_core::{Fanout, Slot, Time};
+use listenmux_wire::frame;
+
+use super::held::{Coarse, Held, Stage, Turn};
+use super::inbox::{Inbox, Mail};
+use super::output::{Batch, Output};
+use super::{Stream, farewell};
+use crate::clock;
+use crate::gateway::Gateway;
+use crate::refusal::Refusal;
+
+/// How long the hub writes before it lets calls run.
+const SLICE: Duration = Duration::from_micros(250);
+/// How many streams are written to between two looks at the clock.
+const TURNS_PER_LOOK: usize = 16;
+/// The rest after a full batch, in which a client can catch up.
+const PAUSE: Duration = Duration::from_millis(10);
+/// Every stream is looked at once in `SWEEP_STEPS` steps, for keep-alives, stalls and age.
+const SWEEP_STEP: Duration = Duration::from_millis(200);
+const SWEEP_STEPS: Slot = 5;
+/// How long a stream that is being ended may accept no bytes.
+const ENDING_STALL: Duration = Duration::from_secs(3);
+
+struct Hub {
+    gateway: &'static Gateway,
+    thread: usize,
+    inbox: Arc<Inbox>,
+    streams: Fanout<Held>,
+    ready: VecDeque<Slot>,
+    paused: VecDeque<(Time, Slot)>,
+    stalled: BTreeSet<Slot>,
+    batch: Batch,
+    /// When the oldest change being written arrived, and how many turns remain until its last.
+    fanout: Option<(Time, usize)>,
+    sweep_at: Time,
+    sweep_from: Slot,
+    evict_from: Slot,
+}
+
+pub async fn run(gateway: &'static Gateway, thread: usize) {
+    let inbox = gateway.inboxes[thread].clone();
+    let mut hub = Hub {
+        gateway,
+        thread,
+        inbox: inbox.clone(),
+        streams: Fanout::default(),
+        ready: VecDeque::new(),
+        paused: VecDeque::new(),
+        stalled: BTreeSet::new(),
+        batch: Batch::default(),
+        fanout: None,
+        sweep_at: Time::ZERO,
+        sweep_from: 0,
+        evict_from: 0,
+    };
+    loop {
+        // The slice bounds the work. tokio's own budget would make healthy sinks look stalled.
+        tokio::task::unconstrained(async { hub.step() }).await;
+        if hub.ready.is_empty() {
+            tokio::select! {
+                biased;
+                () = inbox.bell.notified() => {}
+                () = clock::sleep_until(hub.next_deadline()) => {}
+            }
+        } else {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn enqueue(ready: &mut VecDeque<Slot>, slot: Slot, held: &mut Held) {
+    if !std::mem::replace(&mut held.is_queued, true) {
+        ready.push_back(slot);
+    }
+}
+
+impl Hub {
+    fn next_deadline(&self) -> Option<Time> {
+        let sweep = (!self.streams.is_empty()).then_some(self.sweep_at);
+        sweep.into_iter().chain(self.paused.front().map(|(until, _)| *until)).min()
+    }
+
+    fn step(&mut self) {
+        let now = clock::now();
+        self.read_mail(self.inbox.take(), now);
+        while let Some((_, slot)) = self.paused.pop_front_if(|(until, _)| *until <= now) {
+            self.ready.push_back(slot);
+        }
+        if self.sweep_at <= now {
+            self.sweep_at = now + SWEEP_STEP;
+            self.sweep(now);
+        }
+        let (mut now, until) = (now, clock::now() + SLICE);
+        while !self.ready.is_empty() && now < until {
+            (0..TURNS_PER_LOOK).for_each(|_| self.take_turn(now));
+            now = clock::now();
+        }
+    }
+
+    fn read_mail(&mut self, mail: Mail, now: Time) {
+        // Arrivals come last: all that is here happened before their acks, and is none of their business.
+        for (scope, mut changes) in mail.changes {
+            while let Some(change) = changes.pop() {
+                self.streams.publish(scope, &change, |slot, held| {
+                    if held.stalled_since.is_none() {
+                        enqueue(&mut self.ready, slot, held);
+                    }
+                    true
+                });
+            }
+        }
+        if let Some(at) = mail.first_change_at.filter(|_| !self.ready.is_empty()) {
+            self.fanout.get_or_insert((at, self.ready.len()));
+        }
+        for ((scope, key), ending) in mail.endings {
+            for slot in self.streams.watchers(scope, &key).collect::<Vec<_>>() {
+                self.end(slot, &ending);
+            }
+        }
+        for waker in mail.woken {
+            let slot = waker.acknowledge();
+            if let Some((held, _)) = self.streams.get_mut(slot) {
+                held.is_woken = true;
+                enqueue(&mut self.ready, slot, held);
+            }
+        }
+        mail.arrivals.into_iter().for_each(|(stream, output)| self.admit(stream, output, now));
+        if mail.needs_review {
+            let snapshot = self.gateway.snapshot.load();
+            let lapsed = self.streams.iter().filter_map(|(slot, held)| Some((slot, held.stream.lapsed(&snapshot)?)));
+            lapsed.collect::<Vec<_>>().into_iter().for_each(|(slot, reason)| _ = self.end(slot, &Ending::Shed(reason)));
+        }
+        if let Some((count, reason)) = mail.evictions {
+            self.evict(count, reason);
+        }
+    }
+
+    fn admit(&mut self, mut stream: Stream, output: Output, now: Time) {
+        let is_upheld = stream.lease.as_mut().is_none_or(|lease| lease.attach(self.thread));
+        let lapsed = stream.lapsed(&self.gateway.snapshot.load()).or((!is_upheld).then_some(Reason::Narrowed));
+        let watched = stream.lease.as_ref().map(|lease| (lease.scope.id, lease.honoured().clone()));
+        let metrics = &stream.seat.server.metrics;
+        metrics.streams.inc();
+        metrics.streams_opened.inc();
+        self.inbox.open_streams.fetch_add(1, Ordering::Relaxed);
+        let slot = self.streams.insert(|slot| {
+            let mut held = Held::new(stream, output, self.inbox.waker(slot), now);
+            enqueue(&mut self.ready, slot, &mut held);
+            held
+        });
+        if let Some((scope, honoured)) = watched {
+            self.streams.watch(slot, scope, honoured.keys());
+        }
+        if let Some(reason) = lapsed {
+            self.end(slot, &Ending::Shed(reason));
+        }
+    }
+
+    fn take_turn(&mut self, now: Time) {
+        let Some(slot) = self.ready.pop_front() else { return };
+        if let Some((held, pending)) = self.streams.get_mut(slot) {
+            let was_stalled = held.stalled_since.is_some();
+            let turn = held.take_turn(pending, &mut self.batch, now);
+            held.is_queued = matches!(turn, Turn::Paused);
+            let is_stalled = held.stalled_since.is_some();
+            if is_stalled != was_stalled {
+                self.set_stalled(slot, is_stalled);
+            }
+            match turn {
+                Turn::Idle => {}
+                Turn::Paused => self.paused.push_back((now + PAUSE, slot)),
+                Turn::Done => self.remove(slot),
+            }
+        }
+        if let Some((since, turns)) = self.fanout.take() {
+            self.fanout = (turns > 1).then(|| (since, turns - 1));
+            if self.fanout.is_none() {
+                self.gateway.metrics.fanout_duration.observe(clock::now().saturating_sub(since).as_secs_f64());
+            }
+        }
+    }
+
+    fn set_stalled(&mut self, slot: Slot, is_stalled: bool) {
+        if is_stalled && self.stalled.insert(slot) {
+            self.gateway.metrics.stalled_streams.inc();
+        } else if !is_stalled && self.stalled.remove(&slot) {
+            self.gateway.metrics.stalled_streams.dec();
+        }
+    }
+
+    fn sweep(&mut self, now: Time) {
+        let slots = self.streams.slots();
+        let from = if self.sweep_from < slots { self.sweep_from } else { 0 };
+        // A small table is swept whole.
+        self.sweep_from = slots.min(from + slots.div_ceil(SWEEP_STEPS).max(256));
+        let stall_timeout = *self.gateway.snapshot.load().config.limits.stall_timeout;
+        for slot in from..self.sweep_from {
+            let Some((held, _)) = self.streams.get_mut(slot) else { continue };
+            let patience = if held.is_open() { stall_timeout } else { stall_timeout.min(ENDING_STALL) };
+            if held.stalled_since.is_some_and(|since| since < Coarse::from(now.saturating_sub(patience))) {
+                if held.is_open() {
+                    held.stream.seat.server.metrics.shed(Reason::Stalled);
+                }
+                self.remove(slot);
+            } else if held.is_open() && held.stream.terms.ends_at <= now {
+                self.end(slot, &Ending::Shed(Reason::MaxAge));
+            } else if held.keep_alive_at <= now.into() && held.stalled_since.is_none() {
+                enqueue(&mut self.ready, slot, held);
+            }
+        }
+    }
+
+    fn evict(&mut self, mut count: usize, reason: Reason) {
+        let stalled: Vec<_> = self.stalled.iter().copied().collect();
+        let others = (self.evict_from..self.streams.slots()).chain(0..self.evict_from);
+        for slot in stalled.into_iter().chain(others) {
+            if count == 0 {
+                break;
+            }
+            count -= usize::from(self.end(slot, &Ending::Shed(reason)));
+            self.evict_from = slot;
+        }
+    }
+
+    /// Begins a clean end. Returns false if the slot has no open stream.
+    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Refusal>>) -> bool {
+        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return false };
+        let (server, id) = (&held.stream.seat.server, &held.stream.id);
+        let last = match ending {
+            Ending::Shed(reason) => farewell(server, id, *reason),
+            Ending::Rejected(refusal) => {
+                server.metrics.shed(Reason::UpstreamRefused);
+                frame::event(&refusal.error.response(Some(id)))
+            }
+        };
+        enqueue(&mut self.ready, slot, held);
+        self.release(slot, Stage::Ending(last.into()));
+        true
+    }
+
+    /// Takes an open stream out of the index and out of its scope.
+    fn release(&mut self, slot: Slot, stage: Stage) {
+        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
+        held.stage = stage;
+        self.inbox.open_streams.fetch_sub(1, Ordering::Relaxed);
+        if let Some(lease) = held.stream.lease.take() {
+            self.streams.unwatch(slot, lease.scope.id, lease.honoured().keys());
+        }
+    }
+
+    fn remove(&mut self, slot: Slot) {
+        self.release(slot, Stage::Finishing);
+        self.set_stalled(slot, false);
+        if let Some(held) = self.streams.remove(slot) {
+            held.stream.seat.server.metrics.streams.dec();
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Clients' streams. Each thread has one hub, a task that holds all its streams: an idle stream has no task, timer
+//! or buffer of its own.
+
+mod held;
+mod hub;
+mod inbox;
+mod output;
+pub mod sink;
+
+use std::time::Duration;
+
+use http::Response;
+use listenmux_core::shed::Reason;
+use listenmux_core::{Time, jittered};
+use listenmux_wire::{Filter, Id, frame};
+
+pub use self::hub::run as run_hub;
+pub use self::inbox::Inbox;
+use self::output::Output;
+use self::sink::Sink;
+use crate::admission::Seat;
+use crate::body::{self, Body};
+use crate::gateway::Snapshot;
+use crate::scope::Lease;
+use crate::server::Server;
+use crate::{clock, worker};
+
+/// An admitted stream.
+pub struct Stream {
+    pub id: Id,
+    /// `None` for a stream that the hub only counts, keeps alive and ends.
+    pub lease: Option<Lease>,
+    pub seat: Seat,
+    pub terms: Terms,
+}
+
+/// What a stream was admitted under. It ends when these no longer hold.
+pub struct Terms {
+    ends_at: Time,
+    sharing: u32,
+    is_via_default: bool,
+}
+
+impl Terms {
+    pub fn new(snapshot: &Snapshot, sharing: u32, is_via_default: bool) -> Self {
+        let age = snapshot.config.limits.max_stream_age;
+        let ends_at = age.map_or(Duration::MAX, |age| clock::now() + jittered(*age, &mut fastrand::Rng::new()));
+        Self { ends_at, sharing, is_via_default }
+    }
+}
+
+impl Stream {
+    /// Hands the stream to this thread's hub, which writes `head`, the ack and all that follows to `sink`.
+    pub fn attach(self, sink: impl Sink + 'static, head: Vec<u8>, is_chunked: bool) {
+        let ack = self.lease.as_ref().map(|lease| frame::ack(&self.id, lease.honoured())).unwrap_or_default();
+        let output = Output::new(Box::new(sink), head, ack.as_bytes(), is_chunked);
+        self.seat.server.gateway.inboxes[worker::index()].attach(self, output);
+    }
+
+    /// The stream as a body, for a reader within the process.
+    pub fn into_body(self) -> Body {
+        let (near, far) = tokio::io::duplex(16 << 10);
+        self.attach(sink::Socket(far), Vec::new(), false);
+        body::from_stream(futures_util::TryStreamExt::err_into(tokio_util::io::ReaderStream::with_capacity(near, 1024)))
+    }
+
+    /// Why the stream may not go on under this configuration.
+    fn lapsed(&self, snapshot: &Snapshot) -> Option<Reason> {
+        let server = &self.seat.server;
+        let routed =
+            if self.terms.is_via_default { snapshot.default.as_ref() } else { snapshot.servers.get(&server.name) };
+        let is_routed = routed.is_some_and(|routed| std::sync::Arc::ptr_eq(routed, server));
+        (!is_routed || server.settings.load().sharing != self.terms.sharing).then_some(Reason::Reconfigured)
+    }
+}
+
+/// The last frame of a stream that the gateway ends, which it counts.
+fn farewell(server: &Server, id: &Id, reason: Reason) -> String {
+    server.metrics.shed(reason);
+    tracing::debug!(server = server.name, reason = reason.name(), "shedding a stream");
+    match *server.gateway.snapshot.load().config.abrupt_endings {
+        true => String::new(),
+        false => frame::closing(id, Some((reason.name(), reason.retry_hint(&mut fastrand::Rng::new())))),
+    }
+}
+
+/// The whole answer to a newcomer that is shed. Two SDKs take a result without an ack for an error.
+pub fn shed(server: &Server, id: &Id, filter: &Filter, reason: Reason) -> Response<Body> {
+    body::event_stream(body::full(frame::ack(id, filter) + &farewell(server, id, reason)))
+}
+
+/// The whole answer to a listen of which nothing is honoured.
+pub fn nothing_honoured(id: &Id) -> Response<Body> {
+    body::event_stream(body::full(frame::ack(id, &Filter::default()) + &frame::closing(id, None)))
+}

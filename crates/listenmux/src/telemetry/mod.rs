@@ -1,0 +1,38 @@
+//! Logs and traces.
+
+mod record;
+mod traces;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+pub use self::record::Record;
+pub use self::traces::{flush_traces, start_traces};
+use crate::config::{Log, LogFormat, LogLevel};
+
+/// Logs go to standard error. `warn` means that clients are affected, and `info` that something changed.
+pub fn start_logs(log: &Log) {
+    let level = match log.level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+        LogLevel::Trace => Level::TRACE,
+    };
+    // Libraries stay silent: their debug output can hold headers.
+    let targets = Targets::new().with_target("listenmux", level).with_target("access", Level::INFO);
+    let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = match log.format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(targets).with(lines).init();
+}
+
+/// The start of a client's text, for a log line or a page.
+pub fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(256)]
+}

@@ -1,0 +1,66 @@
+//! A server that is reached over Streamable HTTP.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::HOST;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
+
+use super::{Answer, Call, Client, Upstream};
+use crate::refusal::Refusal;
+
+pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+
+pub struct HttpServer {
+    client: Client,
+    url: Uri,
+    headers: HeaderMap,
+    timeout: Duration,
+}
+
+impl HttpServer {
+    pub fn new(client: Client, url: Uri, mut headers: HeaderMap, timeout: Duration) -> Self {
+        // Set once here, so that it is not formatted for each call.
+        if let Some(host) = url.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
+            headers.entry(HOST).or_insert(host);
+        }
+        Self { client, url, headers, timeout }
+    }
+
+    async fn send(&self, url: Uri, call: Call) -> Answer {
+        let mut request = Request::new(call.body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (call.method, url, call.headers);
+        for (name, value) in &self.headers {
+            request.headers_mut().insert(name, value.clone());
+        }
+        match tokio::time::timeout(self.timeout, self.client.send(request)).await {
+            Ok(Ok(response)) => Ok(response),
+            Ok(Err(cause)) => Err(Refusal::bad_gateway(format!("the upstream is unreachable: {cause}"))),
+            Err(_) => {
+                Err(Refusal::too_slow(format!("the upstream did not answer within its timeout of {:?}", self.timeout)))
+            }
+        }
+    }
+
+    async fn get(&self, path: &str) -> Answer {
+        let mut parts = self.url.clone().into_parts();
+        parts.path_and_query = path.parse().ok();
+        let url = Uri::from_parts(parts).map_err(|_| Refusal::bad_gateway("the upstream's path is too long"))?;
+        self.send(url, Call { method: Method::GET, headers: HeaderMap::new(), body: Bytes::new() }).await
+    }
+}
+
+impl Upstream for HttpServer {
+    fn call(&self, call: Call) -> BoxFuture<'_, Answer> {
+        Box::pin(self.send(self.url.clone(), call))
+    }
+
+    /// Looks where a client would: under the server's path, and then at the root.
+    fn metadata(&self) -> BoxFuture<'_, Answer> {
+        Box::pin(async {
+            let response = self.get(&format!("{METADATA_PATH}{}", self.url.path().trim_end_matches('/'))).await?;
+            if response.status() == StatusCode::NOT_FOUND { self.get(METADATA_PATH).await } else { Ok(response) }
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Requests that the gateway makes in its own name, and reading an answer whole.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Catalog, RpcError, VERSION, code, header, meta};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::{Call, Upstream};
+use crate::body::{self, Body, Events};
+use crate::refusal::Refusal;
+use crate::server::Credential;
+
+/// The largest answer that the gateway reads whole, and the largest list over all its pages.
+pub const MAX_ANSWER_BYTES: usize = 64 << 20;
+const MAX_PAGES: usize = 10_000;
+
+pub fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub fn implementation() -> serde_json::Value {
+    json!({"name": "listenmux", "version": env!("CARGO_PKG_VERSION")})
+}
+
+/// A POST of one message, with `headers` besides the two that every POST has.
+pub fn post(mut headers: HeaderMap, message: &Object) -> Call {
+    headers.insert(CONTENT_TYPE, header::JSON);
+    headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    Call { method: Method::POST, headers, body: message.to_line().into() }
+}
+
+/// A modern request, with the headers that mirror it. What `params._meta` lacks is filled in.
+pub fn modern(mut headers: HeaderMap, id: impl serde::Serialize, method: &str, mut params: Object) -> Call {
+    params.edit("_meta", |meta| {
+        meta.set(meta::PROTOCOL_VERSION, VERSION);
+        if !meta.has(meta::CLIENT_CAPABILITIES) {
+            meta.set(meta::CLIENT_CAPABILITIES, Object::default());
+            meta.set(meta::CLIENT_INFO, implementation());
+        }
+    });
+    headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(VERSION));
+    headers.insert(header::METHOD, header::encode(method));
+    match header::name_field(method).and_then(|field| params.string(field)) {
+        Some(name) => headers.insert(header::NAME, header::encode(&name)),
+        None => headers.remove(header::NAME),
+    };
+    post(
+        headers,
+        &Object::default().with("jsonrpc", "2.0").with("id", id).with("method", method).with("params", params),
+    )
+}
+
+/// Makes a request in a scope's name, and returns its result.
+pub async fn ask(
+    upstream: &dyn Upstream,
+    credential: &Credential,
+    method: &str,
+    params: Object,
+) -> Result<Object, Refusal> {
+    result_of(upstream.call(modern(credential.headers().collect(), next_id(), method, params)).await?).await
+}
+
+/// Reads a response to its end, be it JSON or SSE. Anything but a result is the upstream's refusal.
+pub async fn result_of(response: Response<Body>) -> Result<Object, Refusal> {
+    let (head, body) = response.into_parts();
+    let reply = if header::is_event_stream(&head.headers) {
+        let mut events = Events::new(body, MAX_ANSWER_BYTES);
+        loop {
+            match events.next_data().await {
+                Ok(Some(data)) => match Object::parse(&data) {
+                    Some(message) if message.has("method") => {}
+                    reply => break reply,
+                },
+                _ => break None,
+            }
+        }
+    } else {
+        body::collect(body, MAX_ANSWER_BYTES).await.ok().and_then(|bytes| Object::parse(&bytes))
+    };
+    let reply = reply.unwrap_or_default();
+    match reply.get("result").filter(|_| head.status.is_success()) {
+        Some(result) => Ok(result),
+        None => Err(refusal(head.status, reply.get("error")).with_advice(&head.headers)),
+    }
+}
+
+fn refusal(status: StatusCode, error: Option<RpcError>) -> Refusal {
+    match error {
+        Some(error) => Refusal::rpc(status, error),
+        None if status.is_client_error() || status.is_server_error() => {
+            Refusal::new(status, format!("the upstream answered {status}"))
+        }
+        None => Refusal::bad_gateway(format!(
+            "the upstream answered {status}, without a JSON-RPC message that could be read"
+        )),
+    }
+}
+
+/// Every item of a catalog, over all its pages. A server without that catalog has none.
+pub async fn list(
+    upstream: &dyn Upstream,
+    credential: &Credential,
+    catalog: Catalog,
+) -> Result<Vec<Box<RawValue>>, Refusal> {
+    let (mut items, mut bytes, mut cursors, mut params) = (Vec::new(), 0, HashSet::new(), Object::default());
+    while cursors.len() < MAX_PAGES && bytes <= MAX_ANSWER_BYTES {
+        let page = match ask(upstream, credential, catalog.method(), params).await {
+            Err(refusal) if refusal.error.code == code::METHOD_NOT_FOUND => return Ok(items),
+            page => page?,
+        };
+        bytes += page.0.values().map(|value| value.get().len()).sum::<usize>();
+        let page_items = page.get::<Vec<Box<RawValue>>>(catalog.items_field());
+        items.extend(page_items.ok_or_else(|| Refusal::bad_gateway("the upstream's list has no items"))?);
+        match page.string("nextCursor").filter(|cursor| cursors.insert(cursor.to_string())) {
+            Some(cursor) => params = Object::default().with("cursor", cursor),
+            None => return Ok(items),
+        }
+    }
+    Err(Refusal::bad_gateway(format!(
+        "the upstream's list is longer than {MAX_PAGES} pages or {MAX_ANSWER_BYTES} bytes"
+    )))
+}

@@ -1,0 +1,188 @@
+//! `listenmux watch`: prints the notifications of any MCP server, and listens again when a stream ends.
+
+use std::io::Write;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, bail};
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, StatusCode};
+use listenmux_core::Retry;
+use listenmux_core::supervisor::Failure;
+use listenmux_wire::{Filter, Key, List, ListenMessage, header, meta};
+use serde_json::{Value, json};
+
+use crate::config::{Header, HeaderText, Url};
+use crate::refusal::Refusal;
+use crate::upstream::{Client, HttpServer, listen};
+
+const ACK_TIMEOUT: Duration = Duration::from_secs(15);
+const LONGEST_HINT: Duration = Duration::from_secs(300);
+/// A stream that lasted this long resets the backoff.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// With no filter, all three lists are watched.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The server's MCP endpoint
+    url: String,
+    /// Watch the list of tools
+    #[arg(long)]
+    tools: bool,
+    /// Watch the list of prompts
+    #[arg(long)]
+    prompts: bool,
+    /// Watch the list of resources
+    #[arg(long)]
+    resources: bool,
+    /// Watch this resource; may be repeated
+    #[arg(long = "uri", value_name = "URI")]
+    uris: Vec<String>,
+    /// Send this header; may be repeated, and ${VAR} reads the environment
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// Print JSON lines
+    #[arg(long)]
+    json: bool,
+}
+
+/// Why a stream ended, and how long the server asked us to wait.
+struct End {
+    reason: String,
+    hint: Option<Duration>,
+    is_clean: bool,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let url: Url = options.url.parse().map_err(anyhow::Error::msg)?;
+    let server = HttpServer::new(Client::new(&url, 1)?, url.0, options.headers()?, ACK_TIMEOUT);
+    let filter = options.filter();
+    let mut retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
+    let follow = async {
+        loop {
+            let started = Instant::now();
+            let end = options.follow(&server, &filter).await?;
+            if started.elapsed() >= STEADY {
+                retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
+            }
+            let floor = end.hint.unwrap_or(if end.is_clean { Retry::AFTER_CLEAN_END } else { Duration::ZERO });
+            let delay = retry.next_delay().max(floor.min(LONGEST_HINT));
+            let line = format!("ended: {}; listening again in {:.1} s", end.reason, delay.as_secs_f64());
+            let fields = json!({"clean": end.is_clean, "reason": end.reason, "retryInMs": delay.as_millis()});
+            options.print("ended", &line, fields)?;
+            tokio::time::sleep(delay).await;
+        }
+    };
+    let outcome: anyhow::Result<()> = tokio::select! {
+        outcome = follow => outcome,
+        _ = tokio::signal::ctrl_c() => Ok(()),
+    };
+    // A reader such as `head` that has had enough is no failure.
+    outcome.or_else(|error| match error.downcast_ref::<std::io::Error>() {
+        Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })
+}
+
+fn describe<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
+    let name = |key: &'a Key| match key {
+        Key::List(list) => list.name(),
+        Key::Uri(uri) => uri,
+    };
+    keys.map(name).collect::<Vec<_>>().join(", ")
+}
+
+impl Options {
+    fn filter(&self) -> Filter {
+        let chosen = [self.tools, self.prompts, self.resources];
+        let wants_all = !chosen.contains(&true) && self.uris.is_empty();
+        let lists = List::ALL.into_iter().zip(chosen).filter(|(_, is_chosen)| wants_all || *is_chosen);
+        lists
+            .map(|(list, _)| Key::List(list))
+            .chain(self.uris.iter().map(|uri| Key::Uri(uri.as_str().into())))
+            .collect()
+    }
+
+    fn headers(&self) -> anyhow::Result<HeaderMap> {
+        let parse = |line: &String| {
+            let (name, value) = line.split_once(':').ok_or("expected NAME: VALUE")?;
+            Ok((name.trim().parse::<Header>()?.0, value.trim().parse::<HeaderText>()?.0))
+        };
+        self.headers.iter().map(parse).collect::<Result<_, String>>().map_err(anyhow::Error::msg).context("--header")
+    }
+
+    /// Follows one stream to its end. Fails if listening again could not help.
+    async fn follow(&self, server: &HttpServer, filter: &Filter) -> anyhow::Result<End> {
+        let broken = |reason: String| Ok(End { reason, hint: None, is_clean: false });
+        let (honoured, mut events) =
+            match tokio::time::timeout(ACK_TIMEOUT, listen::open(server, HeaderMap::new(), filter)).await {
+                Err(_) => return broken("no ack in time".to_owned()),
+                Ok(Ok(opened)) => opened,
+                Ok(Err((Failure::Unreachable | Failure::Busy, refusal))) => {
+                    return Ok(End { reason: refusal.to_string(), hint: retry_after(refusal), is_clean: false });
+                }
+                Ok(Err((_, refusal))) => bail!("the server refused the listen: {}", printable(&refusal.to_string())),
+            };
+        let ignored = filter.narrowed(|key| !honoured.keys().contains(key));
+        let mut line = format!("listening to: {}", describe(honoured.keys().iter()));
+        if !ignored.is_empty() {
+            line += &format!("; not honoured: {}", describe(ignored.keys().iter()));
+        }
+        self.print("acknowledged", &line, json!({"honoured": honoured, "notHonoured": ignored}))?;
+        if honoured.is_empty() {
+            bail!("the server honours nothing of the filter");
+        }
+        loop {
+            let data = match events.next_data().await {
+                Ok(Some(data)) => data,
+                Ok(None) => return broken("closed without a result".to_owned()),
+                Err(error) => return broken(format!("broken: {error}")),
+            };
+            match ListenMessage::parse(&data) {
+                Some(ListenMessage::Change(notice)) => {
+                    let line = match &notice.key {
+                        Key::List(list) => format!("{} list changed", list.name()),
+                        Key::Uri(uri) => format!("resource updated: {uri}"),
+                    };
+                    let message: Value = serde_json::from_slice(&data).unwrap_or_default();
+                    self.print(
+                        "notification",
+                        &line,
+                        json!({"method": message["method"], "params": message["params"]}),
+                    )?;
+                }
+                Some(ListenMessage::Closed(result)) => {
+                    let reason = result.get(meta::REASON).unwrap_or_else(|| "closed by the server".to_owned());
+                    return Ok(End {
+                        reason,
+                        hint: result.get(meta::RETRY_AFTER_MS).map(Duration::from_millis),
+                        is_clean: true,
+                    });
+                }
+                Some(ListenMessage::Error(error)) => return broken(format!("{error} (code {})", error.code)),
+                Some(ListenMessage::Ack(_) | ListenMessage::Other) => {}
+                None => return broken("a malformed event".to_owned()),
+            }
+        }
+    }
+
+    fn print(&self, event: &str, line: &str, fields: Value) -> std::io::Result<()> {
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        if !self.json {
+            return writeln!(std::io::stdout(), "{time} {}", printable(line));
+        }
+        let mut record =
+            serde_json::Map::from_iter([("time".to_owned(), time.into()), ("event".to_owned(), event.into())]);
+        record.extend(fields.as_object().cloned().unwrap_or_default());
+        writeln!(std::io::stdout(), "{}", Value::from(record))
+    }
+}
+
+/// A server's text must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+fn retry_after(refusal: Refusal) -> Option<Duration> {
+    let response = Some(refusal).filter(|refusal| refusal.status != StatusCode::OK)?.into_response(None);
+    header::text(response.headers(), &RETRY_AFTER)?.parse().ok().map(Duration::from_secs)
+}
