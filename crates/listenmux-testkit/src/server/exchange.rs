@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::Framing;
-use crate::{LISTEN, keys_of};
+use crate::message::{ACKNOWLEDGED, notification};
+use crate::{LISTEN, SUBSCRIPTION_ID, keys_of};
 
 pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -146,6 +147,21 @@ impl Feed {
     /// Sends a message as an SSE event.
     pub fn send(&self, message: &Value) {
         self.framing.chunks(message).into_iter().for_each(|chunk| self.send_raw(chunk));
+    }
+
+    /// Acknowledges a listen with the given `notifications`.
+    pub fn acknowledge(&self, listen: &Request, honoured: &Value) {
+        self.notify(listen, json!({"jsonrpc": "2.0", "method": ACKNOWLEDGED, "params": {"notifications": honoured}}));
+    }
+
+    /// Announces a change on this one listen.
+    pub fn emit(&self, listen: &Request, key: &str) {
+        self.notify(listen, notification(key, json!({})));
+    }
+
+    pub(super) fn notify(&self, listen: &Request, mut notification: Value) {
+        notification["params"]["_meta"][SUBSCRIPTION_ID] = listen.json["id"].clone();
+        self.send(&notification);
     }
 
     pub fn send_raw(&self, bytes: impl Into<Bytes>) {

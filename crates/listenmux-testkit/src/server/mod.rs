@@ -23,7 +23,7 @@ use tokio_rustls::TlsAcceptor;
 pub use exchange::{Feed, Reply, Request};
 pub use script::{Framing, Script};
 
-use crate::message::{ACKNOWLEDGED, covers, notification};
+use crate::message::{covers, notification};
 use crate::transport::{self, Socket, Task};
 use crate::{SUBSCRIPTION_ID, eventually, filter, keys_of};
 
@@ -60,9 +60,8 @@ struct Listen {
 }
 
 impl Listen {
-    fn send(&self, mut notification: Value) {
-        notification["params"]["_meta"][SUBSCRIPTION_ID] = self.request.json["id"].clone();
-        self.feed.send(&notification);
+    fn send(&self, notification: Value) {
+        self.feed.notify(&self.request, notification);
     }
 }
 
@@ -279,9 +278,8 @@ impl State {
         }
         let (reply, mut feed) = Reply::stream();
         feed.framing = self.script.framing;
-        let listen = Listen { request: request.clone(), honoured, feed };
-        listen.send(json!({"jsonrpc": "2.0", "method": ACKNOWLEDGED, "params": {"notifications": acknowledged}}));
-        self.listens.push(listen);
+        feed.acknowledge(request, &acknowledged);
+        self.listens.push(Listen { request: request.clone(), honoured, feed });
         self.most_listens = self.most_listens.max(self.listens.len());
         reply
     }

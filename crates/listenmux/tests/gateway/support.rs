@@ -1,0 +1,105 @@
+//! Set-ups and assertions that many behaviours share.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::{StreamExt, stream};
+use listenmux_testkit::{Client, Ending, Gateway, Launch, Reply, Server, Stream, eventually};
+use serde_json::json;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_listenmux");
+pub const STREAMS: &str = "listenmux_downstream_streams";
+pub const LISTENS: &str = "listenmux_upstream_listens";
+pub const GAPS: &str = "listenmux_gaps_total";
+
+pub const A: &str = "file:///a";
+pub const B: &str = "file:///b";
+/// A stream that asks for this URI can be asked what it has [`heard`].
+pub const SENTINEL: &str = "test:sentinel";
+pub const NOTHING: [&str; 0] = [];
+pub const CHALLENGE: &str = r#"Bearer resource_metadata="https://gateway.example/metadata", error="invalid_token""#;
+
+pub fn launch() -> Launch {
+    Launch::new(BINARY)
+}
+
+/// A file with one server, `docs`. `settings` are further members of its flow mapping; `top` are further lines.
+pub fn config(server: &Server, settings: &str, top: &str) -> String {
+    format!("workers: 2\nservers:\n  docs: {{url: '{}', {settings}}}\n{top}\n", server.url())
+}
+
+/// A gateway with that [`config`] in front of a new server, and a client of it.
+pub async fn start(settings: &str, top: &str) -> (Server, Gateway, Client) {
+    let server = Server::start();
+    let gateway = launch().config(&config(&server, settings, top)).start().await;
+    let client = gateway.client();
+    (server, gateway, client)
+}
+
+/// The client over HTTP/1.1 and over HTTP/2.
+pub fn both_protocols(client: &Client) -> [Client; 2] {
+    [client.clone(), client.http2()]
+}
+
+pub fn uris(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("file:///many/{number}")).collect()
+}
+
+pub async fn open_streams(client: &Client, count: usize, keys: &[&str]) -> Vec<Stream> {
+    stream::iter(0..count).map(|_| client.listen(keys)).buffered(64).collect().await
+}
+
+/// A stream for each URI, in order.
+pub async fn stream_per_uri(client: &Client, uris: &[String]) -> Vec<Stream> {
+    stream::iter(uris).map(async |uri| client.listen(&[uri]).await).buffered(64).collect().await
+}
+
+/// Emits a numbered sentinel, and returns the keys that the stream heard before it.
+pub async fn heard(server: &Server, stream: &mut Stream) -> Vec<String> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let number = NEXT.fetch_add(1, Ordering::Relaxed);
+    server.emit_with(SENTINEL, json!({"number": number}));
+    let mut keys = Vec::new();
+    loop {
+        let event = stream.event().await;
+        match event.params["number"].as_u64() {
+            Some(seen) if seen == number => return keys,
+            Some(_) => {}
+            None => keys.push(event.key),
+        }
+    }
+}
+
+/// Asserts that a newcomer gets an ack of its filter and then only the closing result.
+pub async fn assert_turned_away(client: &Client, reason: &str) {
+    let mut stream = client.listen(&["tools", B]).await;
+    assert_eq!(stream.keys, [B, "tools"]);
+    let Err(Ending::Result(meta)) = stream.next().await else { panic!("expected the closing result") };
+    assert_eq!(meta["listenmux/reason"], reason);
+    assert!(meta["listenmux/retryAfterMs"].is_u64(), "{meta}");
+}
+
+/// Opens streams until one is not turned away.
+pub async fn eventually_admitted(server: &Server, client: &Client) {
+    eventually("a stream to be admitted", async || {
+        let mut stream = client.listen(&[A]).await;
+        server.emit(A);
+        stream.next().await.is_ok()
+    })
+    .await;
+}
+
+/// Makes the server answer 401 to one bearer token.
+pub fn revoke(server: &Server, token: &str) {
+    let revoked = format!("Bearer {token}");
+    server.intercept(move |request| {
+        (request.header("authorization") == Some(&revoked))
+            .then(|| Reply::error(401, 4010, "invalid token").header("www-authenticate", CHALLENGE))
+    });
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.to_lowercase().contains(&word.to_lowercase()), "expected {word:?} in {text:?}");
+    }
+}
