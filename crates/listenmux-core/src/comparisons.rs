@@ -107,8 +107,8 @@ impl Comparisons {
             None => before,
         };
         let differs = !is_first && watched.baseline != before;
-        // Our own notification of a difference needs no second look either.
-        watched.echo_until = if differs && is_announced { now } else { now + SETTLE.min(self.interval / 4) };
+        watched.echo_until =
+            if is_first || (differs && is_announced) { now } else { now + SETTLE.min(self.interval / 4) };
         let due = now + jittered(self.interval, &mut self.rng);
         self.reschedule(key, Some(due));
         differs && !is_announced
@@ -169,6 +169,8 @@ mod tests {
     fn a_server_that_announces_every_listing_is_not_followed() {
         let mut comparisons = watching(Some(1));
         comparisons.announced(Duration::from_millis(5), &TOOLS);
+        let (fetched_at, _) = fetch(&mut comparisons, Some(1));
+        comparisons.announced(fetched_at + Duration::from_millis(5), &TOOLS);
         assert!(comparisons.next_due().unwrap() >= INTERVAL * 4 / 5);
     }
 }

@@ -14,7 +14,7 @@ mod message;
 pub mod meta;
 pub mod sse;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, has_cache_hints};
 pub use error::{RpcError, code};
 pub use filter::{Filter, Key, List, MAX_URI_BYTES};
 pub use frame::Notice;

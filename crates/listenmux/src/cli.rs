@@ -79,8 +79,13 @@ impl Cli {
             }
             Some(Command::Schema) => Ok(writeln!(out, "{:#}", schemars::schema_for!(Config).as_value())?),
             Some(Command::DemoServer { bind }) => {
-                writeln!(out, "listening on http://{}", demo::spawn(*bind)?)?;
-                worker::block_on(std::future::pending())?
+                let address = demo::spawn(*bind)?;
+                worker::block_on(async {
+                    let mut stop = lifecycle::Stop::new()?;
+                    writeln!(out, "listening on http://{address}")?;
+                    stop.signalled().await;
+                    Ok(())
+                })?
             }
         }
     }

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Admission;
+use crate::cache::Store;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::server::{Server, Settings};
@@ -21,6 +22,7 @@ pub struct Gateway {
     pub snapshot: ArcSwap<Snapshot>,
     pub admission: Admission,
     pub metrics: Metrics,
+    pub store: Store,
     /// The runtime of the main thread, where listens are supervised.
     pub control: Handle,
     /// One for each thread, by [`crate::worker::index`].
@@ -43,10 +45,12 @@ pub struct Snapshot {
 impl Gateway {
     /// Must be called on the main thread's runtime.
     pub fn start(config: Config) -> anyhow::Result<&'static Self> {
+        let metrics = Metrics::new()?;
         let gateway = Box::leak(Box::new(Self {
             snapshot: ArcSwap::default(),
             admission: Admission::new(),
-            metrics: Metrics::new()?,
+            store: Store::new(*config.limits.max_cache_size, metrics.cache_bytes.clone()),
+            metrics,
             control: Handle::current(),
             inboxes: (0..=config.worker_count()).map(|_| Arc::default()).collect(),
             is_ready: AtomicBool::new(false),

@@ -3,6 +3,7 @@
 mod admin;
 mod admission;
 mod body;
+mod cache;
 mod cli;
 mod clock;
 mod config;

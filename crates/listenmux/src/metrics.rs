@@ -42,6 +42,7 @@ pub struct Metrics {
     pub connections: IntGauge,
     pub calls_in_flight: IntGauge,
     pub stalled_streams: IntGauge,
+    pub cache_bytes: IntGauge,
     pub accept_errors: IntCounter,
     pub ready: IntGauge,
     pub limit: GaugeVec,
@@ -68,6 +69,7 @@ struct ServerFamilies {
     gaps: IntCounterVec,
     sheds: IntCounterVec,
     calls: IntCounterVec,
+    cache: IntCounterVec,
     call_duration: HistogramVec,
 }
 
@@ -88,9 +90,18 @@ pub struct ServerMetrics {
     pub gaps: [IntCounter; Cause::ALL.len()],
     pub sheds: [IntCounter; Reason::ALL.len()],
     pub call_duration: Histogram,
+    pub cache: CacheCounts,
     calls: [[IntCounter; OUTCOMES.len()]; METHODS.len()],
     /// The newest gaps and sheds, oldest first.
     pub incidents: Mutex<VecDeque<Incident>>,
+}
+
+/// How lists and reads were answered.
+pub struct CacheCounts {
+    pub hit: IntCounter,
+    pub collapsed: IntCounter,
+    pub fetched: IntCounter,
+    pub relayed: IntCounter,
 }
 
 /// Like events within ten seconds are counted as one incident.
@@ -156,6 +167,7 @@ impl Metrics {
             connections: gauge("connections", "Client connections, not counting HTTP/1.1 streams.")?,
             calls_in_flight: gauge("calls_in_flight", "Calls that have not finished.")?,
             stalled_streams: gauge("stalled_streams", "Streams that accept no bytes at the moment.")?,
+            cache_bytes: gauge("cache_bytes", "The size of the results in the store.")?,
             accept_errors: add(&registry, IntCounter::with_opts(opts("accept_errors_total", "Failures to accept.")))?,
             ready: gauge("ready", "1 while serving, 0 once draining.")?,
             limit: floats("limit", "The value of a limit, or 0 if it is off.", &["limit"])?,
@@ -179,6 +191,11 @@ impl Metrics {
                 gaps: counters("gaps_total", "Listens lost while streams depended on them.", &["server", "cause"])?,
                 sheds: counters("sheds_total", "Streams that the gateway ended or refused.", &["server", "reason"])?,
                 calls: counters("calls_total", "Finished calls, by HTTP outcome.", &["server", "method", "outcome"])?,
+                cache: counters(
+                    "cache_requests_total",
+                    "Lists and reads, by how they were answered.",
+                    &["server", "result"],
+                )?,
                 call_duration: add(&registry, HistogramVec::new(call, server))?,
             },
             registry,
@@ -196,7 +213,10 @@ impl Metrics {
             family.with_label_values(&[server])
         }
         let all = &self.per_server;
+        let [hit, collapsed, fetched, relayed] =
+            ["hit", "collapsed", "fetched", "relayed"].map(|result| all.cache.with_label_values(&[name, result]));
         ServerMetrics {
+            cache: CacheCounts { hit, collapsed, fetched, relayed },
             streams: of(&all.streams, name),
             listens: of(&all.listens, name),
             scopes: of(&all.scopes, name),

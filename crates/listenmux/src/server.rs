@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -11,6 +11,7 @@ use listenmux_core::supervisor::{Denial, Policy};
 use listenmux_wire::Filter;
 use parking_lot::Mutex;
 
+use crate::cache::Flights;
 use crate::config::{Config, ServerConfig};
 use crate::gateway::Gateway;
 use crate::metrics::ServerMetrics;
@@ -51,6 +52,7 @@ pub struct Server {
     /// Streams admitted, including those that wait for their ack.
     pub seats: AtomicUsize,
     pub scopes: Mutex<HashMap<Credential, Arc<Scope>>>,
+    pub flights: Flights,
 }
 
 /// The part of a server that a reload replaces.
@@ -61,6 +63,10 @@ pub struct Settings {
     pub upstream: Arc<dyn Upstream>,
     /// Counts the reloads that changed who may share.
     pub sharing: u32,
+    /// Counts the reloads that replaced `upstream`.
+    pub connection: u32,
+    /// Unique to this server with this config. Nothing fetched under another is served.
+    pub generation: u64,
 }
 
 impl Settings {
@@ -78,9 +84,11 @@ impl Settings {
             merge_window: *server.merge_window,
             forwards_credential: !forwarded.is_empty(),
         };
-        let upstream = match previous.filter(|previous| previous.config == *server) {
-            Some(previous) => previous.upstream.clone(),
-            None => upstream::connect(gateway, name, server)?,
+        let (upstream, connection) = match previous {
+            Some(previous) if previous.config.is_reached_like(server) => {
+                (previous.upstream.clone(), previous.connection)
+            }
+            _ => (upstream::connect(gateway, name, server)?, previous.map_or(0, |previous| previous.connection + 1)),
         };
         let is_same =
             |other: &[HeaderName]| other.len() == forwarded.len() && other.iter().all(|name| forwarded.contains(name));
@@ -88,7 +96,10 @@ impl Settings {
             Some(previous) if is_same(&previous.forwarded) => (previous.forwarded.clone(), previous.sharing),
             _ => (forwarded, previous.map_or(0, |previous| previous.sharing + 1)),
         };
-        Ok(Self { config: server.clone(), forwarded, policy, upstream, sharing })
+        static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
+        let unchanged = previous.filter(|previous| previous.config == *server).map(|previous| previous.generation);
+        let generation = unchanged.unwrap_or_else(|| NEXT_GENERATION.fetch_add(1, Ordering::Relaxed));
+        Ok(Self { config: server.clone(), forwarded, policy, upstream, sharing, connection, generation })
     }
 }
 
@@ -101,6 +112,7 @@ impl Server {
             metrics: gateway.metrics.server(name),
             seats: AtomicUsize::new(0),
             scopes: Mutex::default(),
+            flights: Flights::default(),
         })
     }
 
@@ -128,6 +140,10 @@ impl Server {
                 return outcome;
             }
         }
+    }
+
+    pub fn scope(&self, credential: &Credential) -> Option<Arc<Scope>> {
+        self.scopes.lock().get(credential).cloned()
     }
 
     pub fn all_scopes(&self) -> Vec<Arc<Scope>> {

@@ -12,6 +12,7 @@ use listenmux_wire::{Filter, Key, List, ListenMessage, header, meta};
 use serde_json::{Value, json};
 
 use crate::config::{Header, HeaderText, Url};
+use crate::lifecycle::Stop;
 use crate::refusal::Refusal;
 use crate::upstream::{Client, HttpServer, listen};
 
@@ -55,7 +56,7 @@ struct End {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let url: Url = options.url.parse().map_err(anyhow::Error::msg)?;
     let server = HttpServer::new(Client::new(&url, 1)?, url.0, options.headers()?, ACK_TIMEOUT);
-    let filter = options.filter();
+    let (filter, mut stop) = (options.filter(), Stop::new()?);
     let mut retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
     let follow = async {
         loop {
@@ -74,7 +75,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let outcome: anyhow::Result<()> = tokio::select! {
         outcome = follow => outcome,
-        _ = tokio::signal::ctrl_c() => Ok(()),
+        () = stop.signalled() => Ok(()),
     };
     // A reader such as `head` that has had enough is no failure.
     outcome.or_else(|error| match error.downcast_ref::<std::io::Error>() {

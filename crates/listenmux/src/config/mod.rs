@@ -84,6 +84,8 @@ pub struct Limits {
     pub max_discover_rate: Option<Count>,
     /// The size of a request's body. Default: 4MiB.
     pub max_body_size: Size,
+    /// The results that `cache.mode: store` keeps, for all servers together. Default: 64MiB.
+    pub max_cache_size: Size,
     /// URIs in one filter. Default: 100000.
     pub max_uris: Count,
     /// The time for a request's head, and again for its body. Also closes idle connections. Default: 30s.
@@ -106,6 +108,7 @@ impl Default for Limits {
             max_rate_per_identity: None,
             max_discover_rate: None,
             max_body_size: Size(4 << 20),
+            max_cache_size: Size(64 << 20),
             max_uris: Count(100_000),
             request_timeout: Span::secs(30),
             ack_timeout: Span::secs(10),

@@ -25,6 +25,7 @@ pub struct ServerConfig {
     pub max_listen_age: Span,
     /// Merges bursts: a key's first event goes at once, and its last at the window's end. Default: 0s.
     pub merge_window: Span,
+    pub cache: Cache,
     /// Open streams on this server. Default: no limit of its own.
     pub max_streams: Option<Count>,
     /// Requests a second to this server. Default: no limit of its own.
@@ -40,10 +41,32 @@ impl Default for ServerConfig {
             timeout: Span::secs(300),
             max_listen_age: Span::secs(300),
             merge_window: Span::secs(0),
+            cache: Cache::default(),
             max_streams: None,
             max_rate: None,
         }
     }
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cache {
+    /// Default: collapse.
+    pub mode: CacheMode,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheMode {
+    /// Every request goes to the server.
+    // A tool that follows YAML 1.1 turns an unquoted `off` into `false`.
+    #[serde(alias = "false")]
+    Off,
+    /// Identical lists and reads that arrive together share a call.
+    #[default]
+    Collapse,
+    /// Results are also kept for their ttlMs, while a listen covers them.
+    Store,
 }
 
 impl ServerConfig {
@@ -66,6 +89,11 @@ impl ServerConfig {
     /// Whether `other` is the same server, so that moving to it needs no repair.
     pub fn has_same_address(&self, other: &Self) -> bool {
         self.url == other.url
+    }
+
+    /// Whether the same connections serve both.
+    pub fn is_reached_like(&self, other: &Self) -> bool {
+        self.has_same_address(other) && (&self.headers, self.timeout) == (&other.headers, other.timeout)
     }
 
     pub fn describe_sharing(&self, config: &Config) -> String {

@@ -57,6 +57,6 @@ impl<'a> Exchange<'a> {
     pub fn seat(&self) -> Result<(Seat, Terms), Reason> {
         let (admission, limits) = (&self.server.gateway.admission, &self.snapshot.config.limits);
         let seat = admission.seat(limits, self.server, self.identity, self.is_socket)?;
-        Ok((seat, Terms::new(self.snapshot, self.settings.sharing, self.is_via_default)))
+        Ok((seat, Terms::new(self.snapshot, &self.settings, self.is_via_default)))
     }
 }

@@ -6,17 +6,18 @@ use listenmux_wire::{Message, header};
 
 use super::exchange::Exchange;
 use crate::body::{self, Body};
+use crate::cache;
 use crate::gateway::Snapshot;
 use crate::refusal::Refusal;
 use crate::server::Server;
 use crate::upstream::Answer;
 
 pub async fn call(exchange: Exchange<'_>, message: &Message<'_>) -> Answer {
-    let Exchange { snapshot, server, settings, identity, call, record, .. } = exchange;
+    let Exchange { snapshot, server, settings, credential, identity, call, record, .. } = exchange;
     record.is_call();
     let admission = &server.gateway.admission;
     record.hold(admission.call(&snapshot.config.limits, server, identity, message.is("server/discover"))?);
-    settings.upstream.call(call).await.map(end_to_end)
+    cache::call(server, &settings, &credential, call).await.map(end_to_end)
 }
 
 /// A transparent server's protected-resource metadata.

@@ -8,16 +8,33 @@ use std::io::Write;
 use std::sync::atomic::Ordering;
 
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::{Origin, Source};
 use crate::gateway::Gateway;
 use crate::{admin, demo, downstream, streams, telemetry, worker};
 
+/// SIGTERM and SIGINT. As a container's first process, a program that does not handle them ignores them.
+pub struct Stop([Signal; 2]);
+
+impl Stop {
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn signalled(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
 pub async fn serve(source: Source) -> anyhow::Result<()> {
     let contents = source.contents();
     let config = source.load()?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = Stop::new()?;
     let hangup = signal(SignalKind::hangup())?;
     telemetry::start_logs(&config.log);
     telemetry::start_traces(&config.traces)?;
@@ -41,16 +58,10 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
     let _ = writeln!(std::io::stdout(), "{banner}");
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), workers = gateway.worker_inboxes().len(), "started");
 
-    let mut stop = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    stop().await;
+    stop.signalled().await;
     tokio::select! {
         () = drain::run(gateway) => telemetry::flush_traces().await,
-        () = stop() => tracing::warn!("a second signal: exiting at once"),
+        () = stop.signalled() => tracing::warn!("a second signal: exiting at once"),
     }
     Ok(())
 }

@@ -47,7 +47,9 @@ fn record_success(gateway: &Gateway) {
 fn reload(gateway: &'static Gateway, source: &Source) -> anyhow::Result<()> {
     let mut config = source.load()?;
     if keep_fixed_settings(&mut config, &gateway.snapshot.load().config) {
-        warn!("bind, admin_bind, workers, log.level, log.format and traces change only with a restart");
+        warn!(
+            "bind, admin_bind, workers, log.level, log.format, traces and limits.max_cache_size change only with a restart"
+        );
         // What is safe depends on the bind that is really in use.
         config.validate()?;
     }
@@ -62,6 +64,6 @@ fn keep_fixed_settings(config: &mut Config, running: &Config) -> bool {
     let asked = config.clone();
     (config.bind, config.admin_bind, config.workers) = (running.bind, running.admin_bind, running.workers);
     (config.log.level, config.log.format) = (running.log.level, running.log.format);
-    config.traces = running.traces.clone();
+    (config.traces, config.limits.max_cache_size) = (running.traces.clone(), running.limits.max_cache_size);
     *config != asked
 }

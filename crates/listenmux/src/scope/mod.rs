@@ -108,6 +108,13 @@ impl Scope {
         });
     }
 
+    /// Changes before any client hears that the key, or a resource above it, did. `None` while no listen would tell.
+    pub fn version(&self, key: &Key) -> Option<u64> {
+        let supervisor = &self.state.lock().supervisor;
+        let own = supervisor.version(key)?;
+        Some(key.ancestors().filter_map(|ancestor| supervisor.version(&ancestor)).fold(own, u64::max))
+    }
+
     pub fn summary(&self, sample: usize) -> Summary {
         let state = self.state.lock();
         let keys = state.supervisor.keys();

@@ -242,6 +242,7 @@ impl Hub {
                 frame::event(&refusal.error.response(Some(id)))
             }
         };
+        held.stalled_since = held.stalled_since.map(|_| clock::now().into());
         enqueue(&mut self.ready, slot, held);
         self.release(slot, Stage::Ending(last.into()));
         true

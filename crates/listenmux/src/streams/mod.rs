@@ -22,7 +22,7 @@ use crate::admission::Seat;
 use crate::body::{self, Body};
 use crate::gateway::Snapshot;
 use crate::scope::Lease;
-use crate::server::Server;
+use crate::server::{Server, Settings};
 use crate::{clock, worker};
 
 /// An admitted stream.
@@ -38,14 +38,15 @@ pub struct Stream {
 pub struct Terms {
     ends_at: Time,
     sharing: u32,
+    connection: u32,
     is_via_default: bool,
 }
 
 impl Terms {
-    pub fn new(snapshot: &Snapshot, sharing: u32, is_via_default: bool) -> Self {
+    pub fn new(snapshot: &Snapshot, settings: &Settings, is_via_default: bool) -> Self {
         let age = snapshot.config.limits.max_stream_age;
         let ends_at = age.map_or(Duration::MAX, |age| clock::now() + jittered(*age, &mut fastrand::Rng::new()));
-        Self { ends_at, sharing, is_via_default }
+        Self { ends_at, sharing: settings.sharing, connection: settings.connection, is_via_default }
     }
 }
 
@@ -70,7 +71,10 @@ impl Stream {
         let routed =
             if self.terms.is_via_default { snapshot.default.as_ref() } else { snapshot.servers.get(&server.name) };
         let is_routed = routed.is_some_and(|routed| std::sync::Arc::ptr_eq(routed, server));
-        (!is_routed || server.settings.load().sharing != self.terms.sharing).then_some(Reason::Reconfigured)
+        let settings = server.settings.load();
+        // Only a scope can follow its server to a new address.
+        let is_stranded = self.lease.is_none() && settings.connection != self.terms.connection;
+        (!is_routed || is_stranded || settings.sharing != self.terms.sharing).then_some(Reason::Reconfigured)
     }
 }
 

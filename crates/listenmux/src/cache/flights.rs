@@ -1,0 +1,144 @@
+//! Collapsing. Requests that arrive while an identical one is in flight share the *next* upstream call, so every
+//! answer was fetched after its request arrived.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::reply::{SharedReply, capture};
+use super::request::{Read, Signature};
+use crate::refusal::Refusal;
+use crate::upstream::{Answer, Call};
+
+/// How long a slow call holds up the next.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// The least time between the calls of a lane that is never idle, which bounds the rate that a server sees.
+const SPACING: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub struct Flights(Mutex<HashMap<Arc<Signature>, Lane>>);
+
+struct Lane {
+    /// The newest flight.
+    flight: Arc<watch::Sender<Option<Outcome>>>,
+    /// `None` while it can still be joined.
+    departed_at: Option<Instant>,
+}
+
+#[derive(Clone)]
+enum Outcome {
+    Fetched(Arc<SharedReply>),
+    Stored(Arc<SharedReply>),
+    Failed(Refusal),
+    /// The answer is for the request that was sent, and for no other.
+    Private,
+}
+
+/// A flight's place in its lane. Dropping it, however the flight ended, lets the next one go.
+struct Flight {
+    read: Read,
+    outcome: Arc<watch::Sender<Option<Outcome>>>,
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.leave_lane();
+        self.outcome.send_modify(|outcome| _ = outcome.get_or_insert(Outcome::Private));
+    }
+}
+
+impl Flights {
+    pub(super) async fn share(&self, read: Read, call: Call) -> Answer {
+        let counts = &read.server.metrics.cache;
+        let (original_sender, original) = oneshot::channel();
+        let mut outcome = {
+            let mut lanes = self.0.lock();
+            match lanes.get(&read.signature).filter(|lane| lane.departed_at.is_none()) {
+                Some(boarding) => {
+                    drop(original_sender);
+                    boarding.flight.subscribe()
+                }
+                None => {
+                    let (sender, receiver) = watch::channel(None);
+                    let flight = Flight { read: read.clone(), outcome: Arc::new(sender) };
+                    let ahead = lanes
+                        .insert(read.signature.clone(), Lane { flight: flight.outcome.clone(), departed_at: None });
+                    tokio::spawn(flight.run(ahead, call.clone(), original_sender));
+                    receiver
+                }
+            }
+        };
+        // The request that was sent gets the upstream's own response.
+        if let Ok(answer) = original.await {
+            return answer;
+        }
+        let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        match outcome.unwrap_or(Outcome::Private) {
+            Outcome::Fetched(reply) => {
+                counts.collapsed.inc();
+                Ok(reply.respond(&read.id))
+            }
+            Outcome::Stored(reply) => {
+                counts.hit.inc();
+                Ok(reply.respond(&read.id))
+            }
+            Outcome::Failed(refusal) => Err(refusal),
+            Outcome::Private => {
+                counts.relayed.inc();
+                read.settings.upstream.call(call).await
+            }
+        }
+    }
+}
+
+impl Flight {
+    /// Is cancelled only when every request that waits for it has gone.
+    async fn run(self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Answer>) {
+        tokio::select! {
+            () = self.outcome.closed() => {}
+            outcome = self.fly(ahead, call, original) => drop(self.outcome.send_replace(Some(outcome))),
+        }
+    }
+
+    async fn fly(&self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Answer>) -> Outcome {
+        let Read { server, settings, signature, .. } = &self.read;
+        if let Some(Lane { flight, departed_at: Some(departed_at) }) = ahead {
+            let _ = timeout(LONGEST_WAIT, flight.subscribe().wait_for(Option::is_some)).await;
+            sleep_until(departed_at + SPACING).await;
+        }
+        let departed_at = Instant::now();
+        if let Some(lane) = server.flights.0.lock().get_mut(signature) {
+            lane.departed_at = Some(departed_at);
+        }
+        let store = &server.gateway.store;
+        if let Some(stored) = store.get(&self.read) {
+            return Outcome::Stored(stored);
+        }
+        server.metrics.cache.fetched.inc();
+        let stamp = store.stamp_before_fetch(&self.read);
+        let response = match settings.upstream.call(call).await {
+            Ok(response) => response,
+            Err(refusal) => return Outcome::Failed(refusal),
+        };
+        let (response, reply) = capture(&server.gateway.admission, response, departed_at.into_std()).await;
+        let reply = reply.map(Arc::new);
+        if let (Some(reply), Some(stamp)) = (&reply, stamp) {
+            store.put(&self.read, stamp, reply.clone());
+        }
+        // The next request of the same client must not find this flight still in its lane.
+        self.leave_lane();
+        let _ = original.send(Ok(response));
+        reply.map_or(Outcome::Private, Outcome::Fetched)
+    }
+
+    fn leave_lane(&self) {
+        let mut lanes = self.read.server.flights.0.lock();
+        if lanes.get(&self.read.signature).is_some_and(|lane| Arc::ptr_eq(&lane.flight, &self.outcome)) {
+            lanes.remove(&self.read.signature);
+        }
+    }
+}
