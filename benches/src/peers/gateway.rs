@@ -1,0 +1,62 @@
+//! The gateway, with its defaults except for what a scenario sets.
+
+use std::{fs, net::SocketAddr, process::Command};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::Peer;
+use crate::{Setup, client::Endpoint, process::Process, wait};
+
+pub struct Gateway {
+    pub process: Process,
+    pub endpoint: Endpoint,
+    admin: SocketAddr,
+}
+
+impl Gateway {
+    /// In front of one server, with `extra` as further top-level keys.
+    pub async fn before(setup: &Setup, server: &Endpoint, mut extra: Value) -> Result<Self> {
+        extra["servers"] = json!({"upstream": {"url": server.url()}});
+        Self::start(setup, extra).await
+    }
+
+    pub async fn start(setup: &Setup, mut config: Value) -> Result<Self> {
+        config["bind"] = "127.0.0.1:0".into();
+        config["admin_bind"] = "127.0.0.1:0".into();
+        config["workers"] = setup.workers.into();
+        let mut process = Process::spawn(|directory| {
+            let file = directory.join("config.json");
+            fs::write(&file, config.to_string())?;
+            let mut command = Command::new(Peer::Listenmux.locate(setup)?.0);
+            command.arg("--config").arg(file);
+            Ok(command)
+        })?;
+        let (address, admin) = wait::until("the gateway's addresses", async || {
+            let output = process.output()?;
+            Ok(announced(&output, "listening on ").zip(announced(&output, "admin on ")))
+        })
+        .await?;
+        Ok(Self { process, endpoint: Endpoint::new(address, "/mcp"), admin })
+    }
+
+    /// The route of one server or group.
+    pub fn route(&self, name: &str) -> Endpoint {
+        Endpoint::new(self.endpoint.address, &format!("/mcp/{name}"))
+    }
+
+    /// The sum of a metric over all its labels.
+    pub async fn metric(&self, name: &str) -> Result<f64> {
+        let admin = Endpoint::new(self.admin, "/metrics");
+        let text = admin.connect().await?.exchange(&admin.encode("GET", &[], "")).await?;
+        let series =
+            text.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with(['{', ' ']));
+        let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
+        values.reduce(|sum, value| sum + value).with_context(|| format!("the gateway exports no {name}"))
+    }
+}
+
+fn announced(output: &str, prefix: &str) -> Option<SocketAddr> {
+    let line = output.split_inclusive('\n').find_map(|line| line.strip_prefix(prefix)?.strip_suffix('\n'))?;
+    line.split_once("://")?.1.parse().ok()
+}

@@ -1,0 +1,168 @@
+//! The programs under test: finding them, starting them, and making them announce a change.
+
+pub mod floor;
+mod gateway;
+pub mod stdio;
+
+use std::{
+    env, fmt, fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use rustix::process::{Resource, getrlimit};
+use serde_json::json;
+
+pub use gateway::Gateway;
+
+use crate::{
+    Setup,
+    client::{Endpoint, calls::Call},
+    mcp::{Key, Request},
+    process::Process,
+};
+
+pub const DEMO_RESOURCE: &str = "file:///project/config.json";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Peer {
+    Listenmux,
+    Floor,
+    Nchan,
+    Nginx,
+    Haproxy,
+    McpProxy,
+    Typescript,
+    Python,
+    Rmcp,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Listenmux => "listenmux",
+            Self::Floor => "bare write loop",
+            Self::Nchan => "Nchan",
+            Self::Nginx => "nginx",
+            Self::Haproxy => "HAProxy",
+            Self::McpProxy => "mcp-proxy",
+            Self::Typescript => "TypeScript SDK",
+            Self::Python => "Python SDK",
+            Self::Rmcp => "rmcp",
+        })
+    }
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .chain(["/usr/sbin".into()])
+        .map(|directory| directory.join(program))
+        .find(|file| file.is_file())
+}
+
+fn existing(path: impl Into<PathBuf>) -> Option<PathBuf> {
+    Some(path.into()).filter(|path| path.exists())
+}
+
+impl Peer {
+    /// The program, and the script or module that it loads. The error says how to install them.
+    pub fn locate(self, setup: &Setup) -> Result<(PathBuf, Option<PathBuf>)> {
+        let in_checkout = |path: &str| existing(setup.root.join(path));
+        let node = || in_checkout("interop/.node/bin/node").or_else(|| on_path("node"));
+        let alone = |program: Option<PathBuf>| program.map(|program| (program, None));
+        let with = |program: Option<PathBuf>, file: Option<PathBuf>| Some((program?, Some(file?)));
+        let (found, install) = match self {
+            Self::Listenmux | Self::Rmcp => (alone(existing(&setup.gateway)), "cargo build --release"),
+            Self::Floor => return Ok((env::current_exe()?, None)),
+            Self::Nginx => (alone(on_path("nginx")), "apt-get install nginx"),
+            Self::Haproxy => (alone(on_path("haproxy")), "apt-get install haproxy"),
+            Self::Nchan => (
+                with(on_path("nginx"), existing("/usr/lib/nginx/modules/ngx_nchan_module.so")),
+                "apt-get install nginx libnginx-mod-nchan",
+            ),
+            Self::McpProxy => (
+                with(node(), in_checkout("benches/peers/node_modules/mcp-proxy/dist/bin/mcp-proxy.mjs")),
+                "npm install --prefix benches/peers",
+            ),
+            Self::Typescript => (
+                in_checkout("interop/node_modules").and(with(node(), in_checkout("interop/ts_server.mjs"))),
+                "interop/install",
+            ),
+            Self::Python => {
+                (with(in_checkout("interop/.venv/bin/python"), in_checkout("interop/py_server.py")), "interop/install")
+            }
+        };
+        found.with_context(|| format!("{self} is missing: run `{install}`"))
+    }
+
+    /// Starts a server that needs no upstream.
+    pub async fn serve(self, setup: &Setup, address: SocketAddr) -> Result<Process> {
+        let (program, file) = self.locate(setup)?;
+        let (mut command, port) = (Command::new(program), address.port().to_string());
+        match self {
+            Self::Nchan => {
+                let modules: String = file.iter().map(|module| format!("load_module {};", module.display())).collect();
+                let config = nginx_config(include_str!("../../peers/nchan.conf"), &modules);
+                return self.configured(setup, address, &config).await;
+            }
+            Self::Floor => command.args(["serve-floor", &address.to_string()]),
+            Self::Rmcp => command.args(["demo-server", "--bind", &address.to_string()]),
+            Self::Typescript | Self::Python => command.args(file).arg(port),
+            Self::McpProxy => {
+                command.args(file).args(["--host", "127.0.0.1", "--port", &port, "--server", "stream", "--"]);
+                command.arg(env::current_exe()?).arg("serve-stdio")
+            }
+            Self::Listenmux | Self::Nginx | Self::Haproxy => bail!("{self} does not take part in this scenario"),
+        };
+        Process::spawn(|_| Ok(command))?.accepting(address).await
+    }
+
+    /// Starts a general-purpose proxy.
+    pub async fn relay(self, setup: &Setup, address: SocketAddr, upstream: SocketAddr) -> Result<Process> {
+        let config = match self {
+            Self::Nginx => nginx_config(include_str!("../../peers/nginx.conf"), ""),
+            Self::Haproxy => include_str!("../../peers/haproxy.cfg").to_owned(),
+            _ => bail!("{self} does not take part in this scenario"),
+        };
+        self.configured(setup, address, &config.replace("@UPSTREAM@", &upstream.to_string())).await
+    }
+
+    async fn configured(self, setup: &Setup, address: SocketAddr, config: &str) -> Result<Process> {
+        let mut command = Command::new(self.locate(setup)?.0);
+        let config = config.replace("@ADDRESS@", &address.to_string()).replace("@WORKERS@", &setup.workers.to_string());
+        let process = Process::spawn(|directory: &Path| {
+            let file = directory.join("config");
+            fs::write(&file, config)?;
+            match self {
+                Self::Haproxy => command.args(["-db", "-f"]).arg(file),
+                _ => command.args(["-e", "stderr", "-p"]).arg(directory).arg("-c").arg(file),
+            };
+            Ok(command)
+        });
+        process?.accepting(address).await
+    }
+
+    /// The call that makes this MCP server announce a change of `key`.
+    pub async fn change(self, endpoint: &Endpoint, key: &Key) -> Result<Call> {
+        let (tool, arguments) = match (self, key) {
+            (Self::Rmcp, Key::Tools) => ("toggle_beta_tool", json!({})),
+            (Self::Rmcp, Key::Uri(_)) => ("touch_config", json!({})),
+            (_, Key::Tools) => ("change_tools", json!({})),
+            (_, Key::Uri(uri)) => ("touch", json!({"uri": uri})),
+            _ => bail!("{self} has no tool that changes {key:?}"),
+        };
+        Call::prepare(endpoint, &Request::tool(1, tool, arguments), "content").await
+    }
+}
+
+fn nginx_config(site: &str, modules: &str) -> String {
+    let connections = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(65_536);
+    include_str!("../../peers/nginx-base.conf")
+        .replace("@SITE@", site)
+        .replace("@MODULES@", modules)
+        .replace("@CONNECTIONS@", &connections.to_string())
+}

@@ -1,0 +1,105 @@
+//! One module for each question that the harness answers.
+
+mod busy_calls;
+mod calls;
+mod fanout;
+mod flood;
+mod group;
+mod growth;
+mod http2;
+mod idle;
+mod mixed;
+mod overload;
+mod restart;
+mod scale;
+mod soak;
+mod stampede;
+
+use anyhow::Result;
+use clap::{Command, FromArgMatches, Subcommand, builder::PossibleValuesParser};
+
+use crate::{Setup, report::Report};
+
+#[derive(Subcommand)]
+pub enum Scenario {
+    /// Memory per stream, CPU per delivery and latency, beside Nchan and a bare write loop
+    Fanout(fanout::BesideNchan),
+    /// The same beside mcp-proxy and the SDK servers, at a size that they accept
+    McpFanout(fanout::BesideMcp),
+    /// The same for TLS streams
+    Tls(fanout::OverTls),
+    /// A million streams over HTTP/2
+    Http2(http2::Options),
+    /// CPU per relayed call, beside nginx and HAProxy
+    Calls(calls::BesideProxies),
+    /// CPU per call with an API key and with a JWT
+    Auth(calls::Load),
+    /// The latency of calls during a fan-out
+    BusyCalls(busy_calls::Options),
+    /// Upstream calls when every client lists again at once
+    Stampede(stampede::Options),
+    /// Ten times the streams, URIs, scopes and servers
+    Scale(scale::Options),
+    /// CPU and keep-alives while nothing happens
+    Idle(idle::Options),
+    /// Mixed filters on one listen to the TypeScript server
+    Mixed(mixed::Options),
+    /// Killing and restarting each SDK server under its streams
+    Restart(restart::Options),
+    /// Clients that each add a new URI
+    Growth(growth::Options),
+    /// A stalled reader in a flood
+    Flood(flood::Options),
+    /// Twice the stream limit
+    Overload(overload::Options),
+    /// Clients of a group of many servers
+    Group(group::Options),
+    /// Memory and descriptors over minutes of joins, leaves, events and calls
+    Soak(soak::Options),
+}
+
+impl Scenario {
+    pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Fanout(options) => options.run(setup, report).await,
+            Self::McpFanout(options) => options.run(setup, report).await,
+            Self::Tls(options) => options.run(setup, report).await,
+            Self::Http2(options) => options.run(setup, report).await,
+            Self::Calls(options) => options.run(setup, report).await,
+            Self::Auth(load) => load.run_authenticated(setup, report).await,
+            Self::BusyCalls(options) => options.run(setup, report).await,
+            Self::Stampede(options) => options.run(setup, report).await,
+            Self::Scale(options) => options.run(setup, report).await,
+            Self::Idle(options) => options.run(setup, report).await,
+            Self::Mixed(options) => options.run(setup, report).await,
+            Self::Restart(options) => options.run(setup, report).await,
+            Self::Growth(options) => options.run(setup, report).await,
+            Self::Flood(options) => options.run(setup, report).await,
+            Self::Overload(options) => options.run(setup, report).await,
+            Self::Group(options) => options.run(setup, report).await,
+            Self::Soak(options) => options.run(setup, report).await,
+        }
+    }
+}
+
+fn parser() -> Command {
+    Scenario::augment_subcommands(Command::new("scenario").no_binary_name(true))
+}
+
+pub fn names() -> PossibleValuesParser {
+    // clap wants names that live for ever, and this runs once.
+    PossibleValuesParser::new(Box::leak(Box::new(parser())).get_subcommands().map(Command::get_name))
+}
+
+/// Every scenario that is not skipped, with its default options.
+pub fn all_except(skip: &[String]) -> Result<Vec<Scenario>> {
+    let commands = parser();
+    let names = commands.get_subcommands().map(Command::get_name).filter(|name| !skip.iter().any(|skip| skip == name));
+    names.map(|name| Ok(Scenario::from_arg_matches(&parser().try_get_matches_from([name])?)?)).collect()
+}
+
+/// Every contender once in each round. The order reverses from round to round, so that none is always first.
+fn alternating<T: Clone>(setup: &Setup, contenders: &[T]) -> Vec<T> {
+    let there_and_back = contenders.iter().chain(contenders.iter().rev()).cycle();
+    there_and_back.take(contenders.len() * usize::from(setup.rounds)).cloned().collect()
+}

@@ -1,0 +1,248 @@
+//! A lean MCP server on a thread of the harness. It answers at every path, and counts what it is asked.
+
+use std::{collections::HashSet, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::stream;
+use http::{Request, Response, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{
+    body::{Frame, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use slab::Slab;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::{mpsc, oneshot},
+};
+
+use crate::{
+    client::{Endpoint, Fleet},
+    mcp::{ACK, Event, Filter, Key, LISTEN, SUBSCRIPTION_ID, VERSION},
+    wait,
+};
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub open_listens: usize,
+    pub most_open_listens: usize,
+    pub listens: usize,
+    pub uris_named: usize,
+    pub tool_lists: usize,
+}
+
+/// How `tools/list` answers.
+#[derive(Clone, Default)]
+pub struct ToolList {
+    pub description: String,
+    pub delay: Duration,
+    pub ttl_ms: u64,
+}
+
+struct Listen {
+    path: String,
+    id: Value,
+    keys: HashSet<Key>,
+    frames: mpsc::Sender<Bytes>,
+}
+
+#[derive(Default)]
+struct State {
+    listens: Slab<Listen>,
+    counts: Counts,
+    tool_list: ToolList,
+}
+
+pub struct Upstream {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+    _stop_on_drop: oneshot::Sender<()>,
+}
+
+impl Upstream {
+    pub fn start() -> Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind(([127, 0, 0, 1], 0).into())?;
+        let address = socket.local_addr()?;
+        let listener = socket.listen(4096)?.into_std()?;
+        let state = Arc::<Mutex<State>>::default();
+        let (stop, stopped) = oneshot::channel();
+        let served = state.clone();
+        std::thread::spawn(move || {
+            let outcome = wait::block_on(async {
+                tokio::select! {
+                    outcome = accept(TcpListener::from_std(listener)?, served) => outcome,
+                    _ = stopped => Ok(()),
+                }
+            });
+            if let Err(error) = outcome {
+                eprintln!("the upstream stopped: {error:#}");
+            }
+        });
+        Ok(Self { address, state, _stop_on_drop: stop })
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::new(self.address, "/mcp")
+    }
+
+    /// The `servers` of a config that has `count` of them, named `s0` and on, each at the path of its name.
+    pub fn as_servers(&self, count: usize) -> Value {
+        (0..count)
+            .map(|index| (format!("s{index}"), json!({"url": format!("http://{}/s{index}", self.address)})))
+            .collect()
+    }
+
+    pub fn counts(&self) -> Counts {
+        let state = self.state.lock();
+        Counts { open_listens: state.listens.len(), ..state.counts }
+    }
+
+    pub fn set_tool_list(&self, tool_list: ToolList) {
+        self.state.lock().tool_list = tool_list;
+    }
+
+    /// Sends to every listen that asks for the key, waiting for any that is full. Returns the bytes sent.
+    pub async fn emit(&self, event: &Event) -> usize {
+        self.emit_at(None, event).await
+    }
+
+    /// The same for the listens at one path, if one is given.
+    pub async fn emit_at(&self, path: Option<&str>, event: &Event) -> usize {
+        let sends: Vec<_> = (self.state.lock().listens.iter())
+            .filter(|(_, listen)| listen.keys.contains(&event.key) && path.is_none_or(|path| path == listen.path))
+            .map(|(_, listen)| (listen.frames.clone(), sse(&event.notification(&listen.id))))
+            .collect();
+        let mut sent = 0;
+        for (frames, frame) in sends {
+            let length = frame.len();
+            sent += frames.send(frame).await.map_or(0, |()| length);
+        }
+        sent
+    }
+
+    /// Changes `key` and waits until the whole fleet has heard. Returns the latencies.
+    pub async fn notify(&self, fleet: &Fleet, key: Key) -> Result<Vec<Duration>> {
+        self.emit(&fleet.expect(key)).await;
+        fleet.settle().await
+    }
+
+    pub async fn folded_to(&self, listens: usize) -> Result<()> {
+        let what = format!("the upstream to have {listens} listens");
+        wait::until(&what, async || Ok((self.counts().open_listens == listens).then_some(()))).await
+    }
+}
+
+fn sse(message: &Value) -> Bytes {
+    format!("event: message\ndata: {message}\n\n").into()
+}
+
+async fn accept(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
+    loop {
+        let (socket, _) = listener.accept().await?;
+        socket.set_nodelay(true)?;
+        let state = state.clone();
+        let service = service_fn(move |request| respond(state.clone(), request));
+        tokio::task::spawn_local(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+    }
+}
+
+#[derive(Deserialize)]
+struct Call {
+    #[serde(default)]
+    id: Value,
+    method: String,
+    #[serde(default)]
+    params: Params,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Params {
+    notifications: Filter,
+    arguments: Value,
+}
+
+async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result<Response<Body>> {
+    let (head, body) = request.into_parts();
+    let Call { id, method, params } = serde_json::from_slice(&body.collect().await?.to_bytes())?;
+    let mut result = match method.as_str() {
+        LISTEN => {
+            let frames = listen(state, head.uri.path(), id, &params.notifications)?;
+            return Ok(Response::builder().header(CONTENT_TYPE, "text/event-stream").body(frames)?);
+        }
+        "tools/call" => json!({"content": [{"type": "text", "text": params.arguments["text"]}]}),
+        "tools/list" => list_tools(&state).await,
+        "prompts/list" => json!({"prompts": []}),
+        "resources/list" => json!({"resources": []}),
+        "resources/templates/list" => json!({"resourceTemplates": []}),
+        "server/discover" => json!({"supportedVersions": [VERSION], "capabilities": {
+            "tools": {"listChanged": true},
+            "prompts": {"listChanged": true},
+            "resources": {"listChanged": true, "subscribe": true},
+        }}),
+        _ => {
+            return answer(
+                &json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "unknown method"}}),
+            );
+        }
+    };
+    result["resultType"] = "complete".into();
+    answer(&json!({"jsonrpc": "2.0", "id": id, "result": result}))
+}
+
+fn answer(message: &Value) -> Result<Response<Body>> {
+    let body = Full::from(serde_json::to_vec(message)?).boxed_unsync();
+    Ok(Response::builder().header(CONTENT_TYPE, "application/json").body(body)?)
+}
+
+async fn list_tools(state: &Mutex<State>) -> Value {
+    let ToolList { description, delay, ttl_ms } = {
+        let mut state = state.lock();
+        state.counts.tool_lists += 1;
+        state.tool_list.clone()
+    };
+    tokio::time::sleep(delay).await;
+    let tool = json!({"name": "echo", "description": description, "inputSchema": {"type": "object"}});
+    json!({"tools": [tool], "ttlMs": ttl_ms, "cacheScope": "private"})
+}
+
+/// Forgets a listen when hyper drops its body.
+struct Registration {
+    state: Arc<Mutex<State>>,
+    slot: usize,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.state.lock().listens.remove(self.slot);
+    }
+}
+
+fn listen(state: Arc<Mutex<State>>, path: &str, id: Value, filter: &Filter) -> Result<Body> {
+    let (frames, mut queued) = mpsc::channel(256);
+    let params = json!({"_meta": {SUBSCRIPTION_ID: id}, "notifications": filter});
+    frames.try_send(sse(&json!({"jsonrpc": "2.0", "method": ACK, "params": params})))?;
+    let listen = Listen { path: path.to_owned(), id, keys: filter.keys().into_iter().collect(), frames };
+    let slot = {
+        let State { listens, counts, .. } = &mut *state.lock();
+        counts.listens += 1;
+        counts.uris_named += filter.resource_subscriptions.len();
+        counts.most_open_listens = counts.most_open_listens.max(listens.len() + 1);
+        listens.insert(listen)
+    };
+    let registration = Registration { state, slot };
+    let body = stream::poll_fn(move |context| {
+        let _held_by_the_body = &registration;
+        queued.poll_recv(context).map(|frame| frame.map(|frame| Ok(Frame::data(frame))))
+    });
+    Ok(StreamBody::new(body).boxed_unsync())
+}
