@@ -27,8 +27,9 @@ use crate::shed::Reason;
 use crate::window::Window;
 use crate::{Retry, Time};
 
-/// The most listens that one scope has open, hand-overs included.
-pub const MAX_LISTENS: usize = 64;
+/// The most listens that one scope has open, hand-overs included. A server learns late of a closed one, so this
+/// leaves a margin below the 64 that it may see.
+pub const MAX_LISTENS: usize = 52;
 /// The most bytes of filter in one listen. The SDK servers refuse bodies over 4 MiB.
 pub const MAX_LISTEN_BYTES: usize = 3 << 20;
 /// The most bytes of filter in a union. Half-full listens then still leave room for hand-overs.
@@ -198,6 +199,11 @@ impl<R: Clone> Supervisor<R> {
     /// Whether the key is honoured on a listen, or is owed a repair.
     pub fn serves(&self, key: &Key) -> bool {
         self.union.serves(key)
+    }
+
+    /// Whether some stream holds the key.
+    pub fn is_held(&self, key: &Key) -> bool {
+        self.union.is_held(key)
     }
 
     fn deny(&mut self, ticket: Ticket, denial: Denial<R>) {
