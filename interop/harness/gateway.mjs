@@ -5,15 +5,8 @@ import { inRepository, Program, temporaryFolder } from './program.mjs';
 
 export const LISTENMUX = inRepository(process.env.LISTENMUX_BIN ?? 'target/release/listenmux');
 
-/** The values of a server's `cache.mode` that tests repeat for. `default` leaves the key out. */
-export const CACHE_MODES = (process.env.CACHE_MODES ?? 'default').split(',');
-
-/**
- * A server's entry in the config.
- * @param {string} url
- * @param {string} mode one of CACHE_MODES
- */
-export const cached = (url, mode) => (mode === 'default' ? { url } : { url, cache: { mode } });
+/** The values of a server's `cache.mode` that tests repeat for. */
+export const CACHE_MODES = (process.env.CACHE_MODES ?? 'off,collapse,store').split(',');
 
 /**
  * Waits until a gateway has printed its addresses.

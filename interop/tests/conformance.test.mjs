@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLIENTS, connect } from '../harness/client.mjs';
 import { lost, passed, runSuite } from '../harness/conformance.mjs';
-import { CACHE_MODES, cached, startGateway } from '../harness/gateway.mjs';
+import { CACHE_MODES, startGateway } from '../harness/gateway.mjs';
 import { CONFORMANCE_SERVER, SERVERS, startServer } from '../harness/servers.mjs';
 
 // The gateway stores a result only while a listen covers it.
@@ -29,7 +29,7 @@ for (const [name, server] of Object.entries({ conformance: CONFORMANCE_SERVER, .
 
       for (const mode of CACHE_MODES) {
         await t.test(`cache ${mode}`, async (t) => {
-          const gateway = await startGateway(t, { servers: { peer: cached(upstream.url, mode) } });
+          const gateway = await startGateway(t, { servers: { peer: { url: upstream.url, cache: { mode } } } });
           if (mode === 'store') await (await connect(t, CLIENTS.rust, gateway.url)).listen(EVERYTHING);
           const relayed = await runSuite(t, gateway.url, revision);
           t.diagnostic(`through the gateway, ${passed(relayed).length} of ${relayed.size} checks pass`);

@@ -2,11 +2,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLIENTS, connect } from '../harness/client.mjs';
-import { CACHE_MODES, cached, startGateway } from '../harness/gateway.mjs';
+import { CACHE_MODES, startGateway } from '../harness/gateway.mjs';
 import { SERVERS, startServer } from '../harness/servers.mjs';
 
 async function exercise(t, server, upstream, clientCommand, mode) {
-  const servers = { peer: cached(upstream.url, mode) };
+  const servers = { peer: { url: upstream.url, cache: { mode } } };
   const gateway = await startGateway(t, { servers, limits: { max_streams: 2 }, drain: { window: '100ms' } });
   const client = await connect(t, clientCommand, gateway.url);
   const direct = await connect(t, CLIENTS.rust, upstream.url);
