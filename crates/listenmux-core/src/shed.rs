@@ -16,10 +16,14 @@ pub enum Reason {
     CredentialRejected,
     UpstreamRefused,
     Reconfigured,
+    /// The client's token expired.
+    Expired,
+    /// The client's key was removed, or its rights no longer cover its ack.
+    Revoked,
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Overloaded,
         Self::RateLimited,
         Self::Draining,
@@ -30,6 +34,8 @@ impl Reason {
         Self::CredentialRejected,
         Self::UpstreamRefused,
         Self::Reconfigured,
+        Self::Expired,
+        Self::Revoked,
     ];
 
     pub fn name(self) -> &'static str {
@@ -44,6 +50,8 @@ impl Reason {
             Self::CredentialRejected => "credential_rejected",
             Self::UpstreamRefused => "upstream_refused",
             Self::Reconfigured => "reconfigured",
+            Self::Expired => "expired",
+            Self::Revoked => "revoked",
         }
     }
 

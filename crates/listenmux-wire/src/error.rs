@@ -44,6 +44,13 @@ impl RpcError {
         Self::new(code::INVALID_PARAMS, message)
     }
 
+    /// For a modern request of a revision that the gateway cannot translate.
+    pub fn unsupported_version(requested: &str) -> Self {
+        let data = serde_json::json!({"supported": [crate::VERSION], "requested": requested});
+        let data = serde_json::value::to_raw_value(&data).ok();
+        Self { data, ..Self::new(code::UNSUPPORTED_VERSION, "unsupported protocol version") }
+    }
+
     /// The whole response, on one line. MCP leaves out an id that could not be read.
     pub fn response(&self, id: Option<&Id>) -> String {
         let error = json::to_line(self);

@@ -2,6 +2,7 @@
 //!
 //! Ids and payloads stay raw JSON text from end to end, so a number never passes through a float.
 
+pub mod ambiguity;
 mod catalog;
 mod error;
 mod filter;

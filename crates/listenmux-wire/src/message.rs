@@ -29,6 +29,7 @@ pub struct Message<'a> {
     is_json_rpc_2: bool,
     has_capabilities: bool,
     params: Params<'a>,
+    raw_params: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -101,6 +102,7 @@ impl<'a> Message<'a> {
             is_json_rpc_2: envelope.jsonrpc.and_then(json::string).is_some_and(|version| version == "2.0"),
             has_capabilities: meta.capabilities.is_some_and(is_object),
             params,
+            raw_params: envelope.params,
         })
     }
 
@@ -116,6 +118,11 @@ impl<'a> Message<'a> {
             _ => self.params.task_id,
         };
         json::string(raw?)
+    }
+
+    /// All of `params`.
+    pub fn params(&self) -> json::Object {
+        self.raw_params.and_then(|params| json::Object::parse(params.get().as_bytes())).unwrap_or_default()
     }
 
     /// All of `params._meta`.

@@ -8,14 +8,17 @@ use arc_swap::ArcSwap;
 use indexmap::IndexMap;
 use listenmux_core::shed::Reason;
 use tokio::runtime::Handle;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Admission;
+use crate::auth::Authenticator;
 use crate::cache::Store;
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::server::{Server, Settings};
 use crate::streams::Inbox;
+use crate::tls;
 
 /// Lives as long as the process, so it is passed as `&'static`.
 pub struct Gateway {
@@ -40,6 +43,8 @@ pub struct Snapshot {
     pub config: Config,
     pub servers: IndexMap<String, Arc<Server>>,
     pub default: Option<Arc<Server>>,
+    pub auth: Option<Authenticator>,
+    pub tls: Option<TlsAcceptor>,
 }
 
 impl Gateway {
@@ -73,6 +78,8 @@ impl Gateway {
     /// Puts a configuration in force. All that can fail comes first, so a failure changes nothing.
     pub fn configure(&'static self, config: Config) -> anyhow::Result<()> {
         let before = self.snapshot.load_full();
+        let auth = config.auth.as_ref().map(|auth| Authenticator::new(auth, before.auth.as_ref())).transpose()?;
+        let tls = config.tls.as_ref().map(tls::acceptor).transpose()?;
         let mut planned = HashMap::new();
         for (name, server) in &config.servers {
             let previous = before.servers.get(name.as_str()).map(|server| server.settings.load_full());
@@ -92,7 +99,8 @@ impl Gateway {
         }
         let default = config.default_route().and_then(|name| servers.get(name.as_str())).cloned();
         let removed: Vec<_> = before.servers.values().filter(|server| !servers.contains_key(&server.name)).collect();
-        self.snapshot.store(Arc::new(Snapshot { config, servers, default }));
+        auth.iter().for_each(|auth| auth.start(self));
+        self.snapshot.store(Arc::new(Snapshot { config, servers, default, auth, tls }));
         for server in removed {
             server.end_scopes(Reason::Reconfigured);
             server.metrics.clear_derived();

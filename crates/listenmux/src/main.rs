@@ -2,6 +2,7 @@
 
 mod admin;
 mod admission;
+mod auth;
 mod body;
 mod cache;
 mod cli;
@@ -17,6 +18,7 @@ mod scope;
 mod server;
 mod streams;
 mod telemetry;
+mod tls;
 mod upstream;
 mod watch;
 mod worker;

@@ -13,6 +13,7 @@ use prometheus::{
 };
 use serde::Serialize;
 
+use crate::auth::audit::Denial;
 use crate::clock;
 
 /// Any other method is counted as `other`.
@@ -49,6 +50,8 @@ pub struct Metrics {
     pub limit_usage: GaugeVec,
     pub reload_success: IntGauge,
     pub reload_time: Gauge,
+    /// The server is empty where the path named none.
+    pub denials: IntCounterVec,
     refusals: IntCounterVec,
     per_server: ServerFamilies,
 }
@@ -157,6 +160,9 @@ impl Metrics {
             .set(1);
         let refusals = counters("refusals_total", "Requests that the gateway answered with an error.", &["status"])?;
         REFUSAL_STATUSES.iter().for_each(|status| _ = refusals.with_label_values(&[status.to_string()]));
+        let denials =
+            counters("denials_total", "Requests that were not authenticated or not allowed.", &["server", "reason"])?;
+        Denial::ALL.iter().for_each(|denial| _ = denials.with_label_values(&["", denial.name()]));
         let fanout =
             timing("fanout_duration_seconds", "From an event to a worker's last write for it.", &FANOUT_BUCKETS);
         let call = timing("call_duration_seconds", "From a call's body to the end of its response.", &CALL_BUCKETS);
@@ -174,6 +180,7 @@ impl Metrics {
             limit_usage: floats("limit_usage", "What counts against a limit.", &["limit"])?,
             reload_success: gauge("config_last_reload_successful", "0 if the last reload was refused.")?,
             reload_time: add(&registry, Gauge::with_opts(reload_time))?,
+            denials,
             refusals,
             per_server: ServerFamilies {
                 streams: gauges("downstream_streams", "Open client streams.", server)?,
@@ -212,6 +219,7 @@ impl Metrics {
         fn of<B: MetricVecBuilder>(family: &MetricVec<B>, server: &str) -> B::M {
             family.with_label_values(&[server])
         }
+        Denial::ALL.iter().for_each(|denial| _ = self.denials.with_label_values(&[name, denial.name()]));
         let all = &self.per_server;
         let [hit, collapsed, fetched, relayed] =
             ["hit", "collapsed", "fetched", "relayed"].map(|result| all.cache.with_label_values(&[name, result]));

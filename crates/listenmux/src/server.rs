@@ -11,6 +11,7 @@ use listenmux_core::supervisor::{Denial, Policy};
 use listenmux_wire::Filter;
 use parking_lot::Mutex;
 
+use crate::auth::{Principal, Rights, Rules};
 use crate::cache::Flights;
 use crate::config::{Config, ServerConfig};
 use crate::gateway::Gateway;
@@ -60,6 +61,7 @@ pub struct Settings {
     pub config: ServerConfig,
     pub forwarded: Vec<HeaderName>,
     pub policy: Policy,
+    pub rules: Option<Rules>,
     pub upstream: Arc<dyn Upstream>,
     /// Counts the reloads that changed who may share.
     pub sharing: u32,
@@ -99,7 +101,13 @@ impl Settings {
         static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
         let unchanged = previous.filter(|previous| previous.config == *server).map(|previous| previous.generation);
         let generation = unchanged.unwrap_or_else(|| NEXT_GENERATION.fetch_add(1, Ordering::Relaxed));
-        Ok(Self { config: server.clone(), forwarded, policy, upstream, sharing, connection, generation })
+        let rules = server.access.as_deref().map(Rules::new);
+        Ok(Self { config: server.clone(), forwarded, policy, rules, upstream, sharing, connection, generation })
+    }
+
+    /// `None` where everything is allowed.
+    pub fn rights_of(&self, principal: Option<&Principal>) -> Option<Arc<Rights>> {
+        self.rules.as_ref().map(|rules| Arc::new(rules.rights_of(principal)))
     }
 }
 

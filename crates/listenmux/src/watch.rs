@@ -55,7 +55,7 @@ struct End {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let url: Url = options.url.parse().map_err(anyhow::Error::msg)?;
-    let server = HttpServer::new(Client::new(&url, 1)?, url.0, options.headers()?, ACK_TIMEOUT);
+    let server = HttpServer::new(Client::new(&url, &Default::default(), 1)?, url.0, options.headers()?, ACK_TIMEOUT);
     let (filter, mut stop) = (options.filter(), Stop::new()?);
     let mut retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
     let follow = async {

@@ -8,18 +8,16 @@ mod store;
 use std::sync::Arc;
 
 pub use self::flights::Flights;
-use self::request::{Read, is_cacheable};
+use self::request::Read;
 pub use self::store::Store;
 use crate::config::CacheMode;
 use crate::server::{Credential, Server, Settings};
 use crate::upstream::{Answer, Call};
 
-/// Sends a call to a server, unless another call's answer will do.
+/// Sends a list, a read or `server/discover` to a server, unless another call's answer will do.
 pub async fn call(server: &Arc<Server>, settings: &Arc<Settings>, credential: &Credential, call: Call) -> Answer {
     let counts = &server.metrics.cache;
-    if !is_cacheable(&call) {
-        return settings.upstream.call(call).await;
-    }
+
     let is_on = settings.config.cache.mode != CacheMode::Off;
     let Some(read) = is_on.then(|| Read::of(server, settings, credential, &call)).flatten() else {
         counts.relayed.inc();

@@ -32,11 +32,6 @@ pub(super) struct Read {
     topic: Option<Key>,
 }
 
-/// Whether the results of the call's method carry `ttlMs` and `cacheScope`.
-pub(super) fn is_cacheable(call: &Call) -> bool {
-    header::text(&call.headers, &header::METHOD).is_some_and(listenmux_wire::has_cache_hints)
-}
-
 impl Read {
     pub(super) fn of(
         server: &Arc<Server>,

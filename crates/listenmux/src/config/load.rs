@@ -31,18 +31,24 @@ impl Source {
             Origin::Demo(address) => self.finish(single_server("demo", &format!("http://{address}/mcp"))?),
             Origin::Upstream(url) => self.finish(single_server("upstream", url).context("--upstream")?),
             Origin::File(path) => {
-                let load = || self.finish(parse(&read_text(path)?)?);
+                let load = || {
+                    let mut config: Config = parse(&read_text(path)?)?;
+                    for (key, file) in config.files_mut() {
+                        file.0.path = path.with_file_name("").join(&file.path);
+                        file.0.text =
+                            read_text(&file.path).with_context(|| format!("{key}: {}", file.path.display()))?;
+                    }
+                    self.finish(config)
+                };
                 load().with_context(|| path.display().to_string())
             }
         }
     }
 
-    /// What a reload would read, to tell whether it changed.
-    pub fn contents(&self) -> Option<String> {
-        match &self.origin {
-            Origin::File(path) => read_text(path).ok(),
-            _ => None,
-        }
+    /// The files that a load of `config` read.
+    pub fn paths(&self, config: &Config) -> Vec<PathBuf> {
+        let Origin::File(path) = &self.origin else { return Vec::new() };
+        config.clone().files_mut().into_iter().map(|(_, file)| file.path.clone()).chain([path.clone()]).collect()
     }
 
     fn finish(&self, mut config: Config) -> anyhow::Result<Config> {
@@ -58,11 +64,11 @@ fn single_server(name: &str, url: &str) -> anyhow::Result<Config> {
     Ok(Config { servers: [(Name(name.to_owned()), server)].into(), ..Config::default() })
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
     ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is larger than the limit of {MAX_FILE_BYTES} bytes");
-    Ok(text)
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {

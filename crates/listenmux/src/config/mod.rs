@@ -1,5 +1,6 @@
 //! The config file. Doc comments here become the descriptions of the JSON Schema.
 
+mod auth;
 mod load;
 mod server;
 mod validate;
@@ -9,7 +10,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::load::{Origin, Source};
+pub use self::auth::*;
+pub use self::load::{Origin, Source, read_text};
 pub use self::server::*;
 pub use self::values::*;
 
@@ -29,6 +31,10 @@ pub struct Config {
     /// Each server answers at /mcp/NAME.
     #[schemars(with = "std::collections::BTreeMap<Name, ServerConfig>")]
     pub servers: IndexMap<Name, ServerConfig>,
+    pub tls: Option<ServerTls>,
+    pub auth: Option<Auth>,
+    /// The gateway's URL as clients know it, for OAuth metadata. Default: from each request's Host.
+    pub public_url: Option<Url>,
     /// Lets a gateway that holds credentials start on a bind that is not loopback.
     pub allow_anonymous: Flag,
     /// Browser origins that may call, and get CORS. `*` allows all.
@@ -51,6 +57,9 @@ impl Default for Config {
             workers: None,
             default: None,
             servers: IndexMap::new(),
+            tls: None,
+            auth: None,
+            public_url: None,
             allow_anonymous: Flag(false),
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
@@ -176,6 +185,31 @@ pub struct Traces {
 impl Config {
     pub fn worker_count(&self) -> usize {
         self.workers.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |workers| *workers)
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    /// Every file that the config names, with its key.
+    fn files_mut(&mut self) -> Vec<(String, &mut File)> {
+        let mut files = Vec::new();
+        if let Some(ServerTls { cert, key }) = &mut self.tls {
+            files.extend([("tls.cert".to_owned(), cert), ("tls.key".to_owned(), key)]);
+        }
+        if let Some(Auth { api_keys, jwt }) = &mut self.auth {
+            let key_files = api_keys.iter_mut().enumerate().filter_map(|(at, key)| Some((at, key.key_file.as_mut()?)));
+            files.extend(key_files.map(|(at, file)| (format!("auth.api_keys[{at}].key_file"), file)));
+            files.extend(
+                jwt.iter_mut().filter_map(|jwt| Some(("auth.jwt.jwks_file".to_owned(), jwt.jwks_file.as_mut()?))),
+            );
+        }
+        for (name, server) in &mut self.servers {
+            let ClientTls { ca, cert, key } = &mut server.tls;
+            let named = [("ca", ca), ("cert", cert), ("key", key)].into_iter();
+            files.extend(named.filter_map(|(key, file)| Some((format!("servers.{name}.tls.{key}"), file.as_mut()?))));
+        }
+        files
     }
 
     /// The name that also answers at `/mcp`.

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Config, Count, Header, HeaderText, Span, Url};
+use super::{ClientTls, Config, Count, Header, HeaderText, Rule, Span, Url};
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -17,7 +17,7 @@ pub struct ServerConfig {
     #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
     pub headers: IndexMap<Header, HeaderText>,
     /// The client's headers that reach the server. Clients share only if these are equal.
-    /// Default: [authorization], or [] if `headers` sets it.
+    /// Default: [authorization], or [] if `headers` sets it or the gateway has `auth`.
     pub forward_headers: Option<Vec<Header>>,
     /// How long a call may wait for the head of its response. Default: 5m.
     pub timeout: Span,
@@ -26,6 +26,9 @@ pub struct ServerConfig {
     /// Merges bursts: a key's first event goes at once, and its last at the window's end. Default: 0s.
     pub merge_window: Span,
     pub cache: Cache,
+    pub tls: ClientTls,
+    /// With rules, whatever they do not grant is denied. Default: no rules, and everything is allowed.
+    pub access: Option<Vec<Rule>>,
     /// Open streams on this server. Default: no limit of its own.
     pub max_streams: Option<Count>,
     /// Requests a second to this server. Default: no limit of its own.
@@ -42,6 +45,8 @@ impl Default for ServerConfig {
             max_listen_age: Span::secs(300),
             merge_window: Span::secs(0),
             cache: Cache::default(),
+            tls: ClientTls::default(),
+            access: None,
             max_streams: None,
             max_rate: None,
         }
@@ -71,19 +76,19 @@ pub enum CacheMode {
 
 impl ServerConfig {
     /// The client's headers that reach the server, and so make its scopes.
-    pub fn forwarded(&self, _config: &Config) -> Vec<HeaderName> {
+    pub fn forwarded(&self, config: &Config) -> Vec<HeaderName> {
         match &self.forward_headers {
             Some(names) => {
                 names.iter().map(|name| name.0.clone()).collect::<indexmap::IndexSet<_>>().into_iter().collect()
             }
-            None if self.headers.contains_key(&Header(AUTHORIZATION)) => Vec::new(),
+            None if config.auth.is_some() || self.headers.contains_key(&Header(AUTHORIZATION)) => Vec::new(),
             None => vec![AUTHORIZATION],
         }
     }
 
     /// Whether the gateway would lend something of its own to whoever reaches it.
     pub fn lends(&self) -> bool {
-        !self.headers.is_empty() || self.url.iter().any(|url| url.query().is_some())
+        !self.headers.is_empty() || self.tls.cert.is_some() || self.url.iter().any(|url| url.query().is_some())
     }
 
     /// Whether `other` is the same server, so that moving to it needs no repair.
@@ -93,7 +98,8 @@ impl ServerConfig {
 
     /// Whether the same connections serve both.
     pub fn is_reached_like(&self, other: &Self) -> bool {
-        self.has_same_address(other) && (&self.headers, self.timeout) == (&other.headers, other.timeout)
+        self.has_same_address(other)
+            && (&self.headers, &self.tls, self.timeout) == (&other.headers, &other.tls, other.timeout)
     }
 
     pub fn describe_sharing(&self, config: &Config) -> String {

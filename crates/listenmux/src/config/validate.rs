@@ -1,11 +1,14 @@
 //! Rules that involve more than one value. Each message starts with the key at fault.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use listenmux_wire::header;
 
-use super::{Config, Header, ServerConfig, Span};
+use super::{Auth, Config, Header, ServerConfig, Span};
+use crate::auth::Authenticator;
+use crate::tls;
 
 const MAX_WORKERS: usize = 1024;
 
@@ -25,12 +28,17 @@ impl Config {
             let is_origin = origin.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'));
             ensure!(origin == "*" || is_origin, "allowed_origins: expected * or an origin such as https://app.example");
         }
+        if let Some(auth) = &self.auth {
+            auth.validate()?;
+            Authenticator::new(auth, None)?;
+        }
+        self.tls.as_ref().map(tls::acceptor).transpose()?;
         for (name, server) in &self.servers {
             server.validate(self).map_err(|error| anyhow::anyhow!("servers.{name}.{error:#}"))?;
-            if server.lends() && !self.bind.ip().is_loopback() && !*self.allow_anonymous {
+            if server.lends() && !self.bind.ip().is_loopback() && !*self.allow_anonymous && self.auth.is_none() {
                 bail!(
                     "servers.{name}: the gateway would lend this server's credentials to anyone who reaches {}; \
-                     set `allow_anonymous: true`, or bind to loopback",
+                     add `auth`, set `allow_anonymous: true`, or bind to loopback",
                     *self.bind
                 );
             }
@@ -40,17 +48,49 @@ impl Config {
 }
 
 impl ServerConfig {
-    fn validate(&self, _config: &Config) -> anyhow::Result<()> {
+    fn validate(&self, config: &Config) -> anyhow::Result<()> {
         self.url.as_ref().context("url: expected the server's URL")?;
         not_too_short("timeout", Some(self.timeout))?;
         not_too_short("max_listen_age", Some(self.max_listen_age))?;
+        tls::connector(&self.tls, false)?;
+        for (at, rule) in self.access.iter().flatten().enumerate() {
+            let has_selector = rule.subjects.is_some() || rule.scopes.is_some() || !rule.claims.is_empty();
+            ensure!(!has_selector || config.auth.is_some(), "access[{at}]: subjects, scopes and claims need `auth`");
+        }
         for name in self.headers.keys() {
             ensure!(!is_managed(name), "headers: {} is managed by the gateway", name.as_str());
         }
         for name in self.forward_headers.iter().flatten() {
             let is_ours = is_managed(name) || header::is_protocol(name) || matches!(name.as_str(), "host" | "origin");
             ensure!(!is_ours, "forward_headers: {} is managed by the gateway", name.as_str());
+            let is_token = config.auth.is_some() && name.as_str() == "authorization";
+            ensure!(!is_token, "forward_headers: with `auth`, a client's token stops at the gateway");
             ensure!(!self.headers.contains_key(name), "forward_headers: {} is also set by `headers`", name.as_str());
+        }
+        Ok(())
+    }
+}
+
+impl Auth {
+    fn validate(&self) -> anyhow::Result<()> {
+        ensure!(!self.api_keys.is_empty() || self.jwt.is_some(), "auth: expected `api_keys` or `jwt`");
+        let mut seen = HashSet::new();
+        for (at, key) in self.api_keys.iter().enumerate() {
+            let secret =
+                key.secret().with_context(|| format!("auth.api_keys[{at}]: expected either `key` or `key_file`"))?;
+            let is_token = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
+            ensure!(is_token, "auth.api_keys[{at}]: expected a key of visible ASCII characters, without spaces");
+            ensure!(seen.insert(secret), "auth.api_keys[{at}]: an earlier entry has the same key");
+        }
+        if let Some(jwt) = &self.jwt {
+            ensure!(
+                jwt.jwks_url.is_none() || jwt.jwks_file.is_none(),
+                "auth.jwt: expected `jwks_url` or `jwks_file`, not both"
+            );
+            ensure!(
+                jwt.algorithms.as_ref().is_none_or(|allowed| !allowed.is_empty()),
+                "auth.jwt.algorithms: expected at least one"
+            );
         }
         Ok(())
     }

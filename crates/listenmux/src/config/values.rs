@@ -165,6 +165,26 @@ scalar!(
     }
 );
 
+scalar!(
+    /// No message repeats it.
+    Secret(String),
+    {"type": ["string", "number"], "description": "${VAR} reads the environment"},
+    expand
+);
+
+/// A file's path, and its text as of the last load.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Contents {
+    pub path: std::path::PathBuf,
+    pub text: String,
+}
+
+scalar!(
+    File(Contents),
+    {"type": "string", "description": "A path, relative to the config file. ${VAR} reads the environment"},
+    |text| Ok(Contents { path: expand(text)?.into(), text: String::new() })
+);
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)

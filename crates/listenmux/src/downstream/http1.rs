@@ -16,10 +16,9 @@ use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncWriteExt;
 
-use super::{MAX_HEAD_BYTES, Reply, route};
+use super::{MAX_HEAD_BYTES, Reply, Transport, route};
 use crate::body::Body;
 use crate::gateway::Gateway;
 use crate::streams::Stream;
@@ -30,24 +29,6 @@ const SEND_BUFFER_BYTES: usize = 32 << 10;
 /// How long input is discarded after the last response, so that a reset does not destroy that response.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// What a connection runs on.
-pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sized + 'static {
-    fn tcp(&self) -> &TcpStream;
-
-    /// Forgets the wakers of the connection's task, which would keep that task's memory alive.
-    fn detached(self) -> io::Result<Self>;
-}
-
-impl Transport for TcpStream {
-    fn tcp(&self) -> &TcpStream {
-        self
-    }
-
-    fn detached(self) -> io::Result<Self> {
-        Self::from_std(self.into_std()?)
-    }
-}
-
 struct Accepted {
     head: Parts,
     stream: Box<Stream>,
@@ -55,7 +36,11 @@ struct Accepted {
     is_chunked: bool,
 }
 
-pub async fn serve(gateway: &'static Gateway, transport: impl Transport, request_timeout: Duration) -> io::Result<()> {
+pub(super) async fn serve(
+    gateway: &'static Gateway,
+    transport: impl Transport,
+    request_timeout: Duration,
+) -> io::Result<()> {
     let accepted = Arc::new(Mutex::new(None));
     let service = service_fn(|request| Box::pin(respond(gateway, request, accepted.clone())));
     let mut connection = Builder::new()

@@ -15,8 +15,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame};
 
-use super::http1::Transport;
-use super::{MAX_HEAD_BYTES, Reply, route};
+use super::{MAX_HEAD_BYTES, Reply, Transport, route};
 use crate::body::{Body, BoxError};
 use crate::gateway::Gateway;
 use crate::streams::sink::Http2;
@@ -26,7 +25,11 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 16_384;
 const SEND_BUFFER_BYTES: usize = 16 << 10;
 const WINDOW_BYTES: u32 = 1 << 20;
 
-pub async fn serve(gateway: &'static Gateway, transport: impl Transport, request_timeout: Duration) -> io::Result<()> {
+pub(super) async fn serve(
+    gateway: &'static Gateway,
+    transport: impl Transport,
+    request_timeout: Duration,
+) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(transport.tcp()).set_tcp_notsent_lowat(128 << 10)?;
     let handshake = Builder::new()

@@ -6,30 +6,36 @@ use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Denial;
 use listenmux_wire::{Filter, Id, Message, RpcError, VERSION};
 
-use super::exchange::Exchange;
-use super::{Reply, reply, unshared};
+use super::{Caller, Reply, reply, unshared};
 use crate::body;
 use crate::refusal::Refusal;
 use crate::streams::{self, Stream};
+use crate::upstream::Call;
 
-pub async fn serve(exchange: Exchange<'_>, id: Id, message: &Message<'_>) -> Result<Response<Reply>, Refusal> {
+pub async fn serve(caller: &Caller, call: Call, id: Id, message: &Message<'_>) -> Result<Response<Reply>, Refusal> {
     let raw = message.notifications().ok_or_else(|| RpcError::invalid_params("params.notifications is missing"))?;
-    let (filter, is_extended) = Filter::parse(raw, *exchange.snapshot.config.limits.max_uris)?;
+    let (filter, is_extended) = Filter::parse(raw, *caller.snapshot.config.limits.max_uris)?;
+    let is_current = message.version.as_deref() == Some(VERSION);
+    // Rules cannot judge what the gateway does not understand, so under them that is not honoured.
+    if caller.rights.is_some() && !is_current {
+        return Err(RpcError::unsupported_version(message.version.as_deref().unwrap_or_default()).into());
+    }
+    let filter = caller.audible(filter);
     let shed = |reason: Reason| {
-        let mut response = streams::shed(exchange.server, &id, &filter, reason);
+        let mut response = streams::shed(&caller.server, &id, &filter, reason);
         // An idle connection would hold the descriptor that shedding is meant to save.
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         Ok(reply(response))
     };
-    let (seat, terms) = match exchange.seat() {
+    let (seat, terms) = match caller.seat() {
         Ok(admitted) => admitted,
         Err(reason) => return shed(reason),
     };
     // What the gateway does not understand, it cannot merge with anything else.
-    if is_extended || message.version.as_deref() != Some(VERSION) {
-        return unshared::listen(exchange, Stream { id, lease: None, seat, terms }).await.map(reply);
+    if caller.rights.is_none() && (is_extended || !is_current) {
+        return unshared::listen(caller, call, Stream { id, lease: None, seat, terms }).await.map(reply);
     }
-    match exchange.server.join(&exchange.credential, &filter).await {
+    match caller.server.join(&caller.credential, &filter).await {
         Ok(lease) if lease.honoured().is_empty() => Ok(reply(streams::nothing_honoured(&id))),
         Ok(lease) => Ok(body::event_stream(Reply::Stream(Box::new(Stream { id, lease: Some(lease), seat, terms })))),
         Err(Denial::Shed(reason)) => shed(reason),

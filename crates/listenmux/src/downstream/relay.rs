@@ -1,23 +1,37 @@
 //! Calls: everything but a listen goes to the server unchanged, and its answer streams back unparsed.
 
 use http::header::CONNECTION;
-use http::{HeaderName, HeaderValue, Response, StatusCode};
-use listenmux_wire::{Message, header};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
+use listenmux_wire::header;
 
-use super::exchange::Exchange;
+use super::{Caller, session_seal, unshared};
 use crate::body::{self, Body};
-use crate::cache;
 use crate::gateway::Snapshot;
 use crate::refusal::Refusal;
 use crate::server::Server;
-use crate::upstream::Answer;
+use crate::upstream::{Answer, Call};
 
-pub async fn call(exchange: Exchange<'_>, message: &Message<'_>) -> Answer {
-    let Exchange { snapshot, server, settings, credential, identity, call, record, .. } = exchange;
-    record.is_call();
-    let admission = &server.gateway.admission;
-    record.hold(admission.call(&snapshot.config.limits, server, identity, message.is("server/discover"))?);
-    cache::call(server, &settings, &credential, call).await.map(end_to_end)
+pub async fn modern(caller: &Caller, mut call: Call) -> Answer {
+    if caller.principal.is_some() {
+        // A server that still honours it would let the request into somebody's legacy session.
+        call.headers.remove(header::SESSION_ID);
+    }
+    caller.call(call, true).await.map(end_to_end)
+}
+
+/// A legacy client's own session with its server.
+pub async fn legacy(caller: &Caller, mut call: Call) -> Answer {
+    if let Some(principal) = &caller.principal {
+        session_seal::unseal(principal, &mut call.headers)?;
+    }
+    let mut response = match call.method {
+        Method::GET => unshared::legacy_stream(caller, call).await?,
+        _ => end_to_end(caller.call(call, false).await?),
+    };
+    if let Some(principal) = &caller.principal {
+        session_seal::seal(principal, response.headers_mut());
+    }
+    Ok(response)
 }
 
 /// A transparent server's protected-resource metadata.

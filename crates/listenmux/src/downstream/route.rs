@@ -7,22 +7,22 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use http::header::{ALLOW, CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use listenmux_wire::{Era, Message, header};
 use tower::{Layer, Service};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use super::exchange::Exchange;
-use super::{Reply, guard, listen, relay, reply, unshared};
+use super::{Caller, Reply, guard, listen, relay, reply};
 use crate::admission::{MAX_BUFFERED_BYTES, Share};
+use crate::auth::{self, audit::Attempt};
 use crate::body;
 use crate::config::Limits;
 use crate::gateway::{Gateway, Snapshot};
 use crate::refusal::Refusal;
 use crate::server::Server;
 use crate::telemetry::Record;
-use crate::upstream::METADATA_PATH;
+use crate::upstream::{Answer, METADATA_PATH};
 
 /// What a request costs before it has any body, counted against [`MAX_BUFFERED_BYTES`].
 const REQUEST_OVERHEAD_BYTES: usize = 2048;
@@ -61,60 +61,103 @@ async fn answer(
     body: impl RequestBody,
 ) -> Response<Reply> {
     let mut record = Record::new(&snapshot, &head);
-    let outcome = dispatch(gateway, &snapshot, head, body, &mut record).await;
+    let outcome = dispatch(gateway, snapshot, head, body, &mut record).await;
     record.finish(gateway, outcome)
 }
 
 /// The server at a path, and whether that path is the default route.
-fn find<'a>(snapshot: &'a Snapshot, path: &str) -> Result<(&'a Arc<Server>, bool), Refusal> {
+fn find(snapshot: &Snapshot, path: &str) -> Result<(Arc<Server>, bool), Refusal> {
     let found = match path.strip_suffix('/').unwrap_or(path) {
-        "/mcp" => snapshot.default.as_ref().map(|server| (server, true)),
-        path => path.strip_prefix("/mcp/").and_then(|name| snapshot.servers.get(name)).map(|server| (server, false)),
+        "/mcp" => snapshot.default.clone().map(|server| (server, true)),
+        path => {
+            path.strip_prefix("/mcp/").and_then(|name| snapshot.servers.get(name)).map(|server| (server.clone(), false))
+        }
     };
     found.ok_or_else(|| {
         Refusal::new(StatusCode::NOT_FOUND, "unknown path: servers answer at /mcp/<name>, and the default at /mcp")
     })
 }
 
+async fn metadata(snapshot: &Snapshot, head: &Parts, route: &str) -> Answer {
+    if snapshot.auth.is_some() {
+        return Ok(body::json(StatusCode::OK, auth::metadata::document(&snapshot.config, head, route)));
+    }
+    let (server, _) = find(snapshot, if route.is_empty() { "/mcp" } else { route })?;
+    relay::metadata(snapshot, &server).await
+}
+
+/// Authentication comes before any 404, so that a stranger learns no route's name.
+async fn identify(
+    gateway: &'static Gateway,
+    snapshot: Arc<Snapshot>,
+    head: &Parts,
+    record: &mut Record,
+) -> Result<Caller, Refusal> {
+    let route = find(&snapshot, head.uri.path());
+    let server = route.as_ref().ok().map(|(server, _)| server);
+    record.routed(server);
+    let principal = match &snapshot.auth {
+        None => None,
+        Some(auth) => Some(auth.authenticate(&head.headers).await.map_err(|denial| {
+            let method = header::text(&head.headers, &header::METHOD);
+            let attempt = Attempt { server: server.map(AsRef::as_ref), method, ..Attempt::default() };
+            attempt.unauthenticated(gateway, &snapshot, head, denial)
+        })?),
+    };
+    record.authenticated(principal.as_deref());
+    Ok(Caller::new(snapshot, route?, principal, head))
+}
+
 async fn dispatch(
     gateway: &'static Gateway,
-    snapshot: &Snapshot,
+    snapshot: Arc<Snapshot>,
     head: Parts,
     body: impl RequestBody,
     record: &mut Record,
 ) -> Result<Response<Reply>, Refusal> {
     if let Some(route) = head.uri.path().strip_prefix(METADATA_PATH).filter(|_| head.method == Method::GET) {
-        let (server, _) = find(snapshot, if route.is_empty() { "/mcp" } else { route })?;
-        return Box::pin(relay::metadata(snapshot, server)).await.map(reply);
+        return Box::pin(metadata(&snapshot, &head, route)).await.map(reply);
     }
-    let (server, is_via_default) = find(snapshot, head.uri.path())?;
-    record.routed(server);
+    let caller = identify(gateway, snapshot, &head, record).await?;
     if ![Method::POST, Method::GET, Method::DELETE].contains(&head.method) {
         let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this HTTP method is not part of MCP");
         return Err(refusal.with_header(ALLOW, HeaderValue::from_static("GET, POST, DELETE")));
     }
-    let (bytes, buffered) = read_body(gateway, &snapshot.config.limits, &head, body).await?;
+    let (mut bytes, _buffered) = read_body(gateway, &caller.snapshot.config.limits, &head, body).await?;
     let is_post = head.method == Method::POST;
+    if !is_post {
+        // Nothing judges such a body, so no server gets it.
+        bytes.clear();
+    }
     let message = if is_post { Message::parse(&bytes)? } else { Message::default() };
     let era = if is_post { message.era(&head.headers) } else { Era::Legacy };
     record.parsed(&message, &head.headers);
     if era == Era::Modern {
         message.validate(&head.headers)?;
     }
+    if is_post {
+        caller.authorize(&head, &message, &bytes)?;
+    }
     // Without a session, the id that it names could be another client's.
     if message.is("notifications/cancelled") && (era == Era::Modern || !head.headers.contains_key(header::SESSION_ID)) {
         return Ok(reply(body::empty(StatusCode::ACCEPTED)));
     }
 
-    let is_socket = head.version != Version::HTTP_2;
-    let exchange = Exchange::new(snapshot, server, is_via_default, is_socket, head, bytes.clone(), record);
-    let outcome = match message.id.clone().filter(|_| message.is("subscriptions/listen")) {
-        Some(id) => Box::pin(listen::serve(exchange, id, &message)).await,
-        None if exchange.call.method == Method::GET => Box::pin(unshared::legacy_stream(exchange)).await.map(reply),
-        None => relay::call(exchange, &message).await.map(reply),
-    };
-    drop(buffered);
-    outcome
+    let mut call = caller.outgoing(&head, bytes.clone());
+    record.propagate(&mut call.headers);
+    match (era, message.id.clone().filter(|_| message.is("subscriptions/listen"))) {
+        (Era::Modern, Some(id)) => Box::pin(listen::serve(&caller, call, id, &message)).await,
+        (Era::Modern, None) => {
+            record.admit_call(&caller, message.is("server/discover"))?;
+            relay::modern(&caller, call).await.map(reply)
+        }
+        (Era::Legacy, _) => {
+            if head.method != Method::GET {
+                record.admit_call(&caller, false)?;
+            }
+            Box::pin(relay::legacy(&caller, call)).await.map(reply)
+        }
+    }
 }
 
 async fn read_body(

@@ -2,7 +2,6 @@
 //!
 //! Each also has a place in the hub, so that it is counted, limited and drained like any other.
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
@@ -11,23 +10,24 @@ use listenmux_wire::json::Object;
 use listenmux_wire::sse::Item;
 use listenmux_wire::{Id, frame, header};
 
-use super::exchange::Exchange;
+use super::Caller;
 use super::relay::end_to_end;
 use crate::body::{self, Body, BoxError, Events};
 use crate::metrics::Raised;
 use crate::refusal::Refusal;
 use crate::streams::Stream;
-use crate::upstream::Answer;
 use crate::upstream::listen::MAX_ACK_BYTES;
+use crate::upstream::messages::framed;
+use crate::upstream::{Answer, Call};
 
 fn is_stream(response: &Response<Body>) -> bool {
     response.status().is_success() && header::is_event_stream(response.headers())
 }
 
 /// A listen with an extension's filter field, or of another revision.
-pub async fn listen(exchange: Exchange<'_>, stream: Stream) -> Answer {
+pub async fn listen(caller: &Caller, call: Call, stream: Stream) -> Answer {
     let open = async {
-        let response = exchange.settings.upstream.call(exchange.call).await?;
+        let response = caller.settings.upstream.call(call).await?;
         if !is_stream(&response) {
             return Ok(Err(end_to_end(response)));
         }
@@ -37,7 +37,7 @@ pub async fn listen(exchange: Exchange<'_>, stream: Stream) -> Answer {
             _ => Err(Refusal::bad_gateway("the upstream's listen broke before its ack")),
         }
     };
-    let opened = tokio::time::timeout(exchange.settings.policy.ack_timeout, open).await;
+    let opened = tokio::time::timeout(caller.settings.policy.ack_timeout, open).await;
     let (first, upstream) =
         match opened.map_err(|_| Refusal::too_slow("the upstream did not acknowledge within limits.ack_timeout"))?? {
             Ok(opened) => opened,
@@ -61,11 +61,7 @@ pub async fn listen(exchange: Exchange<'_>, stream: Stream) -> Answer {
         },
     );
     let frames = body::from_stream(stream::iter([Ok(framed(&first))]).chain(rest));
-    Ok(body::event_stream(body::holding(frames, Raised::new(&exchange.server.metrics.listens))))
-}
-
-fn framed(message: &Object) -> Bytes {
-    frame::event(&message.to_line()).into()
+    Ok(body::event_stream(body::holding(frames, Raised::new(&caller.server.metrics.listens))))
 }
 
 /// The next message that belongs on a listen. Safe to cancel.
@@ -82,17 +78,17 @@ async fn next_message(events: &mut Events) -> Result<Option<Object>, BoxError> {
     Ok(None)
 }
 
-/// A legacy GET stream, relayed byte for byte. Its client reconnects by itself after a 200 and an end of body.
-pub async fn legacy_stream(exchange: Exchange<'_>) -> Answer {
-    let (seat, terms) = match exchange.seat() {
+/// A legacy GET stream, relayed. Its client reconnects by itself after a 200 and an end of body.
+pub async fn legacy_stream(caller: &Caller, call: Call) -> Answer {
+    let (seat, terms) = match caller.seat() {
         Ok(admitted) => admitted,
         Err(reason) => {
-            exchange.server.metrics.shed(reason);
+            caller.server.metrics.shed(reason);
             let retry = reason.retry_hint(&mut fastrand::Rng::new()).as_millis();
             return Ok(body::event_stream(body::full(format!("retry: {retry}\n\n"))));
         }
     };
-    let mut response = end_to_end(exchange.settings.upstream.call(exchange.call).await?);
+    let mut response = end_to_end(caller.call(call, false).await?);
     if response.status() != StatusCode::OK || !is_stream(&response) {
         return Ok(response);
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::config::{Origin, Source};
+use crate::config::{Config, Origin, Source};
 use crate::gateway::Gateway;
 use crate::{admin, demo, downstream, streams, telemetry, worker};
 
@@ -32,16 +32,20 @@ impl Stop {
 }
 
 pub async fn serve(source: Source) -> anyhow::Result<()> {
-    let contents = source.contents();
+    let mut watched = reload::Watched::read(source.paths(&Config::default()));
     let config = source.load()?;
+    watched.follow(source.paths(&config));
     let mut stop = Stop::new()?;
     let hangup = signal(SignalKind::hangup())?;
     telemetry::start_logs(&config.log);
     telemetry::start_traces(&config.traces)?;
     let (listener, admin_listener) = (downstream::bind(*config.bind)?, downstream::bind(*config.admin_bind)?);
     let (address, admin_address) = (listener.local_addr()?, admin_listener.local_addr()?);
-    let mut banner =
-        format!("listening on http://{address}\nadmin on http://{admin_address}\n{}", config.describe_routes());
+    let mut banner = format!(
+        "listening on {}://{address}\nadmin on http://{admin_address}\n{}",
+        config.scheme(),
+        config.describe_routes()
+    );
     if matches!(source.origin, Origin::Demo(_)) {
         banner += &demo::invitation(address);
     }
@@ -52,7 +56,7 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
     tokio::spawn(distribute(gateway, listener, workers));
     tokio::spawn(admin::serve(gateway, admin_listener));
     tokio::spawn(memory::watch(gateway));
-    tokio::spawn(reload::watch(gateway, source, contents, hangup));
+    tokio::spawn(reload::watch(gateway, source, watched, hangup));
     gateway.is_ready.store(true, Ordering::Relaxed);
     // Nobody may be reading, and that is no reason to stop.
     let _ = writeln!(std::io::stdout(), "{banner}");

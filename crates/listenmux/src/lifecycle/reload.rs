@@ -1,12 +1,13 @@
 //! Taking up a changed config file.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
 use crate::clock;
-use crate::config::{Config, Source};
+use crate::config::{Config, Source, read_text};
 use crate::gateway::Gateway;
 
 /// Reading the content sees every way to change a file, a ConfigMap's swap of symlinks included.
@@ -14,23 +15,47 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A file that is being written in place may be valid while it is only half there.
 const SETTLE: Duration = Duration::from_millis(100);
 
-pub(super) async fn watch(gateway: &'static Gateway, source: Source, mut loaded: Option<String>, mut hangup: Signal) {
+/// The text of the config file and of the files that it names.
+pub(super) struct Watched(Vec<(PathBuf, Option<String>)>);
+
+impl Watched {
+    pub(super) fn read(paths: Vec<PathBuf>) -> Self {
+        Self(paths.into_iter().map(|path| (path.clone(), read_text(&path).ok())).collect())
+    }
+
+    /// Watches `paths` from now on. A file that was already watched keeps the text that it had before the load.
+    pub(super) fn follow(&mut self, mut paths: Vec<PathBuf>) {
+        self.0.retain(|(path, _)| paths.contains(path));
+        paths.retain(|path| self.0.iter().all(|(watched, _)| watched != path));
+        self.0.extend(Self::read(paths).0);
+    }
+
+    fn has_changed(&self) -> bool {
+        self.0.iter().any(|(path, text)| read_text(path).ok() != *text)
+    }
+}
+
+pub(super) async fn watch(gateway: &'static Gateway, source: Source, mut seen: Watched, mut hangup: Signal) {
     record_success(gateway);
+    let paths = || source.paths(&gateway.snapshot.load().config);
     loop {
         let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv()).await.is_ok();
-        let contents = source.contents();
+        if !is_asked && !seen.has_changed() {
+            continue;
+        }
+        let latest = Watched::read(paths());
         if !is_asked {
-            if contents == loaded {
-                continue;
-            }
             tokio::time::sleep(SETTLE).await;
-            if contents != source.contents() {
+            if latest.has_changed() {
                 continue;
             }
         }
-        loaded = contents;
+        seen = latest;
         match reload(gateway, &source) {
-            Ok(()) => record_success(gateway),
+            Ok(()) => {
+                record_success(gateway);
+                seen.follow(paths());
+            }
             Err(error) => {
                 gateway.metrics.reload_success.set(0);
                 error!(error = format!("{error:#}"), "reload failed: the old configuration stays in force");

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
-use listenmux_core::{Fanout, Slot, Time};
+use listenmux_core::{Fanout, Pending, Slot, Time};
 use listenmux_wire::frame;
 
 use super::held::{Coarse, Held, Stage, Turn};
@@ -107,14 +107,25 @@ impl Hub {
     }
 
     fn read_mail(&mut self, mail: Mail, now: Time) {
+        // Rights are brought up to date before any change is judged by them.
+        if mail.needs_review {
+            let snapshot = self.gateway.snapshot.load();
+            for slot in 0..self.streams.slots() {
+                if let Some(Err(reason)) = self.streams.get_mut(slot).map(|(held, _)| held.stream.review(&snapshot)) {
+                    self.end(slot, &Ending::Shed(reason));
+                }
+            }
+        }
         // Arrivals come last: all that is here happened before their acks, and is none of their business.
         for (scope, mut changes) in mail.changes {
             while let Some(change) = changes.pop() {
+                let is_about_child = change.is_about_child();
                 self.streams.publish(scope, &change, |slot, held| {
                     if held.stalled_since.is_none() {
                         enqueue(&mut self.ready, slot, held);
                     }
-                    true
+                    !is_about_child
+                        || held.stream.terms.rights.as_ref().is_none_or(|rights| rights.allows_key(&change.notice.key))
                 });
             }
         }
@@ -134,11 +145,6 @@ impl Hub {
             }
         }
         mail.arrivals.into_iter().for_each(|(stream, output)| self.admit(stream, output, now));
-        if mail.needs_review {
-            let snapshot = self.gateway.snapshot.load();
-            let lapsed = self.streams.iter().filter_map(|(slot, held)| Some((slot, held.stream.lapsed(&snapshot)?)));
-            lapsed.collect::<Vec<_>>().into_iter().for_each(|(slot, reason)| _ = self.end(slot, &Ending::Shed(reason)));
-        }
         if let Some((count, reason)) = mail.evictions {
             self.evict(count, reason);
         }
@@ -146,7 +152,7 @@ impl Hub {
 
     fn admit(&mut self, mut stream: Stream, output: Output, now: Time) {
         let is_upheld = stream.lease.as_mut().is_none_or(|lease| lease.attach(self.thread));
-        let lapsed = stream.lapsed(&self.gateway.snapshot.load()).or((!is_upheld).then_some(Reason::Narrowed));
+        let lapsed = stream.review(&self.gateway.snapshot.load()).err().or((!is_upheld).then_some(Reason::Narrowed));
         let watched = stream.lease.as_ref().map(|lease| (lease.scope.id, lease.honoured().clone()));
         let metrics = &stream.seat.server.metrics;
         metrics.streams.inc();
@@ -167,6 +173,10 @@ impl Hub {
 
     fn take_turn(&mut self, now: Time) {
         let Some(slot) = self.ready.pop_front() else { return };
+        // Nothing is delivered past a token's expiry, although the sweep has yet to come by.
+        if let Some(reason) = self.streams.get_mut(slot).and_then(|(held, _)| held.stream.terms.overdue(now)) {
+            self.end(slot, &Ending::Shed(reason));
+        }
         if let Some((held, pending)) = self.streams.get_mut(slot) {
             let was_stalled = held.stalled_since.is_some();
             let turn = held.take_turn(pending, &mut self.batch, now);
@@ -211,8 +221,8 @@ impl Hub {
                     held.stream.seat.server.metrics.shed(Reason::Stalled);
                 }
                 self.remove(slot);
-            } else if held.is_open() && held.stream.terms.ends_at <= now {
-                self.end(slot, &Ending::Shed(Reason::MaxAge));
+            } else if let Some(reason) = held.stream.terms.overdue(now).filter(|_| held.is_open()) {
+                self.end(slot, &Ending::Shed(reason));
             } else if held.keep_alive_at <= now.into() && held.stalled_since.is_none() {
                 enqueue(&mut self.ready, slot, held);
             }
@@ -233,7 +243,10 @@ impl Hub {
 
     /// Begins a clean end. Returns false if the slot has no open stream.
     fn end(&mut self, slot: Slot, ending: &Ending<Arc<Refusal>>) -> bool {
-        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return false };
+        let Some((held, pending)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return false };
+        if matches!(ending, Ending::Shed(Reason::Expired | Reason::Revoked)) {
+            *pending = Pending::default();
+        }
         let (server, id) = (&held.stream.seat.server, &held.stream.id);
         let last = match ending {
             Ending::Shed(reason) => farewell(server, id, *reason),

@@ -6,24 +6,22 @@ mod hub;
 mod inbox;
 mod output;
 pub mod sink;
-
-use std::time::Duration;
+mod terms;
 
 use http::Response;
 use listenmux_core::shed::Reason;
-use listenmux_core::{Time, jittered};
 use listenmux_wire::{Filter, Id, frame};
 
 pub use self::hub::run as run_hub;
 pub use self::inbox::Inbox;
 use self::output::Output;
 use self::sink::Sink;
+pub use self::terms::Terms;
 use crate::admission::Seat;
 use crate::body::{self, Body};
-use crate::gateway::Snapshot;
 use crate::scope::Lease;
-use crate::server::{Server, Settings};
-use crate::{clock, worker};
+use crate::server::Server;
+use crate::worker;
 
 /// An admitted stream.
 pub struct Stream {
@@ -32,22 +30,6 @@ pub struct Stream {
     pub lease: Option<Lease>,
     pub seat: Seat,
     pub terms: Terms,
-}
-
-/// What a stream was admitted under. It ends when these no longer hold.
-pub struct Terms {
-    ends_at: Time,
-    sharing: u32,
-    connection: u32,
-    is_via_default: bool,
-}
-
-impl Terms {
-    pub fn new(snapshot: &Snapshot, settings: &Settings, is_via_default: bool) -> Self {
-        let age = snapshot.config.limits.max_stream_age;
-        let ends_at = age.map_or(Duration::MAX, |age| clock::now() + jittered(*age, &mut fastrand::Rng::new()));
-        Self { ends_at, sharing: settings.sharing, connection: settings.connection, is_via_default }
-    }
 }
 
 impl Stream {
@@ -63,18 +45,6 @@ impl Stream {
         let (near, far) = tokio::io::duplex(16 << 10);
         self.attach(sink::Socket(far), Vec::new(), false);
         body::from_stream(futures_util::TryStreamExt::err_into(tokio_util::io::ReaderStream::with_capacity(near, 1024)))
-    }
-
-    /// Why the stream may not go on under this configuration.
-    fn lapsed(&self, snapshot: &Snapshot) -> Option<Reason> {
-        let server = &self.seat.server;
-        let routed =
-            if self.terms.is_via_default { snapshot.default.as_ref() } else { snapshot.servers.get(&server.name) };
-        let is_routed = routed.is_some_and(|routed| std::sync::Arc::ptr_eq(routed, server));
-        let settings = server.settings.load();
-        // Only a scope can follow its server to a new address.
-        let is_stranded = self.lease.is_none() && settings.connection != self.terms.connection;
-        (!is_routed || is_stranded || settings.sharing != self.terms.sharing).then_some(Reason::Reconfigured)
     }
 }
 

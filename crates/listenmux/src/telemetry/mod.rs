@@ -23,7 +23,10 @@ pub fn start_logs(log: &Log) {
         LogLevel::Trace => Level::TRACE,
     };
     // Libraries stay silent: their debug output can hold headers.
-    let targets = Targets::new().with_target("listenmux", level).with_target("access", Level::INFO);
+    let targets = Targets::new()
+        .with_target("listenmux", level)
+        .with_target("access", Level::INFO)
+        .with_target("audit", Level::INFO);
     let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     let lines = match log.format {
         LogFormat::Text => lines.boxed(),

@@ -10,8 +10,9 @@ use listenmux_wire::{Id, Message};
 use super::excerpt;
 use super::traces::RequestSpan;
 use crate::admission::Share;
+use crate::auth::Principal;
 use crate::body;
-use crate::downstream::Reply;
+use crate::downstream::{Caller, Reply};
 use crate::gateway::{Gateway, Snapshot};
 use crate::metrics::Method;
 use crate::refusal::Refusal;
@@ -34,6 +35,7 @@ pub struct Record {
 struct AccessLine {
     http_method: String,
     path: String,
+    subject: Option<String>,
     method: Option<String>,
     name: Option<String>,
 }
@@ -48,8 +50,14 @@ impl Record {
         Self { started, server: None, method, id: None, status: None, is_call: false, share: None, access, span: None }
     }
 
-    pub fn routed(&mut self, server: &Arc<Server>) {
-        self.server = Some(server.clone());
+    pub fn routed(&mut self, server: Option<&Arc<Server>>) {
+        self.server = server.cloned();
+    }
+
+    pub fn authenticated(&mut self, principal: Option<&Principal>) {
+        if let Some(access) = &mut self.access {
+            access.subject = principal.map(|principal| excerpt(&principal.subject).to_owned());
+        }
     }
 
     pub fn parsed(&mut self, message: &Message<'_>, headers: &HeaderMap) {
@@ -70,12 +78,12 @@ impl Record {
         }
     }
 
-    pub fn is_call(&mut self) {
+    /// Admits the request as a call, which stays in flight for as long as this record lives.
+    pub fn admit_call(&mut self, caller: &Caller, is_discover: bool) -> Result<(), Refusal> {
         self.is_call = true;
-    }
-
-    pub fn hold(&mut self, share: Share) {
-        self.share = Some(share);
+        let Caller { snapshot, server, identity, .. } = caller;
+        self.share = Some(server.gateway.admission.call(&snapshot.config.limits, server, *identity, is_discover)?);
+        Ok(())
     }
 
     /// The response. A call's record lives until the end of its body.
@@ -101,11 +109,12 @@ impl Drop for Record {
         if let Some(span) = self.span.take() {
             span.end(self.status);
         }
-        if let Some(AccessLine { http_method, path, method, name }) = self.access.as_deref() {
+        if let Some(AccessLine { http_method, path, subject, method, name }) = self.access.as_deref() {
             tracing::info!(
                 target: "access",
                 http_method,
                 path,
+                subject,
                 server = self.server.as_ref().map(|server| server.name.as_str()),
                 method,
                 name,

@@ -29,7 +29,8 @@ static TRACING: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
 /// Must be called on the main thread's runtime.
 pub fn start_traces(traces: &Traces) -> anyhow::Result<()> {
     let Some(endpoint) = &traces.endpoint else { return Ok(()) };
-    let collector = Collector { client: Arc::new(Client::new(endpoint, 1)?), runtime: Handle::current() };
+    let collector =
+        Collector { client: Arc::new(Client::new(endpoint, &Default::default(), 1)?), runtime: Handle::current() };
     let exporter =
         SpanExporter::builder().with_http().with_http_client(collector).with_endpoint(endpoint.to_string()).build()?;
     let service = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "listenmux".to_owned());

@@ -1,7 +1,7 @@
 //! Pooled HTTP/1.1 connections, with or without TLS.
 
 use std::error::Error;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,20 +10,14 @@ use http_body_util::{BodyExt, Full};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::{ClientConfig, RootCertStore};
 
 use crate::body::{Body, BoxError};
-use crate::worker;
+use crate::config::ClientTls;
+use crate::{tls, worker};
 
 /// The SDK servers close an idle connection after 5 s. Ours must go first, as a call is never retried.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
-});
 
 type Pool = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -35,12 +29,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(url: &Uri, threads: usize) -> anyhow::Result<Self> {
-        let roots = if url.scheme_str() == Some("https") { SYSTEM_ROOTS.clone() } else { RootCertStore::empty() };
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+    pub fn new(url: &Uri, tls: &ClientTls, threads: usize) -> anyhow::Result<Self> {
+        let tls = tls::connector(tls, url.scheme_str() == Some("https"))?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);

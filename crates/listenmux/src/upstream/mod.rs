@@ -5,6 +5,7 @@
 mod client;
 mod http_server;
 pub mod listen;
+pub mod messages;
 pub mod rpc;
 
 use std::sync::Arc;
@@ -44,6 +45,6 @@ pub trait Upstream: Send + Sync {
 pub fn connect(gateway: &'static Gateway, name: &str, config: &ServerConfig) -> anyhow::Result<Arc<dyn Upstream>> {
     let url = config.url.as_ref().ok_or_else(|| anyhow::anyhow!("servers.{name}.url: expected the server's URL"))?;
     let headers = config.headers.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect();
-    let client = Client::new(url, gateway.inboxes.len())?;
+    let client = Client::new(url, &config.tls, gateway.inboxes.len())?;
     Ok(Arc::new(HttpServer::new(client, url.0.clone(), headers, *config.timeout)))
 }

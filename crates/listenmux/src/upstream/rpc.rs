@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use listenmux_wire::json::Object;
@@ -10,8 +11,8 @@ use listenmux_wire::{Catalog, RpcError, VERSION, code, header, meta};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{Call, Upstream};
-use crate::body::{self, Body, Events};
+use super::{Call, Upstream, messages};
+use crate::body::Body;
 use crate::refusal::Refusal;
 use crate::server::Credential;
 
@@ -68,25 +69,12 @@ pub async fn ask(
 
 /// Reads a response to its end, be it JSON or SSE. Anything but a result is the upstream's refusal.
 pub async fn result_of(response: Response<Body>) -> Result<Object, Refusal> {
-    let (head, body) = response.into_parts();
-    let reply = if header::is_event_stream(&head.headers) {
-        let mut events = Events::new(body, MAX_ANSWER_BYTES);
-        loop {
-            match events.next_data().await {
-                Ok(Some(data)) => match Object::parse(&data) {
-                    Some(message) if message.has("method") => {}
-                    reply => break reply,
-                },
-                _ => break None,
-            }
-        }
-    } else {
-        body::collect(body, MAX_ANSWER_BYTES).await.ok().and_then(|bytes| Object::parse(&bytes))
-    };
-    let reply = reply.unwrap_or_default();
-    match reply.get("result").filter(|_| head.status.is_success()) {
+    let (status, headers) = (response.status(), response.headers().clone());
+    let mut replies = messages::of(response).filter(|message| std::future::ready(!message.has("method")));
+    let reply = replies.next().await.unwrap_or_default();
+    match reply.get("result").filter(|_| status.is_success()) {
         Some(result) => Ok(result),
-        None => Err(refusal(head.status, reply.get("error")).with_advice(&head.headers)),
+        None => Err(refusal(status, reply.get("error")).with_advice(&headers)),
     }
 }
 

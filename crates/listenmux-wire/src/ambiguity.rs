@@ -1,0 +1,81 @@
+//! Bodies that two JSON parsers could read differently, so that a check on one reading would not bind the other.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+
+use crate::RpcError;
+use crate::json::nests_too_deep;
+
+/// Go matches members to fields in any letter case, so `Name` can stand in for `name`.
+const DECISIVE: [&str; 9] = ["id", "method", "params", "name", "uri", "ref", "type", "notifications", "taskId"];
+
+/// Refuses a repeated key at any depth, and a key that differs only by case from one that decides access.
+pub fn check(body: &[u8]) -> Result<(), RpcError> {
+    if nests_too_deep(body) {
+        return Err(RpcError::invalid_request("JSON nesting is too deep"));
+    }
+    let mut json = serde_json::Deserializer::from_slice(body);
+    // The depth is already bounded, more generously than `serde_json` would.
+    json.disable_recursion_limit();
+    let checked = Unambiguous { is_envelope: true }.deserialize(&mut json);
+    checked.map_err(|error| RpcError::invalid_request(format!("the message is ambiguous: {error}")))
+}
+
+#[derive(Clone, Copy)]
+struct Unambiguous {
+    /// Whether this is the message, its `params` or their `ref`.
+    is_envelope: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Unambiguous {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident: $scalar:ty),*) => {
+        $(fn $method<E>(self, _: $scalar) -> Result<(), E> { Ok(()) })*
+    };
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = ();
+
+    accept!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(Self { is_envelope: false })?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let mut seen = HashSet::new();
+        while let Some(key) = members.next_key::<String>()? {
+            if self.is_envelope && !DECISIVE.contains(&key.as_str()) {
+                // Through upper case and back, so that the long s and the Kelvin sign fold too.
+                let folded = key.to_uppercase().to_lowercase();
+                if let Some(decisive) = DECISIVE.iter().find(|decisive| decisive.eq_ignore_ascii_case(&folded)) {
+                    return Err(A::Error::custom(format_args!("a key differs from `{decisive}` only by case")));
+                }
+            }
+            members.next_value_seed(Self { is_envelope: self.is_envelope && matches!(&*key, "params" | "ref") })?;
+            if !seen.insert(key) {
+                return Err(A::Error::custom("a key is repeated"));
+            }
+        }
+        Ok(())
+    }
+}
