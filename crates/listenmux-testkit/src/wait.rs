@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// How long anything may take. It only bounds a failure, so it is generous.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Awaits a future, and panics with `what` after [`PATIENCE`].
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {

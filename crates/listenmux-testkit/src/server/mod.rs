@@ -94,6 +94,8 @@ impl Server {
     /// Breaks every connection and refuses new ones. The script and the records stay.
     pub async fn go_down(&mut self) {
         self.accepting.take().expect("a server that is up").end().await;
+        // A process that another test is spawning holds a copy of the listener for a moment.
+        eventually("the listener to close", async || bind(self.address()).is_ok()).await;
         self.shared.state().listens.clear();
     }
 

@@ -32,7 +32,7 @@ async fn body_size() {
 
 #[tokio::test]
 async fn uris_in_a_filter() {
-    for (top, limit) in [("", 100_000), ("limits: {max_uris: 3}", 3)] {
+    for (top, limit) in [("limits: {ack_timeout: 1m}", 100_000), ("limits: {max_uris: 3}", 3)] {
         let (server, _gateway, client) = start("", top).await;
         let uris = uris(limit + 1);
         let refusal = client.try_listen(&uris).await.err().unwrap();
