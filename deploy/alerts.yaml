@@ -1,0 +1,1 @@
+helm/listenmux/files/alerts.yaml

@@ -1,0 +1,76 @@
+# Prometheus rules for every listenmux that is scraped, under any job name.
+# docs/monitoring.md has a runbook entry under each alert's name.
+groups:
+  - name: listenmux
+    rules:
+      - alert: ListenmuxDown
+        expr: up == 0 and on (job, instance) last_over_time(listenmux_build_info[1d])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+
+      - alert: ListenmuxGap
+        expr: max by (namespace, job, server) (listenmux_gap_age_seconds) > 120
+        labels: {severity: critical}
+        annotations:
+          summary: "Clients have heard nothing from {{ $labels.server }} for {{ $value | humanizeDuration }}."
+
+      # For each scope, so that one restart of a server with many scopes counts once.
+      - alert: ListenmuxFrequentGaps
+        expr: |
+          sum by (namespace, job, server) (increase(listenmux_gaps_total[15m]))
+            / (sum by (namespace, job, server) (max_over_time(listenmux_scopes[15m])) > 0) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "Each listen on {{ $labels.server }} was lost {{ $value | printf \"%.0f\" }} times in 15 minutes."
+
+      - alert: ListenmuxShedding
+        expr: |
+          sum by (namespace, job, server, reason) (
+            rate(listenmux_sheds_total{reason=~"overloaded|rate_limited|memory|upstream_refused"}[5m])
+          ) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Streams of {{ $labels.server }} are being shed: {{ $labels.reason }}."
+
+      - alert: ListenmuxNearLimit
+        expr: listenmux_limit_usage / (listenmux_limit > 0) > 0.8
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its limit on {{ $labels.limit }}."
+
+      - alert: ListenmuxCallErrors
+        expr: |
+          sum by (namespace, job, server) (rate(listenmux_calls_total{outcome="server_error"}[5m]))
+            / (sum by (namespace, job, server) (rate(listenmux_calls_total[5m])) > 0.1) > 0.05
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.server }} fail."
+
+      - alert: ListenmuxSlowFanout
+        expr: |
+          histogram_quantile(0.99,
+            sum by (namespace, job, instance, le) (rate(listenmux_fanout_duration_seconds_bucket[5m]))
+          ) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} takes over a second to pass on its slowest notifications."
+
+      - alert: ListenmuxAcceptErrors
+        expr: rate(listenmux_accept_errors_total[5m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} fails to accept connections."
+
+      - alert: ListenmuxReloadFailed
+        expr: listenmux_config_last_reload_successful == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its new configuration, and would not start with it."

@@ -1,0 +1,126 @@
+# docs/operations.md describes the chart, and docs/configuration.md every key of `config`.
+
+# -- One MCP server, served at /mcp. Ignored once `config.servers` is set.
+upstream: http://mcp-server:3000/mcp
+
+# -- The config file, passed through as it is. Running pods reload it, and are replaced only for a setting that
+# needs a restart. It is stored in a ConfigMap: refer to secrets as ${VAR} or by file. Helm reads a bare off as
+# false, so quote it. The chart sets the two binds itself, from `ports`.
+config:
+  servers: {}
+  # The gateway's default is every CPU that it may use, which is the whole node's without a CPU limit.
+  workers: 2
+  # The pod's grace period is the sum of these, plus 5 s.
+  drain:
+    delay: 5s # time for the Service to stop sending new connections
+    window: 20s
+    timeout: 15s
+  log:
+    format: json
+
+image:
+  # -- Build deploy/Dockerfile and push it to a registry of yours.
+  repository: listenmux
+  tag: "" # the chart's appVersion
+  digest: "" # wins over the tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# -- Variables for ${VAR} in `config`, in the pod spec's own form. They are read when a pod starts.
+env: []
+#  - name: DOCS_TOKEN
+#    valueFrom: {secretKeyRef: {name: docs, key: token}}
+envFrom: []
+
+# -- Names of Secrets to mount, each key at /etc/listenmux/secrets/<name>/<key>.
+mountedSecrets: []
+
+tls:
+  # -- A kubernetes.io/tls Secret. The client port then speaks TLS.
+  secretName: ""
+
+# -- Each replica holds its own listens, so a server sees one per replica.
+replicas: 2
+
+resources:
+  requests:
+    cpu: 250m
+    memory: 256Mi
+  limits:
+    # The gateway sheds streams at 90% of this, so keep a limit.
+    memory: 1Gi
+
+ports:
+  mcp: 8080
+  admin: 9464
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCPUUtilization: 70
+  # -- Also scale on listenmux_downstream_streams. Needs an adapter that serves it as a custom metric.
+  targetStreamsPerPod: 0
+
+# -- These two need the Prometheus Operator. `labels` are those that its Prometheus selects by.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+# -- A ConfigMap that Grafana's dashboard sidecar finds by its labels.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+networkPolicy:
+  enabled: false
+  # -- Peers that may reach the client port, and the admin port. Empty: the pods of this namespace.
+  clients: []
+  admins: []
+  # -- Egress rules. Empty: no restriction. Remember DNS.
+  egress: []
+
+# -- A Gateway API HTTPRoute, with the request timeout turned off, since it would cut streams.
+route:
+  enabled: false
+  parentRefs: []
+  hostnames: []
+  annotations: {}
+
+nameOverride: ""
+fullnameOverride: ""
+serviceAccountName: ""
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# -- Empty: replicas prefer different nodes.
+topologySpreadConstraints: []
+extraVolumes: []
+extraVolumeMounts: []
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]

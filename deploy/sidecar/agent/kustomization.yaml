@@ -1,0 +1,9 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - agent.yaml
+configMapGenerator:
+  - name: agent-listenmux
+    files: [listenmux.yaml]
+    # The gateway reloads the file. A new name would replace the pods.
+    options: {disableNameSuffixHash: true}
