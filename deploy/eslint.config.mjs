@@ -1,0 +1,20 @@
+import shared from '../interop/eslint.config.mjs';
+
+const browser = { document: 'readonly', Text: 'readonly' };
+
+export default [
+  ...shared,
+  {
+    files: ['crates/listenmux/src/admin/page/*.js'],
+    languageOptions: { globals: browser },
+    rules: {
+      'no-restricted-properties': [
+        'error',
+        ...['innerHTML', 'outerHTML', 'insertAdjacentHTML'].map((property) => ({
+          property,
+          message: "Clients' text must stay text: use textContent.",
+        })),
+      ],
+    },
+  },
+];

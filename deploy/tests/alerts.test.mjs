@@ -1,0 +1,131 @@
+import assert from 'node:assert/strict';
+import { readFile, writeFile } from 'node:fs/promises';
+import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { parse } from 'yaml';
+import { attach, LISTENMUX, startGateway } from '../../interop/harness/gateway.mjs';
+import { inRepository, Program, temporaryFolder } from '../../interop/harness/program.mjs';
+import { SERVERS, startServer } from '../../interop/harness/servers.mjs';
+import { call, callTool, eventually, listen, run, TOOLS, TOOLS_CHANGED } from './support.mjs';
+
+const PROMETHEUS = '127.0.0.1:9090';
+const MAX_STREAMS = 200;
+
+const read = (path) => readFile(inRepository(path), 'utf8');
+const rules = parse(await read('deploy/alerts.yaml')).groups.flatMap((group) => group.rules);
+const panels = JSON.parse(await read('deploy/dashboard.json')).panels.filter(({ type }) => type !== 'row');
+
+async function startPrometheus(t, folder, gateways) {
+  const targets = gateways.map(({ admin }) => new URL(admin).host);
+  const config = {
+    global: { scrape_interval: '2s', evaluation_interval: '2s' },
+    rule_files: [inRepository('deploy/alerts.yaml')],
+    scrape_configs: [{ job_name: 'gateways', static_configs: [{ targets }] }],
+  };
+  await writeFile(`${folder}/prometheus.yml`, JSON.stringify(config));
+  const options = [`--config.file=${folder}/prometheus.yml`, `--storage.tsdb.path=${folder}/data`];
+  new Program(t, ['prometheus', ...options, `--web.listen-address=${PROMETHEUS}`]);
+  await eventually(async () => assert.equal((await query('listenmux_build_info')).length, targets.length));
+}
+
+async function query(expression) {
+  const response = await fetch(`http://${PROMETHEUS}/api/v1/query?${new URLSearchParams({ query: expression })}`);
+  const { data, error } = await response.json();
+  assert.equal(error, undefined, expression);
+  return data.result;
+}
+
+async function firing() {
+  const alerts = await query('ALERTS{alertstate="firing"}');
+  return alerts.map(({ metric }) => `${metric.alertname} ${metric.limit ?? metric.server ?? ''}`.trim()).sort();
+}
+
+/** Repeats `round` four times a second, until the returned function is called or the test ends. */
+function keepUp(t, round) {
+  let isOver = false;
+  const rounds = (async () => {
+    for (; !isOver; await sleep(250)) await round();
+  })();
+  const stop = () => ((isOver = true), rounds);
+  t.after(() => stop().catch(() => {}));
+  return stop;
+}
+
+test('promtool accepts the rules and their tests', async () => {
+  await run(['promtool', 'check', 'rules', 'deploy/alerts.yaml']);
+  await run(['promtool', 'test', 'rules', 'deploy/tests/alerts.test.yaml']);
+});
+
+test('every alert has a rule test that fires it, and a runbook entry', async () => {
+  const cases = parse(await read('deploy/tests/alerts.test.yaml')).tests.flatMap((group) => group.alert_rule_test);
+  const fired = new Set(cases.filter(({ exp_alerts }) => exp_alerts).map(({ alertname }) => alertname));
+  const entries = (await read('docs/monitoring.md')).match(/(?<=^### )Listenmux\w+/gm);
+  const names = new Set(rules.map(({ alert }) => alert));
+  assert.deepEqual(fired, names);
+  assert.deepEqual(new Set(entries), names);
+});
+
+test('promtool accepts the metrics, and the rules, panels and docs name only those that exist', async (t) => {
+  const { admin } = await startGateway(t, { servers: { docs: await startServer(t, SERVERS.rust).then(({ url }) => ({ url })) } });
+  const metrics = await (await fetch(`${admin}/metrics`)).text();
+  await run(['promtool', 'check', 'metrics'], metrics);
+  const named = JSON.stringify([rules, panels]) + (await read('docs/monitoring.md'));
+  for (const name of named.match(/\b(listenmux|process)_[a-z_]+/g)) {
+    assert.match(metrics, new RegExp(`^(# TYPE )?${name}[ {]`, 'm'), `${name} is not exported`);
+  }
+});
+
+// The rules are the shipped ones, so this takes as long as their thresholds: over two minutes.
+test('a real Prometheus sees load, an outage and shedding', async (t) => {
+  const folder = await temporaryFolder(t);
+  const [healthy, doomed] = [await startServer(t, SERVERS.rust), await startServer(t, SERVERS.rust)];
+  const servers = { busy: { url: healthy.url, max_streams: MAX_STREAMS }, failing: { url: doomed.url } };
+  const config = JSON.stringify({ bind: '127.0.0.1:0', admin_bind: '127.0.0.1:0', servers });
+  await writeFile(`${folder}/config.json`, config);
+  const gateway = await attach(new Program(t, [LISTENMUX, `--config=${folder}/config.json`]));
+  const replica = await startGateway(t, { servers });
+  const [busy, failing] = [`${gateway.url}/busy`, `${gateway.url}/failing`];
+  await startPrometheus(t, folder, [gateway, replica]);
+
+  const waiting = await listen(t, failing, TOOLS);
+  for (let opened = 0; opened < MAX_STREAMS; opened++) await listen(t, busy, TOOLS);
+  assert.deepEqual(await query('ALERTS{limit!="streams/busy"}'), []);
+
+  await doomed.program.stop('SIGKILL');
+  await replica.program.stop('SIGKILL');
+  await writeFile(`${folder}/config.json`, 'misspelt: true');
+  const stopLoad = keepUp(t, async () => {
+    await callTool(busy, 'toggle_beta_tool');
+    await Promise.all([busy, busy, busy, failing].map((url) => call(url, 'tools/list')));
+    assert.equal(await (await listen(t, busy, TOOLS)).next(), 'overloaded');
+  });
+
+  await t.test('the matching alerts fire, and no others', async () => {
+    const expected = [
+      'ListenmuxCallErrors failing',
+      'ListenmuxDown',
+      'ListenmuxGap failing',
+      'ListenmuxNearLimit streams/busy',
+      'ListenmuxReloadFailed',
+      'ListenmuxShedding busy',
+    ];
+    await eventually(async () => assert.deepEqual(await firing(), expected), 200);
+  });
+
+  await t.test("every panel's query returns data", async () => {
+    for (const { title, targets } of panels) {
+      for (const { expr } of targets) {
+        const series = await query(expr.replaceAll('$__rate_interval', '5m').replace(/\$(job|instance|server)/g, '.*'));
+        assert.ok(series.some(({ value }) => Number.isFinite(Number(value[1]))), `${title}: ${expr}`);
+      }
+    }
+  });
+
+  await t.test('the alerts for the gap and the reload end with their causes', async () => {
+    await startServer(t, { command: [LISTENMUX, 'demo-server', `--bind=${new URL(doomed.url).host}`] });
+    await writeFile(`${folder}/config.json`, config);
+    assert.equal(await waiting.next(), TOOLS_CHANGED);
+    await eventually(async () => assert.doesNotMatch(String(await firing()), /Gap|ReloadFailed/));
+  });
+  await stopLoad();
+});

@@ -1,0 +1,130 @@
+# For `promtool test rules`. Each case has a series that must fire and a like one that must not.
+rule_files: [../alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a gateway that stops answering, but no other program
+    interval: 1m
+    input_series:
+      - {series: 'up{job="mux", instance="a"}', values: 1 1 0x30}
+      - {series: 'listenmux_build_info{job="mux", instance="a"}', values: 1 1 stale}
+      - {series: 'up{job="other", instance="b"}', values: 1 1 0x30}
+    alert_rule_test:
+      - {alertname: ListenmuxDown, eval_time: 3m}
+      - alertname: ListenmuxDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: mux, instance: a}
+            exp_annotations: {summary: a does not answer scrapes.}
+
+  - name: an outage, but not a restart
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_gap_age_seconds{server="docs"}', values: 0+60x4 0}
+      - {series: 'listenmux_gap_age_seconds{server="wiki"}', values: 0 0 30 90 0 0}
+    alert_rule_test:
+      - alertname: ListenmuxGap
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, server: docs}
+            exp_annotations: {summary: Clients have heard nothing from docs for 3m 0s.}
+      - {alertname: ListenmuxGap, eval_time: 5m}
+
+  - name: a listen that keeps breaking, but not one restart under many scopes
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_gaps_total{server="docs", cause="broken"}', values: 0+4x20}
+      - {series: 'listenmux_scopes{server="docs"}', values: 1x20}
+      - {series: 'listenmux_gaps_total{server="wiki", cause="ended"}', values: 0x10 500x9}
+      - {series: 'listenmux_scopes{server="wiki"}', values: 500x20}
+    alert_rule_test:
+      - alertname: ListenmuxFrequentGaps
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, server: docs}
+            exp_annotations: {summary: Each listen on docs was lost 60 times in 15 minutes.}
+
+  - name: shedding for overload, but not for a drain
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_sheds_total{server="docs", reason="overloaded"}', values: 0+10x3 30x10}
+      - {series: 'listenmux_sheds_total{server="docs", reason="draining"}', values: 0+10x13}
+    alert_rule_test:
+      - alertname: ListenmuxShedding
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, server: docs, reason: overloaded}
+            exp_annotations: {summary: "Streams of docs are being shed: overloaded."}
+      - {alertname: ListenmuxShedding, eval_time: 10m}
+
+  - name: a limit that is near, but not one that is far or off
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_limit{instance="a", limit="sockets"}', values: 100x5}
+      - {series: 'listenmux_limit_usage{instance="a", limit="sockets"}', values: 90x5}
+      - {series: 'listenmux_limit{instance="a", limit="calls"}', values: 100x5}
+      - {series: 'listenmux_limit_usage{instance="a", limit="calls"}', values: 70x5}
+      - {series: 'listenmux_limit{instance="a", limit="memory"}', values: 0x5}
+      - {series: 'listenmux_limit_usage{instance="a", limit="memory"}', values: 5000x5}
+    alert_rule_test:
+      - {alertname: ListenmuxNearLimit, eval_time: 1m}
+      - alertname: ListenmuxNearLimit
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, limit: sockets}
+            exp_annotations: {summary: a is at 90% of its limit on sockets.}
+
+  - name: a failing server, but not clients' mistakes or a stray error on an idle one
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_calls_total{server="docs", outcome="ok"}', values: 0+90x10}
+      - {series: 'listenmux_calls_total{server="docs", outcome="server_error"}', values: 0+10x10}
+      - {series: 'listenmux_calls_total{server="wiki", outcome="client_error"}', values: 0+100x10}
+      - {series: 'listenmux_calls_total{server="wiki", outcome="server_error"}', values: 0+1x10}
+      - {series: 'listenmux_calls_total{server="idle", outcome="server_error"}', values: 0x5 1x4}
+    alert_rule_test:
+      - alertname: ListenmuxCallErrors
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, server: docs}
+            exp_annotations: {summary: 10% of the calls to docs fail.}
+
+  - name: a slow replica, but not a fast one
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_fanout_duration_seconds_bucket{instance="a", le="1"}', values: 0+90x15}
+      - {series: 'listenmux_fanout_duration_seconds_bucket{instance="a", le="2.5"}', values: 0+100x15}
+      - {series: 'listenmux_fanout_duration_seconds_bucket{instance="a", le="+Inf"}', values: 0+100x15}
+      - {series: 'listenmux_fanout_duration_seconds_bucket{instance="b", le="1"}', values: 0+100x15}
+      - {series: 'listenmux_fanout_duration_seconds_bucket{instance="b", le="2.5"}', values: 0+100x15}
+      - {series: 'listenmux_fanout_duration_seconds_bucket{instance="b", le="+Inf"}', values: 0+100x15}
+    alert_rule_test:
+      - {alertname: ListenmuxSlowFanout, eval_time: 5m}
+      - alertname: ListenmuxSlowFanout
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a takes over a second to pass on its slowest notifications.}
+
+  - name: new failures to accept, but not old ones
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_accept_errors_total{instance="a"}', values: 0+5x5}
+      - {series: 'listenmux_accept_errors_total{instance="b"}', values: 7x5}
+    alert_rule_test:
+      - alertname: ListenmuxAcceptErrors
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a fails to accept connections.}
+
+  - name: a refused config, but not one that was mended at once
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_config_last_reload_successful{instance="a"}', values: 1 0 0 0}
+      - {series: 'listenmux_config_last_reload_successful{instance="b"}', values: 1 0 1 1}
+    alert_rule_test:
+      - alertname: ListenmuxReloadFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a refused its new configuration, and would not start with it."}

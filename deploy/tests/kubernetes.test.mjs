@@ -1,0 +1,137 @@
+import assert from 'node:assert/strict';
+import { readFile } from 'node:fs/promises';
+import { test } from 'node:test';
+import { startGateway } from '../../interop/harness/gateway.mjs';
+import { inRepository, temporaryFolder } from '../../interop/harness/program.mjs';
+import { SERVERS, startServer } from '../../interop/harness/servers.mjs';
+import { NAMESPACE, parse, startCluster } from './cluster.mjs';
+import { buildImage, Pod, POD_ADDRESS, SERVER_ADDRESS } from './pod.mjs';
+import { call, callTool, eventually, listen, run, TOOLS, TOOLS_CHANGED } from './support.mjs';
+
+const CHART = 'deploy/helm/listenmux';
+const EVERY_OPTION = '--values=deploy/tests/every-option.yaml';
+
+const helm = (...args) => run(['helm', 'template', 'listenmux', CHART, `--namespace=${NAMESPACE}`, ...args]);
+const sidecars = () => run(['kustomize', 'build', 'deploy/sidecar']);
+const ofKind = (objects, wanted) => objects.filter(({ kind }) => kind === wanted);
+const podTemplate = async (...args) => ofKind(parse(await helm(...args)), 'Deployment')[0].spec.template;
+const secret = (name, stringData) => ({ kind: 'Secret', metadata: { name }, stringData });
+
+/** Answers as mcp-server. The example server takes only a loopback Host, so it has a gateway of its own in front. */
+async function remoteServer(t, port) {
+  const servers = { demo: { url: (await startServer(t, SERVERS.rust)).url } };
+  return startGateway(t, { bind: `${SERVER_ADDRESS}:${port}`, allowed_hosts: ['mcp-server'], servers });
+}
+
+async function assertNotifies(t, url, options) {
+  const stream = await listen(t, url, TOOLS, options);
+  await callTool(url, 'toggle_beta_tool', options);
+  assert.equal(await stream.next(), TOOLS_CHANGED);
+  return stream;
+}
+
+/** Skips repeated notifications, which are allowed. */
+async function ending(stream) {
+  const next = await stream.next();
+  return next === TOOLS_CHANGED ? ending(stream) : next;
+}
+
+test('a real API server', async (t) => {
+  const dryRun = await startCluster(t);
+  await t.test('accepts the chart with its default values', async () => dryRun(await helm()));
+  await t.test('accepts the chart with every option', async () => dryRun(await helm(EVERY_OPTION)));
+  await t.test('accepts both sidecars', async () => dryRun(await sidecars()));
+  await t.test('would refuse an unhardened pod, a misspelt field and a bad route', async () => {
+    await assert.rejects(dryRun(await helm('--set=podSecurityContext.runAsNonRoot=false')), /PodSecurity/);
+    await assert.rejects(dryRun(await helm('--set=resources.limit.cpu=1')), /unknown field/);
+    await assert.rejects(dryRun(await helm(EVERY_OPTION, '--set=route.parentRefs[0].port=http')), /port/);
+  });
+});
+
+test('the packaged chart carries the dashboard and the alerts', async (t) => {
+  const folder = await temporaryFolder(t);
+  await run(['helm', 'lint', '--strict', CHART, EVERY_OPTION]);
+  const [archive] = (await run(['helm', 'package', CHART, `--destination=${folder}`])).match(/\S+\.tgz/);
+  const objects = parse(await run(['helm', 'template', archive, EVERY_OPTION]));
+  const shipped = (name) => readFile(inRepository(`deploy/${name}`), 'utf8');
+  assert.deepEqual([ofKind(objects, 'PrometheusRule')[0].spec], parse(await shipped('alerts.yaml')));
+  assert.ok(objects.some(({ data }) => data?.['listenmux.json']));
+  assert.equal(ofKind(objects, 'ConfigMap').at(-1).data['listenmux.json'], await shipped('dashboard.json'));
+});
+
+test('the chart refuses values that it would not honour', async () => {
+  await assert.rejects(helm('--set=replicaCount=3'), /replicaCount/);
+  await assert.rejects(helm('--set=config.drain.window=10'), /window/);
+  await assert.rejects(helm('--set=config.bind=0.0.0.0:80'), /ports\.mcp/);
+  await assert.rejects(helm('--set=route.enabled=true'), /parentRefs/);
+});
+
+test('the grace period follows from the drain settings', async () => {
+  assert.equal((await podTemplate()).spec.terminationGracePeriodSeconds, 5 + 20 + 15 + 5);
+  assert.equal((await podTemplate(EVERY_OPTION)).spec.terminationGracePeriodSeconds, 1 + 70 + 15 + 5);
+});
+
+test('only a setting that needs a restart replaces the pods', async () => {
+  const usual = await podTemplate();
+  assert.deepEqual(await podTemplate('--set=config.servers.a.url=http://a/mcp,config.log.access=true'), usual);
+  assert.notDeepEqual(await podTemplate('--set=config.workers=4'), usual);
+  assert.notDeepEqual(await podTemplate('--set=config.log.level=debug'), usual);
+});
+
+test('the image', async (t) => {
+  const image = await buildImage(t);
+
+  await t.test("runs, at the version that the manifests name, as a user who can't write", async () => {
+    const [, version] = (await image.run('listenmux', '--version')).split(' ');
+    for (const manifests of [await helm(), await sidecars()]) assert.ok(manifests.includes(`listenmux:${version}`));
+    assert.equal(image.config.User, '65532:65532');
+    assert.equal(await run(['find', image.root, '!', '-type', 'l', '(', '-perm', '/022', '-o', '!', '-user', 'root', ')']), '');
+    assert.match(await readFile(`${image.root}/etc/ssl/certs/ca-certificates.crt`, 'utf8'), /BEGIN CERTIFICATE/);
+  });
+
+  await t.test("serves the chart's default config, reloads a new one, and drains", async (t) => {
+    await remoteServer(t, 3000);
+    const pod = new Pod(t, image, parse(await helm()), 'listenmux');
+    await pod.start();
+    const stream = await assertNotifies(t, `http://${POD_ADDRESS}:8080/mcp`);
+
+    const servers = ['upstream', 'added'].map((name) => `config.servers.${name}.url=http://mcp-server:3000/mcp`);
+    await pod.update(parse(await helm(`--set=${servers},config.default=upstream`)));
+    await eventually(async () => {
+      assert.equal((await call(`http://${POD_ADDRESS}:8080/mcp/added`, 'tools/list')).status, 200);
+    });
+    assert.deepEqual(await pod.stop(), { listenmux: 0 });
+    assert.equal(await ending(stream), 'draining');
+  });
+
+  await t.test("serves the chart's config with every option", async (t) => {
+    await remoteServer(t, 3000);
+    const secrets = [secret('docs', { token: 'for-the-server' }), secret('api-keys', { ci: 'for-the-client-0123456789' })];
+    await new Pod(t, image, [...parse(await helm(EVERY_OPTION)), ...secrets], 'listenmux').start();
+    await assertNotifies(t, `http://${POD_ADDRESS}:8443/mcp/docs`);
+  });
+
+  await t.test("keeps a server's pod serving until its streams have ended cleanly", async (t) => {
+    const [pod, url] = [new Pod(t, image, parse(await sidecars()), 'mcp-server'), `http://${POD_ADDRESS}:8080/mcp`];
+    await pod.start();
+    const stream = await assertNotifies(t, url);
+    const stopped = pod.stop();
+    await eventually(async () => assert.equal((await fetch(`http://${POD_ADDRESS}:9464/readyz`)).status, 503));
+    assert.match(await callTool(url, 'slow_count'), /counted to three/);
+    assert.equal(await ending(stream), 'draining');
+    assert.equal((await stopped).listenmux, 0);
+  });
+
+  await t.test("keeps an agent's stream open from its start to its exit, through a server's restart", async (t) => {
+    const server = await remoteServer(t, 8080);
+    const pod = new Pod(t, image, parse(await sidecars()), 'agent');
+    await pod.start();
+    const { agent } = pod.programs;
+    await agent.line(/listening to: tools/);
+    await server.program.stop('SIGKILL');
+    await remoteServer(t, 8080);
+    await agent.line(/tools list changed/);
+    assert.equal((await pod.stop()).listenmux, 0);
+    assert.doesNotMatch(agent.output, /ended/);
+  });
+});
