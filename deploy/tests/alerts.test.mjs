@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -66,7 +67,8 @@ test('every alert has a rule test that fires it, and a runbook entry', async () 
 });
 
 test('promtool accepts the metrics, and the rules, panels and docs name only those that exist', async (t) => {
-  const { admin } = await startGateway(t, { servers: { docs: await startServer(t, SERVERS.rust).then(({ url }) => ({ url })) } });
+  const { url } = await startServer(t, SERVERS.rust);
+  const { admin } = await startGateway(t, { servers: { docs: { url } } });
   const metrics = await (await fetch(`${admin}/metrics`)).text();
   await run(['promtool', 'check', 'metrics'], metrics);
   const named = JSON.stringify([rules, panels]) + (await read('docs/monitoring.md'));
@@ -79,25 +81,31 @@ test('promtool accepts the metrics, and the rules, panels and docs name only tho
 test('a real Prometheus sees load, an outage and shedding', async (t) => {
   const folder = await temporaryFolder(t);
   const [healthy, doomed] = [await startServer(t, SERVERS.rust), await startServer(t, SERVERS.rust)];
-  const servers = { busy: { url: healthy.url, max_streams: MAX_STREAMS }, failing: { url: doomed.url } };
-  const config = JSON.stringify({ bind: '127.0.0.1:0', admin_bind: '127.0.0.1:0', servers });
+  const servers = {
+    busy: { url: healthy.url, max_streams: MAX_STREAMS, cache: { mode: 'store' } },
+    failing: { url: doomed.url },
+  };
+  const client = { token: randomUUID() };
+  const auth = { api_keys: [{ name: 'load', key: client.token }] };
+  const config = JSON.stringify({ bind: '127.0.0.1:0', admin_bind: '127.0.0.1:0', auth, servers });
   await writeFile(`${folder}/config.json`, config);
   const gateway = await attach(new Program(t, [LISTENMUX, `--config=${folder}/config.json`]));
   const replica = await startGateway(t, { servers });
   const [busy, failing] = [`${gateway.url}/busy`, `${gateway.url}/failing`];
   await startPrometheus(t, folder, [gateway, replica]);
 
-  const waiting = await listen(t, failing, TOOLS);
-  for (let opened = 0; opened < MAX_STREAMS; opened++) await listen(t, busy, TOOLS);
+  const waiting = await listen(t, failing, TOOLS, client);
+  for (let opened = 0; opened < MAX_STREAMS; opened++) await listen(t, busy, TOOLS, client);
   assert.deepEqual(await query('ALERTS{limit!="streams/busy"}'), []);
 
   await doomed.program.stop('SIGKILL');
   await replica.program.stop('SIGKILL');
   await writeFile(`${folder}/config.json`, 'misspelt: true');
   const stopLoad = keepUp(t, async () => {
-    await callTool(busy, 'toggle_beta_tool');
-    await Promise.all([busy, busy, busy, failing].map((url) => call(url, 'tools/list')));
-    assert.equal(await (await listen(t, busy, TOOLS)).next(), 'overloaded');
+    await callTool(busy, 'toggle_beta_tool', client);
+    await Promise.all([busy, busy, busy, failing].map((url) => call(url, 'tools/list', {}, client)));
+    assert.equal((await call(busy, 'tools/list')).status, 401);
+    assert.equal(await (await listen(t, busy, TOOLS, client)).next(), 'overloaded');
   });
 
   await t.test('the matching alerts fire, and no others', async () => {

@@ -1,6 +1,8 @@
 # Values that turn on every optional part of the chart.
 config:
-  allow_anonymous: true
+  public_url: https://mcp.example.com
+  auth:
+    api_keys: [{name: ci, key_file: /etc/listenmux/secrets/api-keys/ci}]
   servers:
     docs:
       url: http://mcp-server:3000/mcp
@@ -11,6 +13,7 @@ env:
   - name: DOCS_TOKEN
     valueFrom: {secretKeyRef: {name: docs, key: token}}
 mountedSecrets: [api-keys]
+tls: {secretName: certificate}
 ports: {mcp: 8443, admin: 9465}
 service: {type: LoadBalancer, port: 443, annotations: {example.com/internal: "true"}}
 autoscaling: {enabled: true, targetStreamsPerPod: 1000000}

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { test } from 'node:test';
 import { startGateway } from '../../interop/harness/gateway.mjs';
@@ -55,7 +56,6 @@ test('the packaged chart carries the dashboard and the alerts', async (t) => {
   const objects = parse(await run(['helm', 'template', archive, EVERY_OPTION]));
   const shipped = (name) => readFile(inRepository(`deploy/${name}`), 'utf8');
   assert.deepEqual([ofKind(objects, 'PrometheusRule')[0].spec], parse(await shipped('alerts.yaml')));
-  assert.ok(objects.some(({ data }) => data?.['listenmux.json']));
   assert.equal(ofKind(objects, 'ConfigMap').at(-1).data['listenmux.json'], await shipped('dashboard.json'));
 });
 
@@ -76,6 +76,7 @@ test('only a setting that needs a restart replaces the pods', async () => {
   assert.deepEqual(await podTemplate('--set=config.servers.a.url=http://a/mcp,config.log.access=true'), usual);
   assert.notDeepEqual(await podTemplate('--set=config.workers=4'), usual);
   assert.notDeepEqual(await podTemplate('--set=config.log.level=debug'), usual);
+  assert.notDeepEqual(await podTemplate('--set=config.limits.max_cache_size=1MiB'), usual);
 });
 
 test('the image', async (t) => {
@@ -85,7 +86,7 @@ test('the image', async (t) => {
     const [, version] = (await image.run('listenmux', '--version')).split(' ');
     for (const manifests of [await helm(), await sidecars()]) assert.ok(manifests.includes(`listenmux:${version}`));
     assert.equal(image.config.User, '65532:65532');
-    assert.equal(await run(['find', image.root, '!', '-type', 'l', '(', '-perm', '/022', '-o', '!', '-user', 'root', ')']), '');
+    assert.equal(await run(['find', image.root, '-perm', '/022', '-or', '-not', '-user', 'root']), '');
     assert.match(await readFile(`${image.root}/etc/ssl/certs/ca-certificates.crt`, 'utf8'), /BEGIN CERTIFICATE/);
   });
 
@@ -104,11 +105,24 @@ test('the image', async (t) => {
     assert.equal(await ending(stream), 'draining');
   });
 
-  await t.test("serves the chart's config with every option", async (t) => {
+  await t.test('serves TLS and checks keys from mounted Secrets, and takes up a changed one', async (t) => {
     await remoteServer(t, 3000);
-    const secrets = [secret('docs', { token: 'for-the-server' }), secret('api-keys', { ci: 'for-the-client-0123456789' })];
-    await new Pod(t, image, [...parse(await helm(EVERY_OPTION)), ...secrets], 'listenmux').start();
-    await assertNotifies(t, `http://${POD_ADDRESS}:8443/mcp/docs`);
+    const request = ['openssl', 'req', '-x509', '-newkey=rsa:2048', '-noenc', '-keyout=-', '-subj=/CN=listenmux'];
+    const pem = await run([...request, `-addext=subjectAltName=IP:${POD_ADDRESS}`]);
+    const [key, ca] = pem.split(/(?=-----BEGIN CERTIFICATE)/);
+    const objects = async (token) => [
+      ...parse(await helm(EVERY_OPTION)),
+      secret('docs', { token: 'for-the-server' }),
+      secret('certificate', { 'tls.crt': ca, 'tls.key': key }),
+      secret('api-keys', { ci: token }),
+    ];
+    const [url, token] = [`https://${POD_ADDRESS}:8443/mcp/docs`, randomUUID()];
+    const pod = new Pod(t, image, await objects(token), 'listenmux');
+    await pod.start();
+    assert.equal((await call(url, 'tools/list', {}, { ca })).status, 401);
+    const stream = await assertNotifies(t, url, { ca, token });
+    await pod.update(await objects(randomUUID()));
+    assert.equal(await ending(stream), 'revoked');
   });
 
   await t.test("keeps a server's pod serving until its streams have ended cleanly", async (t) => {
@@ -119,7 +133,7 @@ test('the image', async (t) => {
     await eventually(async () => assert.equal((await fetch(`http://${POD_ADDRESS}:9464/readyz`)).status, 503));
     assert.match(await callTool(url, 'slow_count'), /counted to three/);
     assert.equal(await ending(stream), 'draining');
-    assert.equal((await stopped).listenmux, 0);
+    assert.deepEqual(await stopped, { listenmux: 0, server: 0 });
   });
 
   await t.test("keeps an agent's stream open from its start to its exit, through a server's restart", async (t) => {
@@ -131,7 +145,7 @@ test('the image', async (t) => {
     await server.program.stop('SIGKILL');
     await remoteServer(t, 8080);
     await agent.line(/tools list changed/);
-    assert.equal((await pod.stop()).listenmux, 0);
+    assert.deepEqual(await pod.stop(), { agent: 0, listenmux: 0 });
     assert.doesNotMatch(agent.output, /ended/);
   });
 });

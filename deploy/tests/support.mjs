@@ -42,7 +42,10 @@ async function post(url, method, params, { token, ...options } = {}) {
     ...(params.name && { 'mcp-name': params.name }),
     ...(token && { authorization: `Bearer ${token}` }),
   };
-  const _meta = { 'io.modelcontextprotocol/protocolVersion': VERSION, 'io.modelcontextprotocol/clientCapabilities': {} };
+  const _meta = {
+    'io.modelcontextprotocol/protocolVersion': VERSION,
+    'io.modelcontextprotocol/clientCapabilities': {},
+  };
   const send = url.startsWith('https:') ? secureRequest : request;
   const sent = send(url, { method: 'POST', headers, agent: false, ...options });
   sent.end(JSON.stringify({ jsonrpc: '2.0', id: 1, method, params: { ...params, _meta } }));

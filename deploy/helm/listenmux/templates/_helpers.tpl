@@ -57,7 +57,8 @@ metadata:
 {{/* Changes with the settings that a reload cannot apply, and with no others. */}}
 {{- define "listenmux.restartChecksum" -}}
 {{- $config := .Values.config }}
-{{- list $config.workers $config.traces (pick (default dict $config.log) "level" "format") | toJson | sha256sum }}
+{{- $log := pick (default dict $config.log) "level" "format" }}
+{{- list $config.workers $config.traces $log ($config.limits).max_cache_size | toJson | sha256sum }}
 {{- end }}
 
 {{/* The longest drain in whole seconds, plus five for flushing traces and exiting. */}}
