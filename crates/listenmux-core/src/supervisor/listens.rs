@@ -33,8 +33,6 @@ pub(super) struct Listen {
     pub(super) phase: Phase,
     /// How many keys have this listen as their cover.
     pub(super) covering: usize,
-    /// The listen being opened to take over from this one.
-    pub(super) heir: Option<ListenId>,
     acked_at: Time,
     pub(super) heard_at: Time,
     pub(super) busy_at: Option<Time>,
@@ -96,7 +94,6 @@ impl<R: Clone> Supervisor<R> {
             keys: keys.into_iter().collect(),
             phase: Phase::Opening { deadline: now + self.policy.ack_timeout, is_growth },
             covering: 0,
-            heir: None,
             acked_at: now,
             heard_at: now,
             busy_at: None,
@@ -134,7 +131,6 @@ impl<R: Clone> Supervisor<R> {
             self.uncount(now, before);
         }
         self.union.set_claimed(&asked, false);
-        self.disinherit(id);
         self.repair(stale);
         self.end(narrowed, Ending::Shed(Reason::Narrowed));
         self.actions.extend(self.union.grant_ready().into_iter().map(|(ticket, grant)| Action::Grant(ticket, grant)));
@@ -199,11 +195,10 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn expire_listens(&mut self, now: Time) {
-        let keep_alive = self.keep_alive;
-        for id in self.listen_ids(|listen| listen.silent_at(keep_alive).is_some_and(|at| at <= now)) {
-            // A new version of the server may have another rhythm, or none.
+        if self.listens.values().any(|listen| listen.silent_at(self.keep_alive).is_some_and(|at| at <= now)) {
+            // A new version of the server may have another rhythm, or none. Without one, no listen can be vouched for.
             self.keep_alive = None;
-            self.lost(now, id, Cause::Silent);
+            self.listen_ids(|_| true).into_iter().for_each(|id| self.lost(now, id, Cause::Silent));
         }
         for id in self.listen_ids(|listen| matches!(listen.phase, Phase::Opening { deadline, .. } if deadline <= now)) {
             self.failed(now, id, Failure::Unreachable, None);
@@ -269,12 +264,7 @@ impl<R: Clone> Supervisor<R> {
 
     /// Closes a listen that was being opened, and returns its keys, still claimed.
     pub(super) fn abandon(&mut self, id: ListenId) -> Vec<Key> {
-        self.disinherit(id);
         self.close(id).map(|listen| listen.keys.into_iter().collect()).unwrap_or_default()
-    }
-
-    fn disinherit(&mut self, heir: ListenId) {
-        self.listens.values_mut().filter(|listen| listen.heir == Some(heir)).for_each(|listen| listen.heir = None);
     }
 
     pub(super) fn back_off(&mut self, now: Time, refusal: Option<R>) {

@@ -153,7 +153,6 @@ impl<R: Clone> Supervisor<R> {
         while let Some(ticket) = self.union.overdue_ticket(now) {
             let refusal = self.last_failure.as_ref().and_then(|(_, refusal)| refusal.clone());
             self.deny(ticket, refusal.map_or(Denial::Timeout, Denial::Refused));
-            self.shrink_at.get_or_insert(now + plan::LINGER);
         }
         self.union.forget_declined(now);
         self.give_up_if_refused_too_long(now);
@@ -171,7 +170,7 @@ impl<R: Clone> Supervisor<R> {
     pub fn next_deadline(&self) -> Option<Time> {
         let listens = self.listens.values().flat_map(|listen| listen.deadlines(self.keep_alive));
         let is_busy = !self.union.is_empty();
-        let planning = [self.retry_at, self.fold_at].into_iter().filter(|_| is_busy);
+        let planning = [self.retry_at, self.fold_at, self.search.size_forgotten_at()].into_iter().filter(|_| is_busy);
         let others = [self.union.next_deadline(), self.window.ends_at, self.shrink_at, self.give_up_at()];
         // A deadline that a tick has passed is waiting for something else, such as a backoff or an ack.
         listens.chain(planning).chain(others.into_iter().flatten()).filter(|at| *at > self.ticked_at).min()
@@ -207,7 +206,7 @@ impl<R: Clone> Supervisor<R> {
     }
 
     fn deny(&mut self, ticket: Ticket, denial: Denial<R>) {
-        self.union.cancel(ticket);
+        self.cancel(self.ticked_at, ticket);
         self.actions.push_back(Action::Deny(ticket, denial));
     }
 

@@ -67,18 +67,10 @@ impl<R: Clone> Supervisor<R> {
 
     /// Live listens that no hand-over is under way for, lightest first.
     fn settled(&self) -> Vec<(ListenId, &Listen)> {
-        let is_settled = |listen: &Listen| {
-            matches!(listen.phase, Phase::Live { .. }) && listen.heir.is_none() && !self.has_claims(listen)
-        };
         let mut settled: Vec<_> = self.listens.iter().map(|(id, listen)| (*id, listen)).collect();
-        settled.retain(|(_, listen)| is_settled(listen));
+        settled.retain(|(id, listen)| matches!(listen.phase, Phase::Live { .. }) && !self.union.is_handing_over(*id));
         settled.sort_by_key(|(_, listen)| listen.weight);
         settled
-    }
-
-    /// While a search lasts, some of a listen's keys may be on their way to another.
-    fn has_claims(&self, listen: &Listen) -> bool {
-        self.search.is_on() && listen.keys.iter().any(|key| self.union.is_claimed(key))
     }
 
     fn weight_of(&self, ids: &[ListenId]) -> usize {
@@ -113,8 +105,7 @@ impl<R: Clone> Supervisor<R> {
     fn merge(&mut self, now: Time, ids: &[ListenId]) {
         let keys: Vec<Key> = ids.iter().flat_map(|&id| self.shed_unwanted(id)).collect();
         if !keys.is_empty() {
-            let heir = self.open(now, keys, false);
-            self.listens.iter_mut().filter(|(id, _)| ids.contains(id)).for_each(|(_, listen)| listen.heir = Some(heir));
+            self.open(now, keys, false);
         }
     }
 
@@ -123,8 +114,10 @@ impl<R: Clone> Supervisor<R> {
         for id in self.listen_ids(|listen| matches!(listen.phase, Phase::Live { .. })) {
             let keys = self.covered_by(id);
             let unwanted = keys.iter().filter(|key| !self.union.is_wanted(key)).count();
-            let Some(listen) = self.listens.get(&id).filter(|_| unwanted * 4 >= keys.len()) else { continue };
-            if listen.heir.is_some() || self.has_claims(listen) {
+            if unwanted * 4 < keys.len() {
+                continue;
+            }
+            if self.union.is_handing_over(id) {
                 self.shrink_at = Some(now + LINGER);
             } else if unwanted == keys.len() {
                 self.shed_unwanted(id);

@@ -67,6 +67,10 @@ impl Search {
         self.size_limit.filter(|(_, until)| now < *until).map_or(MAX_LISTEN_BYTES, |(weight, _)| weight)
     }
 
+    pub(super) fn size_forgotten_at(&self) -> Time {
+        self.size_limit.map_or(Time::ZERO, |(_, until)| until)
+    }
+
     pub(super) fn finish_if_done(&mut self, now: Time, is_growing: bool) {
         if self.stage == Stage::Halving && self.suspects.is_empty() && !is_growing {
             self.stage = Stage::Off;
@@ -112,8 +116,10 @@ impl<R: Clone> Supervisor<R> {
     fn unreachable(&mut self, now: Time, keys: &[Key], refusal: Option<R>) {
         self.union.set_claimed(keys, false);
         // A server that is shutting down may be waiting for these very listens to go.
-        for id in self.listen_ids(|listen| listen.is_due(now) && listen.heir.is_none()) {
-            self.drop_with_gap(now, id, Cause::Unreachable);
+        for id in self.listen_ids(|listen| listen.is_due(now)) {
+            if !self.union.is_handing_over(id) {
+                self.drop_with_gap(now, id, Cause::Unreachable);
+            }
         }
         (self.flaps, self.refusing_since) = (0, None);
         self.back_off(now, refusal);
@@ -121,8 +127,8 @@ impl<R: Clone> Supervisor<R> {
 
     fn rejected(&mut self, now: Time, keys: Vec<Key>, refusal: R) {
         self.note_refusal(now, &keys);
-        if self.sole_client(&keys).is_some() {
-            self.refuse_waiters(&keys, &refusal);
+        if let Some(ticket) = self.sole_client(&keys) {
+            self.deny(ticket, Denial::Refused(refusal));
             self.union.set_claimed(&keys, false);
             self.search.is_explained = true;
             return;

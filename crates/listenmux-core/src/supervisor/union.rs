@@ -16,6 +16,8 @@ pub(super) struct Union {
     waiters: BTreeMap<Ticket, Waiter>,
     /// When each "not honoured" stops being remembered, oldest first.
     declined: VecDeque<(Time, Key)>,
+    /// How many claimed keys each listen covers. Every tick asks, so it must not cost a look at each key.
+    leaving: BTreeMap<ListenId, usize>,
     /// Orders grants, tickets and changes.
     serial: u64,
     weight: usize,
@@ -59,6 +61,13 @@ impl Entry {
 
     fn is_stale(&self) -> bool {
         self.streams > 0 && self.cover == Cover::None
+    }
+
+    fn leaving(&self) -> Option<ListenId> {
+        match self.cover {
+            Cover::Live(id) if self.is_claimed => Some(id),
+            _ => None,
+        }
     }
 }
 
@@ -104,8 +113,9 @@ impl Union {
         self.entries.get(key).is_some_and(|entry| entry.streams > 0)
     }
 
-    pub(super) fn is_claimed(&self, key: &Key) -> bool {
-        self.entries.get(key).is_some_and(|entry| entry.is_claimed)
+    /// Whether some of a listen's keys are on their way to another.
+    pub(super) fn is_handing_over(&self, id: ListenId) -> bool {
+        self.leaving.contains_key(&id)
     }
 
     pub(super) fn is_stale(&self, key: &Key) -> bool {
@@ -279,7 +289,16 @@ impl Union {
     fn update(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         let (was_uncovered, was_stale, streams) = (entry.cover == Cover::None, entry.is_stale(), entry.streams);
+        let was_leaving = entry.leaving();
         change(entry);
+        if let Some(id) = entry.leaving() {
+            *self.leaving.entry(id).or_default() += 1;
+        }
+        if let Some(id) = was_leaving
+            && let Some(keys) = self.leaving.remove(&id).filter(|keys| *keys > 1)
+        {
+            self.leaving.insert(id, keys - 1);
+        }
         let is_uncovered = entry.cover == Cover::None;
         self.holds = self.holds + entry.streams as usize - streams as usize;
         self.stale = self.stale + usize::from(entry.is_stale()) - usize::from(was_stale);
