@@ -1,0 +1,42 @@
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use crate::sim::schedule::{run_bytes, run_seed};
+
+const QUICK: Range<u64> = 0..3_000;
+
+/// `SEEDS` is a range such as `0..1000000`, or one seed, which is then traced.
+fn seeds() -> Range<u64> {
+    let Ok(seeds) = std::env::var("SEEDS") else { return QUICK };
+    let number = |text: &str| text.parse().expect("SEEDS is N or N..M");
+    seeds.split_once("..").map_or_else(|| number(&seeds)..number(&seeds) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn seeded_schedules_keep_every_promise() {
+    let seeds = seeds();
+    let is_traced = seeds.end - seeds.start == 1;
+    let (mut clients, mut notifications, mut listens, mut gaps, mut hits) = (0, 0, 0, 0, 0);
+    for seed in seeds.clone() {
+        let Ok(world) = catch_unwind(|| run_seed(seed, is_traced)) else {
+            panic!("seed {seed} failed; trace it with: SEEDS={seed} cargo test -p listenmux-core seeded");
+        };
+        clients += world.clients().len();
+        notifications += world.clients().iter().map(|client| client.notifications).sum::<usize>();
+        listens += world.log.opens.len();
+        gaps += world.log.gaps.len();
+        hits += world.store_hits();
+    }
+    println!(
+        "{seeds:?}: {clients} clients, {notifications} notifications, {listens} listens, {gaps} gaps, {hits} hits"
+    );
+    assert!(seeds != QUICK || notifications.min(gaps).min(hits) > 300, "the schedules exercise too little");
+}
+
+#[test]
+fn any_bytes_are_a_schedule() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for length in 0..200 {
+        run_bytes(&std::iter::repeat_with(|| rng.u8(..)).take(length).collect::<Vec<_>>(), false);
+    }
+}
