@@ -223,7 +223,9 @@ impl Response {
     pub async fn answer(mut self) -> Answer {
         let rest = in_time("the end of a body", (&mut self.body).collect()).await.expect("a whole body");
         self.unread.extend_from_slice(&rest.to_bytes());
-        let json = serde_json::from_slice(&self.unread).unwrap_or_default();
+        let text = String::from_utf8_lossy(&self.unread);
+        let last_event = text.lines().rev().find_map(|line| line.strip_prefix("data:"));
+        let json = serde_json::from_str(last_event.unwrap_or(&text)).unwrap_or_default();
         Answer { status: self.status, headers: Box::new(self.headers), body: self.unread.freeze(), json }
     }
 }
@@ -234,7 +236,7 @@ pub struct Answer {
     pub status: u16,
     headers: Box<HeaderMap>,
     pub body: Bytes,
-    /// The body, or null if it is not JSON.
+    /// The body or its last SSE event, or null if that is not JSON.
     pub json: Value,
 }
 

@@ -77,7 +77,8 @@ impl Launch {
         gateway
     }
 
-    fn spawn(mut self) -> Gateway {
+    /// Starts a command that serves nothing, such as `watch`.
+    pub fn spawn(mut self) -> Gateway {
         // Tests hold thousands of sockets, and the usual soft limit is 1,024.
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();

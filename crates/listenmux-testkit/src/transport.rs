@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinHandle;
@@ -41,19 +42,27 @@ fn certificate(pem: &str) -> CertificateDer<'static> {
     CertificateDer::from_pem_slice(pem.as_bytes()).expect("a PEM certificate")
 }
 
-pub(crate) fn acceptor(certificate_pem: &str, key_pem: &str) -> TlsAcceptor {
+fn roots(pem: &str) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate(pem)).expect("a usable root");
+    roots
+}
+
+pub(crate) fn acceptor(certificate_pem: &str, key_pem: &str, client_root_pem: Option<&str>) -> TlsAcceptor {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).expect("a PEM key");
+    let verifier = client_root_pem.map_or_else(WebPkiClientVerifier::no_client_auth, |pem| {
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots(pem).into(), default_provider().into());
+        verifier.build().expect("a usable root")
+    });
     let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-    let config =
-        builder.expect("TLS versions").with_no_client_auth().with_single_cert(vec![certificate(certificate_pem)], key);
+    let builder = builder.expect("TLS versions").with_client_cert_verifier(verifier);
+    let config = builder.with_single_cert(vec![certificate(certificate_pem)], key);
     Arc::new(config.expect("a key that fits its certificate")).into()
 }
 
 pub(crate) fn connector(root_pem: &str, protocol: &str) -> TlsConnector {
-    let mut roots = RootCertStore::empty();
-    roots.add(certificate(root_pem)).expect("a usable root");
     let builder = ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-    let mut config = builder.expect("TLS versions").with_root_certificates(roots).with_no_client_auth();
+    let mut config = builder.expect("TLS versions").with_root_certificates(roots(root_pem)).with_no_client_auth();
     config.alpn_protocols = vec![protocol.into()];
     Arc::new(config).into()
 }

@@ -71,8 +71,9 @@ impl Server {
         Self::start_with(None)
     }
 
-    pub fn start_tls(certificate_pem: &str, key_pem: &str) -> Self {
-        Self::start_with(Some(transport::acceptor(certificate_pem, key_pem)))
+    /// Serves `https`. With a client root, it demands a client certificate.
+    pub fn start_tls(certificate_pem: &str, key_pem: &str, client_root_pem: Option<&str>) -> Self {
+        Self::start_with(Some(transport::acceptor(certificate_pem, key_pem, client_root_pem)))
     }
 
     fn start_with(tls: Option<TlsAcceptor>) -> Self {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::{StreamExt, stream};
 use listenmux_testkit::Gateway;
 use serde_json::{Value, json};
 
@@ -38,15 +39,30 @@ async fn metrics_count_what_happened() {
     gateway.metric_reaches(r#"listenmux_calls_total{method="tools/call"}"#, 1).await;
 }
 
-#[tokio::test]
-async fn clients_cannot_create_series() {
-    let (_server, gateway, client) = start("", "").await;
-    let before = series(&gateway).await;
-    client.call("invented/method", json!({})).await;
+async fn assert_no_series_from(count: usize) {
+    let (_server, gateway, client) = start("", "limits: {ack_timeout: 1m}").await;
+    let (before, client) = (series(&gateway).await, client.http2());
+    let invent = async |number: usize| {
+        client.call(&format!("invented/{number}"), json!({})).await;
+        client.call_tool(&format!("tool-{number}")).await;
+    };
+    stream::iter(0..count).for_each_concurrent(32, invent).await;
     client.at("/mcp/invented").call_tool("search").await;
-    client.bearer("invented").call_tool("invented").await;
-    let _stream = client.listen(&["file:///invented"]).await;
+    let _stream = client.bearer("invented").listen(&uris(count)).await;
     assert_eq!(series(&gateway).await, before);
+    assert_eq!(gateway.metric("listenmux_union_keys").await, count as f64);
+    assert!(gateway.admin("/status.json").get().await.body.len() < 20_000);
+}
+
+#[tokio::test]
+async fn methods_names_and_uris_add_no_series_and_do_not_swell_the_status() {
+    assert_no_series_from(1_000).await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes in a debug build"]
+async fn a_hundred_thousand_methods_names_and_uris_add_no_series() {
+    assert_no_series_from(100_000).await;
 }
 
 #[tokio::test]
@@ -77,4 +93,45 @@ async fn logs_can_be_json_and_never_show_credentials() {
     }
     let shown = format!("{log}{}{:?}", gateway.stdout(), gateway.admin("/metrics").get().await.body);
     assert!(!shown.contains("hunter2") && !shown.contains("swordfish"));
+}
+
+#[tokio::test]
+async fn the_status_follows_a_server_through_streams_sheds_and_a_gap() {
+    let (mut server, gateway, client) = start("", "limits: {max_streams: 2}").await;
+    let status = async || gateway.admin("/status.json").get().await.json["servers"][0].take();
+    assert_eq!(status().await["state"], "idle");
+    let _streams = open_streams(&client, 2, &[A]).await;
+    assert_turned_away(&client, "overloaded").await;
+    let busy = status().await;
+    assert_eq!([&busy["name"], &busy["state"]], ["docs", "listening"]);
+    assert_eq!([&busy["streams"], &busy["listens"], &busy["sheds_total"]["overloaded"]], [2, 1, 1]);
+    assert_eq!(busy["unions"][0]["keys"], json!([{"uri": A, "streams": 2}]));
+
+    server.go_down().await;
+    gateway.metric_reaches("listenmux_scopes_in_gap", 1).await;
+    let broken = status().await;
+    assert_eq!(broken["state"], "gap");
+    assert_mentions(&broken["incidents"].to_string(), &["gap", "overloaded"]);
+}
+
+#[tokio::test]
+async fn the_admin_listener_refuses_a_foreign_host() {
+    let (_server, gateway, _) = start("", "").await;
+    for page in ["/", "/status.json", "/metrics"] {
+        assert_eq!(gateway.admin(page).get().await.status, 200, "{page}");
+        assert_eq!(gateway.admin(page).with("host", "other.example").get().await.status, 403, "{page}");
+    }
+}
+
+#[tokio::test]
+async fn the_access_log_is_optional_and_has_one_line_for_each_request() {
+    for (top, count) in [("", 0), ("log: {access: true}", 1), ("log: {access: true, format: json}", 1)] {
+        let (_server, mut gateway, client) = start("", &format!("{top}\n{USERS}")).await;
+        client.bearer("alice-key").with("mcp-name", "=?base64?dHdvCmxpbmVz?=").call_tool("two\nlines").await.result();
+        gateway.signal(listenmux_testkit::Signal::TERM);
+        let log = gateway.exit().await.stderr;
+        let lines: Vec<&str> = log.lines().filter(|line| line.contains("tools/call")).collect();
+        assert_eq!(lines.len(), count, "{log}");
+        lines.iter().for_each(|line| assert_mentions(line, &["alice", "docs", "/mcp", r"two\nlines", "200"]));
+    }
 }

@@ -2,15 +2,19 @@
 
 #![cfg(test)]
 
+mod access;
 mod admin;
+mod authentication;
 mod bad_input;
 mod browsers;
+mod cache;
 mod calls;
 mod config;
 mod demo;
 mod drain;
 mod gaps;
 mod input_limits;
+mod issuer;
 mod listens;
 mod pressure;
 mod reload;
@@ -19,6 +23,10 @@ mod scopes;
 mod shedding;
 mod slow_readers;
 mod support;
+mod tiers;
+mod tls;
+mod traces;
 mod transports;
 mod unions;
 mod unshared;
+mod watch;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{StreamExt, stream};
-use listenmux_testkit::{Client, Ending, Gateway, Launch, Reply, Server, Stream, eventually};
+use listenmux_testkit::{Answer, Client, Ending, Gateway, Launch, Reply, Server, Stream, eventually};
 use serde_json::json;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_listenmux");
@@ -17,6 +17,9 @@ pub const B: &str = "file:///b";
 pub const SENTINEL: &str = "test:sentinel";
 pub const NOTHING: [&str; 0] = [];
 pub const CHALLENGE: &str = r#"Bearer resource_metadata="https://gateway.example/metadata", error="invalid_token""#;
+
+/// The config line that gives `alice` and `bob` the keys `alice-key` and `bob-key`.
+pub const USERS: &str = "auth: {api_keys: [{name: alice, key: alice-key}, {name: bob, key: bob-key}]}";
 
 pub fn launch() -> Launch {
     Launch::new(BINARY)
@@ -38,6 +41,10 @@ pub async fn start(settings: &str, top: &str) -> (Server, Gateway, Client) {
 /// The client over HTTP/1.1 and over HTTP/2.
 pub fn both_protocols(client: &Client) -> [Client; 2] {
     [client.clone(), client.http2()]
+}
+
+pub async fn read(client: &Client, uri: &str) -> Answer {
+    client.call("resources/read", json!({"uri": uri})).await
 }
 
 pub fn uris(count: usize) -> Vec<String> {

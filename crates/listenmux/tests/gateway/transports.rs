@@ -1,6 +1,6 @@
-//! HTTP/1.0, HTTP/1.1 and HTTP/2 clients, and `https` upstreams.
+//! HTTP/1.0, HTTP/1.1 and HTTP/2 clients.
 
-use listenmux_testkit::{LISTEN, Server, Signal, eventually, filter, request};
+use listenmux_testkit::{LISTEN, Signal, eventually, filter, request};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -85,29 +85,6 @@ async fn one_http2_connection_carries_many_streams_that_end_separately() {
     server.emit(A);
     for stream in &mut streams {
         stream.expect(A).await;
-    }
-}
-
-#[tokio::test]
-async fn an_https_upstream_is_used_only_if_its_certificate_is_trusted_and_names_it() {
-    let issue = |name: &str| rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-    let (own, stranger, misnamed) = (issue("127.0.0.1"), issue("127.0.0.1"), issue("other.example"));
-    let front = async |presented: &rcgen::CertifiedKey<rcgen::KeyPair>, root: &rcgen::Certificate| {
-        let server = Server::start_tls(&presented.cert.pem(), &presented.signing_key.serialize_pem());
-        let launch = launch().config(&config(&server, "", "")).file("roots.pem", root.pem());
-        (server, launch.env("SSL_CERT_FILE", "roots.pem").start().await)
-    };
-
-    let (server, gateway) = front(&own, &own.cert).await;
-    gateway.client().call_tool("search").await.result();
-    let mut stream = gateway.client().listen(&[A]).await;
-    server.emit(A);
-    stream.expect(A).await;
-
-    for (server, gateway) in [front(&own, &stranger.cert).await, front(&misnamed, &misnamed.cert).await] {
-        let answer = gateway.client().call_tool("search").await;
-        assert_eq!((answer.error().0, server.requests().len()), (502, 0));
-        assert_mentions(&format!("{}{}", answer.cause(), gateway.log()), &["certificate"]);
     }
 }
 
