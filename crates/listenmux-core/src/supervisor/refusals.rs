@@ -27,6 +27,9 @@ pub(super) struct Search {
     /// Whether a suspect was convicted or left, which would explain the rejection.
     is_explained: bool,
     size_limit: Option<(usize, Time)>,
+    /// Until then, a rejection that nothing explains is the second. One alone may be a passing fault, and a small
+    /// size limit leaves no room for a large union.
+    suspects_size_until: Time,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,7 +77,7 @@ impl Search {
     pub(super) fn finish_if_done(&mut self, now: Time, is_growing: bool) {
         if self.stage == Stage::Halving && self.suspects.is_empty() && !is_growing {
             self.stage = Stage::Off;
-            if !self.is_explained {
+            if !self.is_explained && now < std::mem::replace(&mut self.suspects_size_until, now + 2 * SIZE_MEMORY) {
                 self.size_limit = Some((self.lightest_rejected * 3 / 4, now + SIZE_MEMORY));
             }
         }
@@ -135,12 +138,8 @@ impl<R: Clone> Supervisor<R> {
         }
         let weight = keys.iter().map(Key::weight).sum::<usize>();
         if !self.search.is_on() {
-            self.search = Search {
-                stage: Stage::WantsProbe,
-                lightest_rejected: weight,
-                size_limit: self.search.size_limit,
-                ..Search::default()
-            };
+            (self.search.stage, self.search.lightest_rejected, self.search.is_explained) =
+                (Stage::WantsProbe, weight, false);
         }
         self.search.lightest_rejected = self.search.lightest_rejected.min(weight);
         match keys.as_slice() {

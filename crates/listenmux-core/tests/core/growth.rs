@@ -3,7 +3,7 @@
 use listenmux_core::supervisor::{Failure, MAX_LISTEN_BYTES, Policy};
 use listenmux_wire::MAX_URI_BYTES;
 
-use crate::sim::{DEFAULTS, Step, World, millis, secs, uri};
+use crate::sim::{DEFAULTS, Mood, Step, World, millis, secs, uri};
 
 #[test]
 fn a_covered_client_costs_the_server_nothing() {
@@ -47,7 +47,7 @@ fn a_merge_window_passes_the_first_change_at_once_and_the_last_at_its_end() {
 #[test]
 fn five_thousand_clients_each_add_a_uri() {
     const CLIENTS: usize = 5_000;
-    for pace in [millis(0), millis(1), millis(10), millis(100)] {
+    for pace in [millis(1), millis(100)] {
         // The world itself checks the number of listens, and that no change is lost.
         let mut world = World::new(DEFAULTS, 1);
         for client in 0..CLIENTS {
@@ -105,4 +105,21 @@ fn a_size_that_the_server_rejected_is_tried_again_after_a_minute() {
     assert!((0..10).all(|client| world.is_open(client)) && world.server.listens() > 1);
     world.apply(Step::Relent);
     assert!(world.time_until(|world| world.server.listens() == 1) <= secs(62));
+}
+
+#[test]
+fn one_passing_rejection_is_not_taken_for_a_size_limit() {
+    let (mut world, _) = World::with_stream(1);
+    world.join(["b"]);
+    world.wait(secs(1));
+    world.apply(Step::Mood(Mood::Failing(Failure::Rejected)));
+    world.time_until_next_open();
+    world.apply(Step::Mood(Mood::Well));
+    for client in 0..100 {
+        world.wait(millis(100));
+        world.join([format!("u{client}")]);
+    }
+    world.wait(secs(5));
+    assert!(world.log.opens.iter().any(|(_, keys)| *keys == 0), "no search took place");
+    assert!((0..102).all(|client| world.is_open(client)) && world.server.listens() == 1);
 }

@@ -169,7 +169,8 @@ impl<'a> Schedule<'a> {
             11 => Step::Move,
             12 if self.dice.one_in(2) => Step::DenyAll,
             12 => Step::EndAll,
-            _ if self.world.clients().len() < 70 && self.dice.one_in(64) => self.crowd(),
+            // Under a limit of a few bytes, a crowd would need more listens than a scope may have.
+            _ if !self.world.is_choosy && self.world.clients().len() < 70 && self.dice.one_in(64) => self.crowd(),
             _ => Step::SilentChange(Key::List(List::Tools)),
         }
     }

@@ -21,6 +21,8 @@ struct Record {
     announced: Revision,
     /// The newest such change that a client has heard of.
     heard: Revision,
+    /// The newest change that the gateway cannot know of.
+    forgiven: Revision,
     stored: Option<Entry>,
 }
 
@@ -69,14 +71,16 @@ impl Store {
         self.record(key).stored = Some(entry);
     }
 
-    /// Forgets changes that the gateway cannot know of.
     pub(super) fn forgive(&mut self, keys: &[Key]) {
-        keys.iter().for_each(|key| *self.record(key) = Record::default());
+        for key in keys {
+            let record = self.record(key);
+            record.forgiven = record.current;
+        }
     }
 
     pub(super) fn assert_current(&self, supervisor: &Supervisor<Refusal>) {
         for (key, record) in &self.records {
-            let outdated = record.stored.filter(|entry| entry.revision < record.current);
+            let outdated = record.stored.filter(|entry| entry.revision.max(record.forgiven) < record.current);
             let is_served = outdated.is_some_and(|entry| supervisor.version(key) == Some(entry.version));
             assert!(!is_served, "the store still serves an old {key:?}");
         }

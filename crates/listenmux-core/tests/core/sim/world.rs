@@ -77,7 +77,8 @@ pub struct World {
     merging_until: Time,
     longest_window: Duration,
     has_backlogged: bool,
-    has_limited_weight: bool,
+    /// Whether the server has ever minded what a filter holds.
+    pub(super) is_choosy: bool,
     /// How many listens the steps so far can account for, besides those that time does.
     allowance: usize,
     rng: fastrand::Rng,
@@ -103,7 +104,7 @@ impl World {
             merging_until: Time::ZERO,
             longest_window: policy.merge_window,
             has_backlogged: false,
-            has_limited_weight: false,
+            is_choosy: false,
             allowance: 0,
             rng,
         }
@@ -161,11 +162,14 @@ impl World {
                 self.server.backlog(now, listen, length, is_one_event);
             }
             Step::Decline(key) => self.server.declined.push(key),
-            Step::Reject(key, failure) => self.server.rejected.push((key, failure)),
+            Step::Reject(key, failure) => {
+                self.is_choosy = true;
+                self.server.rejected.push((key, failure));
+            }
             Step::Relent => {
                 (self.server.declined, self.server.rejected, self.server.max_weight) = (vec![], vec![], usize::MAX);
             }
-            Step::LimitWeight(weight) => (self.server.max_weight, self.has_limited_weight) = (weight, true),
+            Step::LimitWeight(weight) => (self.server.max_weight, self.is_choosy) = (weight, true),
             Step::Move | Step::SetPolicy(_) | Step::RenewWithin(_) | Step::DenyAll | Step::EndAll => self.reload(&step),
         }
         self.carry_outputs();
@@ -242,9 +246,8 @@ impl World {
         self.server.max_weight = usize::MAX;
         (0..self.clients().len()).for_each(|client| self.apply(Step::Stall(client, false)));
         // An ack timeout, the longest backoff, a silent listen and the memory of a refused size may each be due.
-        let is_troubled = self.clients.facts.troubled_at.is_some() || self.has_backlogged || self.has_limited_weight;
-        let is_refusing = self.clients.facts.refused_at.is_some();
-        let limit = secs(if is_troubled || is_refusing { 150 } else { 6 });
+        let is_troubled = self.clients.facts.troubled_at.is_some() || self.has_backlogged || self.is_choosy;
+        let limit = secs(if is_troubled { 150 } else { 6 });
         let has_settled = self.run_until(limit, |world| {
             let is_waiting = world.scope.has_waiters() || !world.tasks.is_empty();
             world.is_calm() && !is_waiting && world.server.listens() <= 1
