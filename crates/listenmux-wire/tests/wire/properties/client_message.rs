@@ -1,7 +1,7 @@
 //! The gateway reads from a client's message what a server's own JSON parser would.
 
 use http::HeaderMap;
-use listenmux_wire::{Filter, Key, Message, header, json};
+use listenmux_wire::{Filter, Key, Message, ambiguity, header, json};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -13,7 +13,14 @@ pub fn check(input: &[u8]) -> bool {
     if let Ok(raw) = serde_json::from_slice(input) {
         check_filter(raw);
     }
-    let Ok(message) = Message::parse(input) else { return false };
+    let is_unambiguous = ambiguity::check(input).is_ok();
+    let message = match Message::parse(input) {
+        Ok(message) => message,
+        Err(error) => {
+            assert!(!(is_unambiguous && error.message.contains("ambiguous")), "the stricter check missed: {error}");
+            return false;
+        }
+    };
     assert!(serde_json::from_slice::<&RawValue>(input).is_ok(), "accepted what is not JSON");
     if let Some(raw) = message.notifications() {
         check_filter(raw);
