@@ -42,6 +42,13 @@ impl Notice {
         Self { key, head: head.into() }
     }
 
+    /// The frame without a subscription id, as a legacy stream has it.
+    pub fn write_untagged(&self, out: &mut Vec<u8>) {
+        let tag = SUBSCRIPTION_ID.len() + r#""":"#.len();
+        out.extend_from_slice(self.head[..self.head.len().saturating_sub(tag)].trim_end_matches(',').as_bytes());
+        out.extend_from_slice(Self::TAIL.as_bytes());
+    }
+
     pub fn write(&self, id: &Id, out: &mut Vec<u8>) {
         out.extend_from_slice(self.head.as_bytes());
         out.extend_from_slice(id.as_json().as_bytes());

@@ -26,5 +26,8 @@ pub use message::{Era, Message};
 /// The protocol revision that the gateway speaks.
 pub const VERSION: &str = "2026-07-28";
 
+/// The levels of log messages, least severe first.
+pub const LOG_LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
 /// The revisions with `initialize` and sessions, newest first.
 pub const LEGACY_VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];

@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::{Address, Config, Origin, Source};
-use crate::{demo, lifecycle, watch, worker};
+use crate::config::{Address, Config, Header, HeaderText, Origin, Source};
+use crate::{demo, lifecycle, stdio, watch, worker};
 
 /// A reverse proxy and subscription gateway for MCP: one listen upstream, however many clients listen.
 #[derive(Parser)]
@@ -45,6 +45,14 @@ enum Command {
     Check(SourceArgs),
     /// Print the notifications of any MCP server
     Watch(watch::Options),
+    /// Serve a local client on standard input and output
+    Stdio {
+        /// The remote MCP server
+        #[arg(long, env = "LISTENMUX_UPSTREAM", value_name = "URL", hide_env_values = true)]
+        upstream: String,
+        #[command(flatten)]
+        headers: HeaderArgs,
+    },
     /// Print the JSON Schema of the config file
     Schema,
     /// Run the example server alone
@@ -53,6 +61,23 @@ enum Command {
         #[arg(long, default_value = "127.0.0.1:0")]
         bind: Address,
     },
+}
+
+#[derive(Args)]
+pub struct HeaderArgs {
+    /// Send this header; may be repeated, and ${VAR} reads the environment
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+}
+
+impl HeaderArgs {
+    pub fn parse(&self) -> anyhow::Result<Vec<(Header, HeaderText)>> {
+        let parse = |line: &String| {
+            let (name, value) = line.split_once(':').ok_or("expected NAME: VALUE")?;
+            Ok((name.trim().parse()?, value.trim().parse()?))
+        };
+        self.headers.iter().map(parse).collect::<Result<_, String>>().map_err(|error| anyhow!("--header: {error}"))
+    }
 }
 
 impl SourceArgs {
@@ -76,6 +101,12 @@ impl Cli {
             Some(Command::Check(source)) => {
                 let config = source.into_source(false)?.load()?;
                 Ok(writeln!(out, "{}\nthe configuration is valid", config.describe_routes())?)
+            }
+            Some(Command::Stdio { upstream, headers }) => {
+                let mut config = Source { origin: Origin::Upstream(upstream), bind: None, admin_bind: None }.load()?;
+                config.servers[0].headers.extend(headers.parse()?);
+                config.validate()?;
+                worker::block_on(stdio::serve(config))?
             }
             Some(Command::Schema) => Ok(writeln!(out, "{:#}", schemars::schema_for!(Config).as_value())?),
             Some(Command::DemoServer { bind }) => {

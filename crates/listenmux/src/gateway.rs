@@ -10,9 +10,11 @@ use listenmux_core::shed::Reason;
 use tokio::runtime::Handle;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::admission::Admission;
 use crate::auth::Authenticator;
+use crate::bridge::Sessions;
 use crate::cache::Store;
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -26,6 +28,7 @@ pub struct Gateway {
     pub admission: Admission,
     pub metrics: Metrics,
     pub store: Store,
+    pub sessions: Sessions,
     /// The runtime of the main thread, where listens are supervised.
     pub control: Handle,
     /// One for each thread, by [`crate::worker::index`].
@@ -35,6 +38,9 @@ pub struct Gateway {
     pub draining: CancellationToken,
     /// Cancelled when only calls in flight may still finish.
     pub closing: CancellationToken,
+    /// Cancelled when nothing needs the children any more.
+    pub stopping: CancellationToken,
+    pub children: TaskTracker,
 }
 
 /// The configuration in force. A request reads it once.
@@ -61,6 +67,9 @@ impl Gateway {
             is_ready: AtomicBool::new(false),
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            children: TaskTracker::new(),
+            sessions: Sessions::default(),
         }));
         gateway.configure(config)?;
         Ok(gateway)

@@ -18,7 +18,7 @@ use crate::gateway::Gateway;
 use crate::metrics::ServerMetrics;
 use crate::refusal::Refusal;
 use crate::scope::{Lease, Scope};
-use crate::upstream::{self, Upstream};
+use crate::upstream::{self, Call, Upstream};
 
 /// A client's values of the forwarded headers. Clients share a scope only if these are equal.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -28,6 +28,12 @@ impl Credential {
     pub fn of(headers: &HeaderMap, forwarded: &[HeaderName]) -> Self {
         let values = |name| headers.get_all(name).iter().map(move |value| (HeaderName::clone(name), value.clone()));
         Self(forwarded.iter().flat_map(values).collect())
+    }
+
+    /// The credential that a call carries: its headers that are not the protocol's.
+    pub fn in_call(call: &Call) -> Self {
+        let forwarded = call.headers.iter().filter(|(name, _)| !listenmux_wire::header::is_protocol(name));
+        Self(forwarded.map(|(name, value)| (name.clone(), value.clone())).collect())
     }
 
     /// A copy to keep. The values of a request point into its connection's whole read buffer.

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
 use listenmux_core::Retry;
@@ -11,7 +11,8 @@ use listenmux_core::supervisor::Failure;
 use listenmux_wire::{Filter, Key, List, ListenMessage, header, meta};
 use serde_json::{Value, json};
 
-use crate::config::{Header, HeaderText, Url};
+use crate::cli::HeaderArgs;
+use crate::config::Url;
 use crate::lifecycle::Stop;
 use crate::refusal::Refusal;
 use crate::upstream::{Client, HttpServer, listen};
@@ -38,9 +39,8 @@ pub struct Options {
     /// Watch this resource; may be repeated
     #[arg(long = "uri", value_name = "URI")]
     uris: Vec<String>,
-    /// Send this header; may be repeated, and ${VAR} reads the environment
-    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
-    headers: Vec<String>,
+    #[command(flatten)]
+    headers: HeaderArgs,
     /// Print JSON lines
     #[arg(long)]
     json: bool,
@@ -55,7 +55,12 @@ struct End {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let url: Url = options.url.parse().map_err(anyhow::Error::msg)?;
-    let server = HttpServer::new(Client::new(&url, &Default::default(), 1)?, url.0, options.headers()?, ACK_TIMEOUT);
+    let server = HttpServer::new(
+        Client::new(&url, &Default::default(), 1)?,
+        url.0,
+        options.headers.parse()?.into_iter().map(|(name, value)| (name.0, value.0)).collect(),
+        ACK_TIMEOUT,
+    );
     let (filter, mut stop) = (options.filter(), Stop::new()?);
     let mut retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
     let follow = async {
@@ -101,14 +106,6 @@ impl Options {
             .map(|(list, _)| Key::List(list))
             .chain(self.uris.iter().map(|uri| Key::Uri(uri.as_str().into())))
             .collect()
-    }
-
-    fn headers(&self) -> anyhow::Result<HeaderMap> {
-        let parse = |line: &String| {
-            let (name, value) = line.split_once(':').ok_or("expected NAME: VALUE")?;
-            Ok((name.trim().parse::<Header>()?.0, value.trim().parse::<HeaderText>()?.0))
-        };
-        self.headers.iter().map(parse).collect::<Result<_, String>>().map_err(anyhow::Error::msg).context("--header")
     }
 
     /// Follows one stream to its end. Fails if listening again could not help.

@@ -27,6 +27,7 @@ fn limits(gateway: &Gateway) -> Vec<(String, f64, f64)> {
         ("sockets", admission.sockets.load(Relaxed), admission.max_sockets),
         ("calls", admission.calls.load(Relaxed), *snapshot.config.limits.max_calls),
         ("buffered_bytes", admission.buffered.load(Relaxed), MAX_BUFFERED_BYTES),
+        ("sessions", gateway.sessions.len(), *snapshot.config.limits.max_sessions),
         ("memory", used as usize, limit as usize),
     ];
     let of_server = |server: &Server| {

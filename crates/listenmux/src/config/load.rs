@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
+use super::desktop::{self, DesktopFile};
 use super::{Address, Config, Name, ServerConfig};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -32,7 +33,11 @@ impl Source {
             Origin::Upstream(url) => self.finish(single_server("upstream", url).context("--upstream")?),
             Origin::File(path) => {
                 let load = || {
-                    let mut config: Config = parse(&read_text(path)?)?;
+                    let text = read_text(path)?;
+                    let mut config = match parse::<DesktopFile>(&text).map(|file| file.entries) {
+                        Ok(Some(entries)) => desktop::convert(entries),
+                        _ => parse::<Config>(&text)?,
+                    };
                     for (key, file) in config.files_mut() {
                         file.0.path = path.with_file_name("").join(&file.path);
                         file.0.text =

@@ -1,6 +1,7 @@
 //! The config file. Doc comments here become the descriptions of the JSON Schema.
 
 mod auth;
+mod desktop;
 mod load;
 mod server;
 mod validate;
@@ -47,6 +48,9 @@ pub struct Config {
     pub drain: Drain,
     pub log: Log,
     pub traces: Traces,
+    /// What became of each entry of a desktop client's file.
+    #[serde(skip)]
+    pub notes: Vec<String>,
 }
 
 impl Default for Config {
@@ -68,6 +72,7 @@ impl Default for Config {
             drain: Drain::default(),
             log: Log::default(),
             traces: Traces::default(),
+            notes: Vec::new(),
         }
     }
 }
@@ -97,6 +102,10 @@ pub struct Limits {
     pub max_cache_size: Size,
     /// URIs in one filter. Default: 100000.
     pub max_uris: Count,
+    /// Sessions of legacy clients that the gateway serves itself. Default: 200000.
+    pub max_sessions: Count,
+    /// How long such a session is kept without a request or a stream. Default: 30m.
+    pub session_timeout: Span,
     /// The time for a request's head, and again for its body. Also closes idle connections. Default: 30s.
     pub request_timeout: Span,
     /// How long an upstream may take to acknowledge a listen, and a client waits for that. Default: 10s.
@@ -119,6 +128,8 @@ impl Default for Limits {
             max_body_size: Size(4 << 20),
             max_cache_size: Size(64 << 20),
             max_uris: Count(100_000),
+            max_sessions: Count(200_000),
+            session_timeout: Span::secs(1800),
             request_timeout: Span::secs(30),
             ack_timeout: Span::secs(10),
             stall_timeout: Span::secs(60),
@@ -223,6 +234,6 @@ impl Config {
             let also = if self.default_route() == Some(name) { " (also /mcp)" } else { "" };
             format!("route /mcp/{name}{also}: {}", server.describe_sharing(self))
         };
-        self.servers.iter().map(describe).collect::<Vec<_>>().join("\n")
+        self.servers.iter().map(describe).chain(self.notes.iter().cloned()).collect::<Vec<_>>().join("\n")
     }
 }

@@ -6,13 +6,26 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ClientTls, Config, Count, Header, HeaderText, Rule, Span, Url};
+use super::{ClientTls, Config, Count, Flag, Header, HeaderText, Rule, Secret, Span, Url};
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerConfig {
     /// The server's MCP endpoint.
     pub url: Option<Url>,
+    /// In place of `url`: a stdio server's program and its arguments. No shell is involved.
+    pub command: Option<Vec<Secret>>,
+    /// The command's environment, besides PATH and HOME.
+    #[schemars(with = "std::collections::BTreeMap<String, Secret>")]
+    pub env: IndexMap<String, Secret>,
+    /// The command's working directory. Default: the gateway's.
+    pub cwd: Option<Secret>,
+    /// Default: auto, which asks with server/discover.
+    pub era: EraSetting,
+    /// Serves modern clients of a legacy HTTP server from one session for each scope, whose state they then share.
+    pub share_session: Flag,
+    /// Default: auto.
+    pub legacy_clients: LegacyClients,
     /// Headers sent with every request.
     #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
     pub headers: IndexMap<Header, HeaderText>,
@@ -39,6 +52,12 @@ impl Default for ServerConfig {
     fn default() -> Self {
         Self {
             url: None,
+            command: None,
+            env: IndexMap::new(),
+            cwd: None,
+            era: EraSetting::Auto,
+            share_session: Flag(false),
+            legacy_clients: LegacyClients::Auto,
             headers: IndexMap::new(),
             forward_headers: None,
             timeout: Span::secs(300),
@@ -74,26 +93,63 @@ pub enum CacheMode {
     Store,
 }
 
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum EraSetting {
+    Auto,
+    /// 2026-07-28.
+    Modern,
+    /// `initialize` and sessions.
+    Legacy,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LegacyClients {
+    /// Relayed to a legacy HTTP server, and bridged to any other.
+    Auto,
+    /// The gateway holds their sessions, and serves them from the shared listen.
+    Bridge,
+    /// Each keeps its own session with the server.
+    Relay,
+}
+
 impl ServerConfig {
+    /// Without HTTP there is nothing to relay to.
+    pub fn legacy_clients(&self) -> LegacyClients {
+        if self.command.is_some() { LegacyClients::Bridge } else { self.legacy_clients }
+    }
+
     /// The client's headers that reach the server, and so make its scopes.
     pub fn forwarded(&self, config: &Config) -> Vec<HeaderName> {
         match &self.forward_headers {
             Some(names) => {
                 names.iter().map(|name| name.0.clone()).collect::<indexmap::IndexSet<_>>().into_iter().collect()
             }
-            None if config.auth.is_some() || self.headers.contains_key(&Header(AUTHORIZATION)) => Vec::new(),
+            None if self.command.is_some()
+                || config.auth.is_some()
+                || self.headers.contains_key(&Header(AUTHORIZATION)) =>
+            {
+                Vec::new()
+            }
             None => vec![AUTHORIZATION],
         }
     }
 
     /// Whether the gateway would lend something of its own to whoever reaches it.
     pub fn lends(&self) -> bool {
-        !self.headers.is_empty() || self.tls.cert.is_some() || self.url.iter().any(|url| url.query().is_some())
+        self.command.is_some()
+            || !self.headers.is_empty()
+            || self.tls.cert.is_some()
+            || self.url.iter().any(|url| url.query().is_some())
     }
 
     /// Whether `other` is the same server, so that moving to it needs no repair.
     pub fn has_same_address(&self, other: &Self) -> bool {
-        self.url == other.url
+        (&self.url, &self.command, &self.env, &self.cwd) == (&other.url, &other.command, &other.env, &other.cwd)
+            && (self.era, self.share_session) == (other.era, other.share_session)
+            // Any new connection to a child is a new child.
+            && (self.command.is_none() || self.timeout == other.timeout)
     }
 
     /// Whether the same connections serve both.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use listenmux_wire::header;
 
-use super::{Auth, Config, Header, ServerConfig, Span};
+use super::{Auth, ClientTls, Config, Header, LegacyClients, ServerConfig, Span};
 use crate::auth::Authenticator;
 use crate::tls;
 
@@ -14,7 +14,8 @@ const MAX_WORKERS: usize = 1024;
 
 impl Config {
     pub fn validate(&self) -> anyhow::Result<()> {
-        ensure!(!self.servers.is_empty(), "servers: expected at least one server");
+        let notes: String = self.notes.iter().map(|note| format!("\n{note}")).collect();
+        ensure!(!self.servers.is_empty(), "servers: expected at least one server{notes}");
         ensure!((1..=MAX_WORKERS).contains(&self.worker_count()), "workers: expected a number from 1 to {MAX_WORKERS}");
         if let Some(name) = &self.default {
             ensure!(self.servers.contains_key(name), "default: expected the name of a server, found {name}");
@@ -23,6 +24,7 @@ impl Config {
         not_too_short("limits.request_timeout", Some(limits.request_timeout))?;
         not_too_short("limits.ack_timeout", Some(limits.ack_timeout))?;
         not_too_short("limits.stall_timeout", Some(limits.stall_timeout))?;
+        not_too_short("limits.session_timeout", Some(limits.session_timeout))?;
         not_too_short("limits.max_stream_age", limits.max_stream_age)?;
         for origin in &self.allowed_origins {
             let is_origin = origin.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'));
@@ -37,7 +39,7 @@ impl Config {
             server.validate(self).map_err(|error| anyhow::anyhow!("servers.{name}.{error:#}"))?;
             if server.lends() && !self.bind.ip().is_loopback() && !*self.allow_anonymous && self.auth.is_none() {
                 bail!(
-                    "servers.{name}: the gateway would lend this server's credentials to anyone who reaches {}; \
+                    "servers.{name}: the gateway would lend this server's credentials or command to anyone who reaches {}; \
                      add `auth`, set `allow_anonymous: true`, or bind to loopback",
                     *self.bind
                 );
@@ -48,8 +50,21 @@ impl Config {
 }
 
 impl ServerConfig {
-    fn validate(&self, config: &Config) -> anyhow::Result<()> {
-        self.url.as_ref().context("url: expected the server's URL")?;
+    pub(super) fn validate(&self, config: &Config) -> anyhow::Result<()> {
+        ensure!(self.url.is_some() != self.command.is_some(), "url: expected either `url` or `command`");
+        if let Some(command) = &self.command {
+            ensure!(
+                command.first().is_some_and(|program| !program.is_empty()),
+                "command: expected a program and its arguments"
+            );
+            let is_http = !self.headers.is_empty()
+                || self.forward_headers.iter().flatten().next().is_some()
+                || self.tls != ClientTls::default();
+            ensure!(!is_http, "command: `headers`, `forward_headers` and `tls` need a `url`");
+            ensure!(self.legacy_clients != LegacyClients::Relay, "legacy_clients: `relay` needs a `url`");
+        } else {
+            ensure!(self.env.is_empty() && self.cwd.is_none(), "url: `env` and `cwd` need a `command`");
+        }
         not_too_short("timeout", Some(self.timeout))?;
         not_too_short("max_listen_age", Some(self.max_listen_age))?;
         tls::connector(&self.tls, false)?;

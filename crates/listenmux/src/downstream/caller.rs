@@ -7,8 +7,9 @@ use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, Version};
 use listenmux_core::shed::Reason;
+use listenmux_core::supervisor;
 use listenmux_wire::json::Object;
-use listenmux_wire::{Filter, Message, RpcError, ambiguity, header};
+use listenmux_wire::{Era, Filter, Message, RpcError, ambiguity, header};
 
 use crate::admission::{Identity, Seat};
 use crate::auth::audit::{Attempt, Denial};
@@ -16,6 +17,7 @@ use crate::auth::{self, Principal, Rights, metadata};
 use crate::cache;
 use crate::gateway::Snapshot;
 use crate::refusal::Refusal;
+use crate::scope::Lease;
 use crate::server::{Credential, Server, Settings};
 use crate::streams::Terms;
 use crate::upstream::{Answer, Call, messages};
@@ -55,7 +57,7 @@ impl Caller {
     }
 
     /// The request as the server may see it.
-    pub fn outgoing(&self, head: &Parts, body: Bytes) -> Call {
+    pub fn outgoing(&self, head: &Parts, body: Bytes, era: Era) -> Call {
         let mut headers = HeaderMap::with_capacity(head.headers.len() + 2);
         for (name, value) in head.headers.iter().filter(|(name, _)| header::is_protocol(name)) {
             headers.append(name, value.clone());
@@ -65,7 +67,7 @@ impl Caller {
             // Another charset would make the server read other text than was judged.
             headers.insert(CONTENT_TYPE, header::JSON);
         }
-        Call { method: head.method.clone(), headers, body }
+        Call { method: head.method.clone(), headers, body, era }
     }
 
     /// Judges a message by its body. The answer is the same whether or not what it names exists.
@@ -112,7 +114,8 @@ impl Caller {
     }
 
     /// Makes an authorized call. Rules apply after the cache, so all clients share it.
-    pub async fn call(&self, call: Call, is_modern: bool) -> Answer {
+    pub async fn call(&self, call: Call) -> Answer {
+        let is_modern = call.era == Era::Modern;
         let has_hints = header::text(&call.headers, &header::METHOD).is_some_and(listenmux_wire::has_cache_hints);
         let response = match is_modern && has_hints {
             true => cache::call(&self.server, &self.settings, &self.credential, call).await?,
@@ -122,6 +125,11 @@ impl Caller {
             Some(rights) => Box::pin(messages::rewrite(response, move |message| auth::narrow(&rights, message))).await,
             None => Ok(response),
         }
+    }
+
+    /// Waits until the client's scope covers an audible filter.
+    pub async fn join(&self, filter: &Filter) -> Result<Lease, supervisor::Denial<Arc<Refusal>>> {
+        self.server.join(&self.credential, filter).await
     }
 
     /// Admits the request as a stream, or says why it is shed.

@@ -11,6 +11,7 @@ use crate::body;
 use crate::refusal::Refusal;
 use crate::streams::{self, Stream};
 use crate::upstream::Call;
+use crate::upstream::listen::ack_timed_out;
 
 pub async fn serve(caller: &Caller, call: Call, id: Id, message: &Message<'_>) -> Result<Response<Reply>, Refusal> {
     let raw = message.notifications().ok_or_else(|| RpcError::invalid_params("params.notifications is missing"))?;
@@ -33,13 +34,19 @@ pub async fn serve(caller: &Caller, call: Call, id: Id, message: &Message<'_>) -
     };
     // What the gateway does not understand, it cannot merge with anything else.
     if caller.rights.is_none() && (is_extended || !is_current) {
-        return unshared::listen(caller, call, Stream { id, lease: None, seat, terms }).await.map(reply);
+        return unshared::listen(caller, call, Stream { id, lease: None, seat, terms, legacy: None }).await.map(reply);
     }
-    match caller.server.join(&caller.credential, &filter).await {
+    match caller.join(&filter).await {
         Ok(lease) if lease.honoured().is_empty() => Ok(reply(streams::nothing_honoured(&id))),
-        Ok(lease) => Ok(body::event_stream(Reply::Stream(Box::new(Stream { id, lease: Some(lease), seat, terms })))),
+        Ok(lease) => Ok(body::event_stream(Reply::Stream(Box::new(Stream {
+            id,
+            lease: Some(lease),
+            seat,
+            terms,
+            legacy: None,
+        })))),
         Err(Denial::Shed(reason)) => shed(reason),
         Err(Denial::Refused(refusal)) => Err(Refusal::clone(&refusal)),
-        Err(Denial::Timeout) => Err(Refusal::too_slow("the upstream did not acknowledge within limits.ack_timeout")),
+        Err(Denial::Timeout) => Err(ack_timed_out()),
     }
 }

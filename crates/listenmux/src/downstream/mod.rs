@@ -22,6 +22,7 @@ use tokio_rustls::server::TlsStream;
 
 pub use self::accept::{accept, bind};
 pub use self::caller::Caller;
+pub use self::route::{Headerless, handle};
 use crate::admission::Share;
 use crate::body::Body;
 use crate::gateway::Gateway;

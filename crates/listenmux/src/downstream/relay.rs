@@ -16,7 +16,7 @@ pub async fn modern(caller: &Caller, mut call: Call) -> Answer {
         // A server that still honours it would let the request into somebody's legacy session.
         call.headers.remove(header::SESSION_ID);
     }
-    caller.call(call, true).await.map(end_to_end)
+    caller.call(call).await.map(end_to_end)
 }
 
 /// A legacy client's own session with its server.
@@ -26,7 +26,7 @@ pub async fn legacy(caller: &Caller, mut call: Call) -> Answer {
     }
     let mut response = match call.method {
         Method::GET => unshared::legacy_stream(caller, call).await?,
-        _ => end_to_end(caller.call(call, false).await?),
+        _ => end_to_end(caller.call(call).await?),
     };
     if let Some(principal) = &caller.principal {
         session_seal::seal(principal, response.headers_mut());

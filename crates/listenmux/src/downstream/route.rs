@@ -16,16 +16,20 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use super::{Caller, Reply, guard, listen, relay, reply};
 use crate::admission::{MAX_BUFFERED_BYTES, Share};
 use crate::auth::{self, audit::Attempt};
-use crate::body;
 use crate::config::Limits;
 use crate::gateway::{Gateway, Snapshot};
 use crate::refusal::Refusal;
 use crate::server::Server;
 use crate::telemetry::Record;
 use crate::upstream::{Answer, METADATA_PATH};
+use crate::{body, bridge};
 
 /// What a request costs before it has any body, counted against [`MAX_BUFFERED_BYTES`].
 const REQUEST_OVERHEAD_BYTES: usize = 2048;
+
+/// Marks a request whose client has no way to send `Mcp-Param-*` headers.
+#[derive(Clone)]
+pub struct Headerless;
 
 pub trait RequestBody: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static {}
 impl<B: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static> RequestBody for B {}
@@ -143,19 +147,25 @@ async fn dispatch(
         return Ok(reply(body::empty(StatusCode::ACCEPTED)));
     }
 
-    let mut call = caller.outgoing(&head, bytes.clone());
+    let mut call = caller.outgoing(&head, bytes.clone(), era);
     record.propagate(&mut call.headers);
     match (era, message.id.clone().filter(|_| message.is("subscriptions/listen"))) {
         (Era::Modern, Some(id)) => Box::pin(listen::serve(&caller, call, id, &message)).await,
         (Era::Modern, None) => {
             record.admit_call(&caller, message.is("server/discover"))?;
-            relay::modern(&caller, call).await.map(reply)
+            match head.extensions.get::<Headerless>() {
+                Some(Headerless) => Box::pin(bridge::mirror::call(&caller, call)).await.map(reply),
+                None => relay::modern(&caller, call).await.map(reply),
+            }
         }
         (Era::Legacy, _) => {
             if head.method != Method::GET {
                 record.admit_call(&caller, false)?;
             }
-            Box::pin(relay::legacy(&caller, call)).await.map(reply)
+            match Box::pin(bridge::takes(&caller, &call, &message)).await? {
+                true => Box::pin(bridge::serve(caller, call, &message)).await,
+                false => Box::pin(relay::legacy(&caller, call)).await.map(reply),
+            }
         }
     }
 }

@@ -15,8 +15,8 @@ use super::relay::end_to_end;
 use crate::body::{self, Body, BoxError, Events};
 use crate::metrics::Raised;
 use crate::refusal::Refusal;
-use crate::streams::Stream;
-use crate::upstream::listen::MAX_ACK_BYTES;
+use crate::streams::{self, Stream};
+use crate::upstream::listen::{MAX_ACK_BYTES, ack_timed_out};
 use crate::upstream::messages::framed;
 use crate::upstream::{Answer, Call};
 
@@ -38,11 +38,10 @@ pub async fn listen(caller: &Caller, call: Call, stream: Stream) -> Answer {
         }
     };
     let opened = tokio::time::timeout(caller.settings.policy.ack_timeout, open).await;
-    let (first, upstream) =
-        match opened.map_err(|_| Refusal::too_slow("the upstream did not acknowledge within limits.ack_timeout"))?? {
-            Ok(opened) => opened,
-            Err(refusal) => return Ok(refusal),
-        };
+    let (first, upstream) = match opened.map_err(|_| ack_timed_out())?? {
+        Ok(opened) => opened,
+        Err(refusal) => return Ok(refusal),
+    };
     let own = Events::new(stream.into_body(), MAX_ACK_BYTES);
     let rest = stream::try_unfold(
         (upstream, own, first.has("method")),
@@ -82,18 +81,14 @@ async fn next_message(events: &mut Events) -> Result<Option<Object>, BoxError> {
 pub async fn legacy_stream(caller: &Caller, call: Call) -> Answer {
     let (seat, terms) = match caller.seat() {
         Ok(admitted) => admitted,
-        Err(reason) => {
-            caller.server.metrics.shed(reason);
-            let retry = reason.retry_hint(&mut fastrand::Rng::new()).as_millis();
-            return Ok(body::event_stream(body::full(format!("retry: {retry}\n\n"))));
-        }
+        Err(reason) => return Ok(body::event_stream(body::full(streams::legacy_farewell(&caller.server, reason)))),
     };
-    let mut response = end_to_end(caller.call(call, false).await?);
+    let mut response = end_to_end(caller.call(call).await?);
     if response.status() != StatusCode::OK || !is_stream(&response) {
         return Ok(response);
     }
     response.headers_mut().remove(CONTENT_LENGTH);
-    let own = Stream { id: Id::from(0), lease: None, seat, terms }.into_body();
+    let own = Stream { id: Id::from(0), lease: None, seat, terms, legacy: None }.into_body();
     let ended = own.into_data_stream().for_each(|_| async {});
     Ok(response.map(|upstream| body::from_stream(upstream.into_data_stream().take_until(ended))))
 }

@@ -12,7 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::{Config, Origin, Source};
 use crate::gateway::Gateway;
-use crate::{admin, demo, downstream, streams, telemetry, worker};
+use crate::{admin, bridge, demo, downstream, streams, telemetry, worker};
 
 /// SIGTERM and SIGINT. As a container's first process, a program that does not handle them ignores them.
 pub struct Stop([Signal; 2]);
@@ -56,6 +56,7 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
     tokio::spawn(distribute(gateway, listener, workers));
     tokio::spawn(admin::serve(gateway, admin_listener));
     tokio::spawn(memory::watch(gateway));
+    tokio::spawn(bridge::expire_sessions(gateway));
     tokio::spawn(reload::watch(gateway, source, watched, hangup));
     gateway.is_ready.store(true, Ordering::Relaxed);
     // Nobody may be reading, and that is no reason to stop.
@@ -63,8 +64,14 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), workers = gateway.worker_inboxes().len(), "started");
 
     stop.signalled().await;
+    let leave = async {
+        drain::run(gateway).await;
+        gateway.stopping.cancel();
+        gateway.children.close();
+        tokio::join!(gateway.children.wait(), telemetry::flush_traces());
+    };
     tokio::select! {
-        () = drain::run(gateway) => telemetry::flush_traces().await,
+        () = leave => {}
         () = stop.signalled() => tracing::warn!("a second signal: exiting at once"),
     }
     Ok(())

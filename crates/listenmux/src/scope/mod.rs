@@ -183,6 +183,7 @@ impl Scope {
             Action::Gap(cause) => {
                 warn!(server, scope, cause = cause.name(), "gap: changes may have been missed");
                 self.server.metrics.gap(cause);
+                self.server.upstream().forget_era();
             }
             Action::Repaired(keys) => {
                 info!(server, scope, keys, "gap repaired: clients are notified");

@@ -15,7 +15,7 @@ const MAX_FRAMES: u64 = 32;
 const MAX_BATCH_BYTES: usize = 32 << 10;
 /// Silence before a keep-alive, in milliseconds. The spread keeps streams from falling into step, and the sweep
 /// adds up to a second.
-const KEEP_ALIVE_AFTER: Range<u64> = 11_000..14_000;
+const KEEP_ALIVE_AFTER: Range<u64> = 7_000..14_000;
 
 /// A moment in whole tenths of a second, which takes a quarter of the room.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +30,7 @@ impl From<Time> for Coarse {
 pub(super) struct Held {
     pub(super) stream: Stream,
     output: Output,
-    waker: Waker,
+    pub(super) waker: Waker,
     pub(super) stage: Stage,
     pub(super) keep_alive_at: Coarse,
     /// Since when the sink has accepted no bytes.
@@ -103,12 +103,17 @@ impl Held {
         ready!(self.output.poll_drain(cx, progressed))?;
         if !matches!(self.stage, Stage::Finishing) {
             batch.reset();
+            let unsaid = self.stream.legacy.as_mut().and_then(|legacy| legacy.unsaid.take());
+            batch.0.extend_from_slice(unsaid.unwrap_or_default().as_bytes());
             let mut frames = 0;
             while frames < MAX_FRAMES
                 && batch.len() < MAX_BATCH_BYTES
                 && let Some(change) = pending.pop()
             {
-                change.notice.write(&self.stream.id, &mut batch.0);
+                match self.stream.legacy {
+                    Some(_) => change.notice.write_untagged(&mut batch.0),
+                    None => change.notice.write(&self.stream.id, &mut batch.0),
+                }
                 frames += 1;
             }
             self.stream.seat.server.metrics.deliveries.inc_by(frames);
@@ -117,8 +122,10 @@ impl Held {
                     batch.0.extend_from_slice(last.as_bytes());
                     self.stage = Stage::Finishing;
                 }
-                Stage::Open if frames == 0 && self.keep_alive_at > now.into() => return Poll::Ready(Ok(Turn::Idle)),
-                Stage::Open if frames == 0 => batch.0.extend_from_slice(frame::KEEP_ALIVE),
+                Stage::Open if batch.len() == 0 && self.keep_alive_at > now.into() => {
+                    return Poll::Ready(Ok(Turn::Idle));
+                }
+                Stage::Open if batch.len() == 0 => batch.0.extend_from_slice(frame::KEEP_ALIVE),
                 _ => {}
             }
             self.keep_alive_at = next_keep_alive(now);

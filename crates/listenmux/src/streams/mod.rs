@@ -4,6 +4,7 @@
 mod held;
 mod hub;
 mod inbox;
+pub mod legacy;
 mod output;
 pub mod sink;
 mod terms;
@@ -14,6 +15,7 @@ use listenmux_wire::{Filter, Id, frame};
 
 pub use self::hub::run as run_hub;
 pub use self::inbox::Inbox;
+use self::legacy::Legacy;
 use self::output::Output;
 use self::sink::Sink;
 pub use self::terms::Terms;
@@ -30,14 +32,21 @@ pub struct Stream {
     pub lease: Option<Lease>,
     pub seat: Seat,
     pub terms: Terms,
+    /// A legacy stream has no id, no ack and no closing result.
+    pub legacy: Option<Box<Legacy>>,
 }
 
 impl Stream {
     /// Hands the stream to this thread's hub, which writes `head`, the ack and all that follows to `sink`.
     pub fn attach(self, sink: impl Sink + 'static, head: Vec<u8>, is_chunked: bool) {
-        let ack = self.lease.as_ref().map(|lease| frame::ack(&self.id, lease.honoured())).unwrap_or_default();
+        let ack = self.lease.as_ref().filter(|_| self.legacy.is_none());
+        let ack = ack.map(|lease| frame::ack(&self.id, lease.honoured())).unwrap_or_default();
         let output = Output::new(Box::new(sink), head, ack.as_bytes(), is_chunked);
         self.seat.server.gateway.inboxes[worker::index()].attach(self, output);
+    }
+
+    fn leases(&self) -> impl Iterator<Item = &Lease> {
+        self.lease.iter().chain(self.legacy.iter().flat_map(|legacy| legacy.leases.values()))
     }
 
     /// The stream as a body, for a reader within the process.
@@ -56,6 +65,12 @@ fn farewell(server: &Server, id: &Id, reason: Reason) -> String {
         true => String::new(),
         false => frame::closing(id, Some((reason.name(), reason.retry_hint(&mut fastrand::Rng::new())))),
     }
+}
+
+/// The same for a legacy stream, whose client comes back by itself after this long.
+pub fn legacy_farewell(server: &Server, reason: Reason) -> String {
+    server.metrics.shed(reason);
+    format!("retry: {}\n\n", reason.retry_hint(&mut fastrand::Rng::new()).as_millis())
 }
 
 /// The whole answer to a newcomer that is shed. Two SDKs take a result without an ack for an error.

@@ -56,7 +56,7 @@ impl Terms {
 impl Stream {
     /// Brings the stream's rights up to date with the configuration, or says why it may not go on.
     pub(super) fn review(&mut self, snapshot: &Snapshot) -> Result<(), Reason> {
-        let (server, terms) = (&self.seat.server, &mut self.terms);
+        let (server, terms) = (&self.seat.server, &self.terms);
         let routed = if terms.is_via_default { snapshot.default.as_ref() } else { snapshot.servers.get(&server.name) };
         let settings = server.settings.load();
         let principal = terms.principal.as_deref();
@@ -71,12 +71,14 @@ impl Stream {
         }
         let rights = settings.rights_of(principal);
         let is_upheld = match (&self.lease, &rights) {
-            (Some(lease), Some(rights)) => lease.honoured().keys().iter().all(|key| rights.allows_key(key)),
+            (Some(_), Some(rights)) => {
+                self.leases().flat_map(|lease| lease.honoured().keys()).all(|key| rights.allows_key(key))
+            }
             (Some(_), None) => true,
             // A stream that is not shared was narrowed by the rights that it began with.
             (None, rights) => *rights == terms.rights,
         };
-        terms.rights = rights;
+        self.terms.rights = rights;
         if is_upheld { Ok(()) } else { Err(Reason::Revoked) }
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::HOST;
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
+use listenmux_wire::Era;
 
 use super::{Answer, Call, Client, Upstream};
 use crate::refusal::Refusal;
@@ -47,7 +48,8 @@ impl HttpServer {
         let mut parts = self.url.clone().into_parts();
         parts.path_and_query = path.parse().ok();
         let url = Uri::from_parts(parts).map_err(|_| Refusal::bad_gateway("the upstream's path is too long"))?;
-        self.send(url, Call { method: Method::GET, headers: HeaderMap::new(), body: Bytes::new() }).await
+        self.send(url, Call { method: Method::GET, headers: HeaderMap::new(), body: Bytes::new(), era: Era::Modern })
+            .await
     }
 }
 

@@ -24,13 +24,17 @@ pub async fn open(
     let broken = |what: &str| (Failure::Unreachable, Refusal::bad_gateway(format!("the upstream's listen {what}")));
     let call =
         rpc::modern(headers, rpc::next_id(), "subscriptions/listen", Object::default().with("notifications", filter));
-    let response = upstream.call(call).await.map_err(|refusal| (Failure::Unreachable, refusal))?;
+    let refused = |refusal| (classify(&refusal), refusal);
+    let response = upstream.call(call).await.map_err(|refusal| match refusal.status.as_u16() {
+        502 | 504 => (Failure::Unreachable, refusal),
+        _ => refused(refusal),
+    })?;
     if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(broken("is compressed, which was not asked for"));
     }
     // At their cap, the SDK servers answer 200 with a JSON error.
     if !response.status().is_success() || !header::is_event_stream(response.headers()) {
-        return Err(rpc::result_of(response).await.map_or_else(classify, |_| broken("is not an event stream")));
+        return Err(rpc::result_of(response).await.map_or_else(refused, |_| broken("is not an event stream")));
     }
     let mut events = Events::new(response.into_body(), MAX_ACK_BYTES);
     loop {
@@ -40,7 +44,7 @@ pub async fn open(
                 events.decoder.set_limit(MAX_NOTIFICATION_BYTES);
                 return Ok((honoured, events));
             }
-            Some(ListenMessage::Error(error)) => return Err(classify(Refusal::rpc(StatusCode::OK, error))),
+            Some(ListenMessage::Error(error)) => return Err(refused(Refusal::rpc(StatusCode::OK, error))),
             Some(ListenMessage::Closed(_)) => return Err(broken("was closed before its ack")),
             Some(ListenMessage::Change(_) | ListenMessage::Other) => {}
             None => return Err(broken("is malformed")),
@@ -48,8 +52,12 @@ pub async fn open(
     }
 }
 
-fn classify(refusal: Refusal) -> (Failure, Refusal) {
-    let failure = match (refusal.status.as_u16(), refusal.error.code) {
+pub fn ack_timed_out() -> Refusal {
+    Refusal::too_slow("the upstream did not acknowledge within limits.ack_timeout")
+}
+
+pub fn classify(refusal: &Refusal) -> Failure {
+    match (refusal.status.as_u16(), refusal.error.code) {
         (401, _) => Failure::Unauthorized,
         (403, _) => Failure::Forbidden,
         (408 | 429 | 500.., _) | (_, code::INTERNAL_ERROR) => Failure::Busy,
@@ -57,6 +65,5 @@ fn classify(refusal: Refusal) -> (Failure, Refusal) {
             Failure::Unwilling
         }
         _ => Failure::Rejected,
-    };
-    (failure, refusal)
+    }
 }

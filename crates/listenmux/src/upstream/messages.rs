@@ -3,11 +3,13 @@
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use http::Response;
 use http::header::{CONTENT_LENGTH, ETAG};
+use http::{Response, StatusCode};
 use listenmux_wire::json::Object;
 use listenmux_wire::sse::Item;
-use listenmux_wire::{frame, header};
+use listenmux_wire::{Era, Filter, Id, RpcError, code, frame, header, meta};
+use serde::Serialize;
+use tokio::sync::mpsc;
 
 use super::Answer;
 use super::rpc::MAX_ANSWER_BYTES;
@@ -72,4 +74,59 @@ pub async fn rewrite(
             Ok(Some((frame, (events, edit))))
         });
     Ok(Response::from_parts(head, body::from_stream(frames)))
+}
+
+pub fn result(id: impl Serialize, result: impl Serialize) -> Object {
+    Object::default().with("jsonrpc", "2.0").with("id", id).with("result", result)
+}
+
+pub fn error(id: impl Serialize, error: &RpcError) -> Object {
+    Object::default().with("jsonrpc", "2.0").with("id", id).with("error", error)
+}
+
+pub fn notification(method: &str, params: impl Serialize) -> Object {
+    Object::default().with("jsonrpc", "2.0").with("method", method).with("params", params)
+}
+
+pub fn ack(id: impl Serialize, honoured: &Filter) -> Object {
+    let meta = Object::default().with(meta::SUBSCRIPTION_ID, id);
+    notification(frame::ACKNOWLEDGED, Object::default().with("_meta", meta).with("notifications", honoured))
+}
+
+/// The messages that a future sends. The future runs as they are read, and is dropped with them.
+pub fn generate<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
+    produce: impl FnOnce(mpsc::Sender<T>) -> F,
+) -> BoxStream<'static, T> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let producing = stream::once(produce(sender)).filter_map(|()| std::future::ready(None));
+    stream::select(stream::poll_fn(move |cx| receiver.poll_recv(cx)), producing).boxed()
+}
+
+/// Ends at the reply to request `id`. If the messages stop short of it, an error with `broken` stands in.
+pub fn until_reply(messages: BoxStream<'static, Object>, id: Id, broken: String) -> BoxStream<'static, Object> {
+    let next = async |state: Option<(BoxStream<'static, Object>, Id, String)>| {
+        let (mut messages, id, broken) = state?;
+        Some(match messages.next().await {
+            Some(message) if message.has("method") => (message, Some((messages, id, broken))),
+            Some(reply) => (reply, None),
+            None => (error(id, &Refusal::bad_gateway(broken).error), None),
+        })
+    };
+    stream::unfold(Some((messages, id, broken)), next).boxed()
+}
+
+/// A lone reply becomes JSON, with the status that its era gives an error. Anything longer becomes SSE.
+pub async fn respond(mut messages: BoxStream<'static, Object>, era: Era) -> Response<Body> {
+    let Some(first) = messages.next().await else { return body::empty(StatusCode::ACCEPTED) };
+    if first.has("method") {
+        let frames = stream::iter([first]).chain(messages).map(|message| Ok(framed(&message)));
+        return body::event_stream(body::from_stream(frames));
+    }
+    let status = match first.get::<RpcError>("error").filter(|_| era == Era::Modern).map(|error| error.code) {
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
+        Some(ours) if ours == code::gateway(StatusCode::BAD_GATEWAY) => StatusCode::BAD_GATEWAY,
+        _ => StatusCode::OK,
+    };
+    body::json(status, first.to_line())
 }

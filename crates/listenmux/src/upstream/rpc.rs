@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Catalog, RpcError, VERSION, code, header, meta};
+use listenmux_wire::{Catalog, Era, Filter, Id, RpcError, VERSION, code, header, meta};
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -32,8 +32,8 @@ pub fn implementation() -> serde_json::Value {
 /// A POST of one message, with `headers` besides the two that every POST has.
 pub fn post(mut headers: HeaderMap, message: &Object) -> Call {
     headers.insert(CONTENT_TYPE, header::JSON);
-    headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-    Call { method: Method::POST, headers, body: message.to_line().into() }
+    headers.insert(ACCEPT, header::JSON_OR_EVENT_STREAM);
+    Call { method: Method::POST, headers, body: message.to_line().into(), era: Era::Legacy }
 }
 
 /// A modern request, with the headers that mirror it. What `params._meta` lacks is filled in.
@@ -51,10 +51,39 @@ pub fn modern(mut headers: HeaderMap, id: impl serde::Serialize, method: &str, m
         Some(name) => headers.insert(header::NAME, header::encode(&name)),
         None => headers.remove(header::NAME),
     };
-    post(
-        headers,
-        &Object::default().with("jsonrpc", "2.0").with("id", id).with("method", method).with("params", params),
-    )
+    Call { era: Era::Modern, ..post(headers, &messages::notification(method, params).with("id", id)) }
+}
+
+/// A modern request, for an upstream that has to look inside.
+#[derive(Clone)]
+pub struct Request {
+    pub id: Id,
+    pub method: String,
+    pub params: Object,
+}
+
+impl Request {
+    /// `None` for a notification. Another revision is refused, since only this one can be translated.
+    pub fn of(call: &Call) -> Result<Option<Self>, Refusal> {
+        let message = Object::parse(&call.body).unwrap_or_default();
+        let (Some(id), Some(method)) = (message.raw("id").and_then(Id::new), message.get("method")) else {
+            return Ok(None);
+        };
+        let params = message.object("params");
+        match params.object("_meta").string(meta::PROTOCOL_VERSION).unwrap_or_default().as_ref() {
+            VERSION => Ok(Some(Self { id, method, params })),
+            other => Err(RpcError::unsupported_version(other).into()),
+        }
+    }
+
+    /// The filter of a listen, less any extension's fields.
+    pub fn filter(&self) -> Result<Filter, RpcError> {
+        let raw = self
+            .params
+            .raw("notifications")
+            .ok_or_else(|| RpcError::invalid_params("params.notifications is missing"))?;
+        Ok(Filter::parse(raw, usize::MAX)?.0)
+    }
 }
 
 /// Makes a request in a scope's name, and returns its result.
@@ -76,6 +105,14 @@ pub async fn result_of(response: Response<Body>) -> Result<Object, Refusal> {
         Some(result) => Ok(result),
         None => Err(refusal(status, reply.get("error")).with_advice(&headers)),
     }
+}
+
+/// Reads a response whose status is not a success.
+pub async fn refusal_of(response: Response<Body>) -> Refusal {
+    result_of(response)
+        .await
+        .err()
+        .unwrap_or_else(|| Refusal::bad_gateway("the upstream gave a result where none was expected"))
 }
 
 fn refusal(status: StatusCode, error: Option<RpcError>) -> Refusal {

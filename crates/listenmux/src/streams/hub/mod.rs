@@ -1,6 +1,8 @@
 //! The task that holds all the streams of one thread.
 
-use std::collections::{BTreeSet, VecDeque};
+mod edits;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -13,10 +15,11 @@ use listenmux_wire::frame;
 use super::held::{Coarse, Held, Stage, Turn};
 use super::inbox::{Inbox, Mail};
 use super::output::{Batch, Output};
-use super::{Stream, farewell};
+use super::{Stream, farewell, legacy_farewell};
 use crate::clock;
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
+use crate::scope::Lease;
 
 /// How long the hub writes before it lets calls run.
 const SLICE: Duration = Duration::from_micros(250);
@@ -109,12 +112,7 @@ impl Hub {
     fn read_mail(&mut self, mail: Mail, now: Time) {
         // Rights are brought up to date before any change is judged by them.
         if mail.needs_review {
-            let snapshot = self.gateway.snapshot.load();
-            for slot in 0..self.streams.slots() {
-                if let Some(Err(reason)) = self.streams.get_mut(slot).map(|(held, _)| held.stream.review(&snapshot)) {
-                    self.end(slot, &Ending::Shed(reason));
-                }
-            }
+            (0..self.streams.slots()).for_each(|slot| self.review(slot));
         }
         // Arrivals come last: all that is here happened before their acks, and is none of their business.
         for (scope, mut changes) in mail.changes {
@@ -142,6 +140,7 @@ impl Hub {
             if let Some((held, _)) = self.streams.get_mut(slot) {
                 held.is_woken = true;
                 enqueue(&mut self.ready, slot, held);
+                self.apply_edits(slot);
             }
         }
         mail.arrivals.into_iter().for_each(|(stream, output)| self.admit(stream, output, now));
@@ -151,22 +150,40 @@ impl Hub {
     }
 
     fn admit(&mut self, mut stream: Stream, output: Output, now: Time) {
-        let is_upheld = stream.lease.as_mut().is_none_or(|lease| lease.attach(self.thread));
-        let lapsed = stream.review(&self.gateway.snapshot.load()).err().or((!is_upheld).then_some(Reason::Narrowed));
-        let watched = stream.lease.as_ref().map(|lease| (lease.scope.id, lease.honoured().clone()));
         let metrics = &stream.seat.server.metrics;
         metrics.streams.inc();
         metrics.streams_opened.inc();
         self.inbox.open_streams.fetch_add(1, Ordering::Relaxed);
+        let mut lease = stream.lease.take();
         let slot = self.streams.insert(|slot| {
             let mut held = Held::new(stream, output, self.inbox.waker(slot), now);
             enqueue(&mut self.ready, slot, &mut held);
             held
         });
-        if let Some((scope, honoured)) = watched {
-            self.streams.watch(slot, scope, honoured.keys());
+        let is_upheld = lease.as_mut().is_none_or(|lease| self.watch(slot, lease));
+        if let Some((held, _)) = self.streams.get_mut(slot) {
+            held.stream.lease = lease;
         }
-        if let Some(reason) = lapsed {
+        self.apply_edits(slot);
+        self.review(slot);
+        if !is_upheld {
+            self.end(slot, &Ending::Shed(Reason::Narrowed));
+        }
+    }
+
+    /// Returns false if the lease has already missed an ending.
+    fn watch(&mut self, slot: Slot, lease: &mut Lease) -> bool {
+        self.streams.watch(slot, lease.scope.id, lease.honoured().keys());
+        lease.attach(self.thread)
+    }
+
+    fn unwatch(&mut self, slot: Slot, lease: &Lease) {
+        self.streams.unwatch(slot, lease.scope.id, lease.honoured().keys());
+    }
+
+    fn review(&mut self, slot: Slot) {
+        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
+        if let Err(reason) = held.stream.review(&self.gateway.snapshot.load()) {
             self.end(slot, &Ending::Shed(reason));
         }
     }
@@ -249,6 +266,8 @@ impl Hub {
         }
         let (server, id) = (&held.stream.seat.server, &held.stream.id);
         let last = match ending {
+            Ending::Shed(reason) if held.stream.legacy.is_some() => legacy_farewell(server, *reason),
+            Ending::Rejected(_) if held.stream.legacy.is_some() => legacy_farewell(server, Reason::UpstreamRefused),
             Ending::Shed(reason) => farewell(server, id, *reason),
             Ending::Rejected(refusal) => {
                 server.metrics.shed(Reason::UpstreamRefused);
@@ -266,8 +285,11 @@ impl Hub {
         let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
         held.stage = stage;
         self.inbox.open_streams.fetch_sub(1, Ordering::Relaxed);
-        if let Some(lease) = held.stream.lease.take() {
-            self.streams.unwatch(slot, lease.scope.id, lease.honoured().keys());
+        let subscriptions = held.stream.legacy.as_mut().map(|legacy| std::mem::take(&mut legacy.leases));
+        for lease in
+            held.stream.lease.take().into_iter().chain(subscriptions.into_iter().flat_map(HashMap::into_values))
+        {
+            self.unwatch(slot, &lease);
         }
     }
 

@@ -1,0 +1,13 @@
+# yaml-language-server: $schema=schema.json
+# Servers of any era and transport. Clients of either era can use each of them.
+servers:
+  # A child that all clients share. It is started again if it exits.
+  files:
+    command: [npx, -y, "@modelcontextprotocol/server-filesystem", /data]
+    env:
+      NODE_OPTIONS: --max-old-space-size=256 # it gets nothing else but PATH and HOME
+
+  # A legacy HTTP server. Modern clients share one session, and with it any state that the server keeps there.
+  wiki:
+    url: http://127.0.0.1:3001/mcp
+    share_session: true

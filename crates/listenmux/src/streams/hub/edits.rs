@@ -1,0 +1,57 @@
+//! A legacy session's changes to its open stream.
+
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Ending;
+use listenmux_core::{Change, Slot};
+
+use super::Hub;
+use crate::streams::held::Stage;
+use crate::streams::legacy::{Edit, Legacy};
+
+impl Hub {
+    /// The stream must be in line for a turn.
+    pub(super) fn apply_edits(&mut self, slot: Slot) {
+        let Some((held, _)) = self.streams.get_mut(slot) else { return };
+        let Some(legacy) = &held.stream.legacy else { return };
+        for (edits, done) in legacy.take_edits(&held.waker) {
+            edits.into_iter().for_each(|edit| _ = self.apply(slot, edit));
+            let _ = done.send(());
+        }
+    }
+
+    fn legacy(&mut self, slot: Slot) -> Option<&mut Legacy> {
+        self.streams.get_mut(slot).filter(|(held, _)| held.is_open())?.0.stream.legacy.as_deref_mut()
+    }
+
+    /// Returns `None` if there was nothing to apply it to.
+    fn apply(&mut self, slot: Slot, edit: Edit) -> Option<()> {
+        match edit {
+            Edit::Subscribe(mut lease) => {
+                let key = lease.honoured().keys().first()?.clone();
+                if self.legacy(slot)?.leases.contains_key(&key) {
+                    return None;
+                }
+                // Judged again, since a reload may have come between the request and this moment.
+                let rights = self.streams.get_mut(slot)?.0.stream.terms.rights.clone();
+                let is_allowed = rights.is_none_or(|rights| rights.allows_key(&key));
+                let is_upheld = self.watch(slot, &mut lease);
+                self.legacy(slot)?.leases.insert(key, lease);
+                if !(is_allowed && is_upheld) {
+                    self.end(slot, &Ending::Shed(if is_allowed { Reason::Narrowed } else { Reason::Revoked }));
+                }
+            }
+            Edit::Unsubscribe(key) => {
+                let lease = self.legacy(slot)?.leases.remove(&key)?;
+                self.unwatch(slot, &lease);
+            }
+            Edit::Repair => {
+                let (held, pending) = self.streams.get_mut(slot)?;
+                let keys = held.stream.leases().flat_map(|lease| lease.honoured().keys());
+                keys.for_each(|key| pending.push(Change::bare(key.clone())));
+            }
+            Edit::Say(frame) => self.legacy(slot)?.unsaid = Some(frame),
+            Edit::End => self.release(slot, Stage::Ending("".into())),
+        }
+        Some(())
+    }
+}
