@@ -136,3 +136,14 @@ fn one_silent_listen_does_not_hide_another() {
     world.finish();
     assert_eq!(world.heard(second), 1);
 }
+
+#[test]
+fn a_steady_flow_of_changes_counts_as_busy() {
+    let (mut world, _) = World::with_stream(1);
+    world.apply(Step::RenewWithin(secs(0)));
+    for _ in 0..30 {
+        world.apply(Step::Change(uri("a")));
+        world.wait(millis(100));
+    }
+    assert!(matches!(world.gaps(), [(_, Cause::HandOver)]));
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use listenmux_core::Time;
 use listenmux_core::shed::Reason;
-use listenmux_core::supervisor::{Cause, Denial, Failure, ListenId, MAX_LISTENS, Policy};
+use listenmux_core::supervisor::{Cause, Denial, Failure, ListenId, MAX_LISTENS, Policy, SHORTEST_OVERLAP};
 use listenmux_wire::{Filter, Key};
 
 use super::clients::{Client, Clients};
@@ -76,6 +76,7 @@ pub struct World {
     /// Until then a merge window may hold a change back.
     merging_until: Time,
     longest_window: Duration,
+    last_event_at: Time,
     has_backlogged: bool,
     /// Whether the server has ever minded what a filter holds.
     pub(super) is_choosy: bool,
@@ -103,6 +104,7 @@ impl World {
             last_task: 0,
             merging_until: Time::ZERO,
             longest_window: policy.merge_window,
+            last_event_at: Time::ZERO,
             has_backlogged: false,
             is_choosy: false,
             allowance: 0,
@@ -286,6 +288,7 @@ impl World {
             Report::Event(key, revision) => {
                 facts.unnamed.extend((!self.server.names(id, key)).then(|| key.clone()));
                 self.store.announced(key, Some(*revision));
+                self.last_event_at = now;
                 self.merging_until = now + self.longest_window;
             }
             Report::Lost(_) => facts.troubled_at = Some(now),
@@ -324,7 +327,9 @@ impl World {
                     self.read(change.notice.key.clone());
                 }
                 Output::Gap(cause) => {
-                    assert!(self.clients.facts.troubled_at.is_some() || self.has_backlogged, "a gap without a fault");
+                    let is_busy = cause == Cause::HandOver && now < self.last_event_at + SHORTEST_OVERLAP;
+                    let is_troubled = self.clients.facts.troubled_at.is_some() || self.has_backlogged;
+                    assert!(is_busy || is_troubled, "a gap without a fault");
                     self.clients.facts.troubled_at = Some(now);
                     self.log.gaps.push((now, cause));
                 }
