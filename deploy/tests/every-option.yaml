@@ -15,7 +15,7 @@ env:
 mountedSecrets: [api-keys]
 tls: {secretName: certificate}
 ports: {mcp: 8443, admin: 9465}
-service: {type: LoadBalancer, port: 443, annotations: {example.com/internal: "true"}}
+service: {type: LoadBalancer, port: 443, sessionAffinity: ClientIP, annotations: {example.com/internal: "true"}}
 autoscaling: {enabled: true, targetStreamsPerPod: 1000000}
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 alerts: {enabled: true, labels: {release: prometheus}}

@@ -57,6 +57,8 @@ ports:
 service:
   type: ClusterIP
   port: 8080
+  # -- ClientIP keeps a legacy client on the replica that has its resource subscriptions.
+  sessionAffinity: None
   annotations: {}
 
 disruptionBudget:

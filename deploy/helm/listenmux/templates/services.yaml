@@ -3,6 +3,7 @@ kind: Service
 {{ include "listenmux.metadata" (dict "root" . "annotations" .Values.service.annotations) }}
 spec:
   type: {{ .Values.service.type }}
+  sessionAffinity: {{ .Values.service.sessionAffinity }}
   selector:
     {{- include "listenmux.selector" . | nindent 4 }}
   ports:
