@@ -48,8 +48,13 @@ impl Comparisons {
         self.bring_forward(now + interval);
     }
 
-    /// Makes every key due by `deadline` at the latest.
-    pub fn bring_forward(&mut self, deadline: Time) {
+    /// Compares every key at once, whatever was announced: the server is no longer the same.
+    pub fn compare_all(&mut self, now: Time) {
+        self.watched.values_mut().for_each(|watched| watched.is_announced = false);
+        self.bring_forward(now);
+    }
+
+    fn bring_forward(&mut self, deadline: Time) {
         let late: Vec<_> = self.schedule.iter().filter(|(due, _)| *due > deadline).cloned().collect();
         late.iter().for_each(|(_, key)| self.reschedule(key, Some(deadline)));
     }

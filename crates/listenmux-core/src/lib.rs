@@ -9,6 +9,7 @@ mod fanout;
 mod pending;
 mod retry;
 pub mod shed;
+mod sight;
 pub mod supervisor;
 mod window;
 
@@ -17,6 +18,7 @@ pub use comparisons::Comparisons;
 pub use fanout::{Fanout, Slot};
 pub use pending::Pending;
 pub use retry::Retry;
+pub use sight::{Seen, Sight};
 pub use supervisor::Supervisor;
 
 /// A moment, as the time since an epoch of the caller's choice.

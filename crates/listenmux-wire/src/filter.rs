@@ -8,6 +8,8 @@ use crate::RpcError;
 use crate::json::Object;
 
 pub const MAX_URI_BYTES: usize = 8192;
+/// How many slashes into a URI its ancestors are looked for. Each costs a copy.
+const MAX_URI_DEPTH: usize = 64;
 const URIS_FIELD: &str = "resourceSubscriptions";
 
 /// A list that a client can watch.
@@ -96,6 +98,7 @@ impl Key {
         let bytes = uri.as_bytes();
         (1..uri.len().min(MAX_URI_BYTES + 1))
             .filter(move |&end| bytes[end] == b'/' || bytes[end - 1] == b'/')
+            .take(2 * MAX_URI_DEPTH)
             .map(move |end| Self::Uri(uri[..end].into()))
     }
 }

@@ -42,6 +42,12 @@ impl Notice {
         Self { key, head: head.into() }
     }
 
+    /// The notification as a stream with this id would get it.
+    pub fn message(&self, id: &Id) -> Object {
+        let text = [&self.head[OPEN.len()..], id.as_json(), Self::TAIL].concat();
+        Object::parse(text.as_bytes()).unwrap_or_default()
+    }
+
     /// The frame without a subscription id, as a legacy stream has it.
     pub fn write_untagged(&self, out: &mut Vec<u8>) {
         let tag = SUBSCRIPTION_ID.len() + r#""":"#.len();

@@ -1,6 +1,5 @@
 //! What all threads share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -53,6 +52,13 @@ pub struct Snapshot {
     pub tls: Option<TlsAcceptor>,
 }
 
+impl Snapshot {
+    /// The server that answers at `/mcp/<name>`.
+    pub fn exposed(&self, name: &str) -> Option<&Arc<Server>> {
+        self.servers.get(name).filter(|server| *server.settings.load().config.expose)
+    }
+}
+
 impl Gateway {
     /// Must be called on the main thread's runtime.
     pub fn start(config: Config) -> anyhow::Result<&'static Self> {
@@ -89,17 +95,18 @@ impl Gateway {
         let before = self.snapshot.load_full();
         let auth = config.auth.as_ref().map(|auth| Authenticator::new(auth, before.auth.as_ref())).transpose()?;
         let tls = config.tls.as_ref().map(tls::acceptor).transpose()?;
-        let mut planned = HashMap::new();
-        for (name, server) in &config.servers {
-            let previous = before.servers.get(name.as_str()).map(|server| server.settings.load_full());
-            planned.insert(name, Settings::new(self, name, server, &config, previous.as_deref())?);
+        let mut planned = Vec::new();
+        for (name, server) in config.all_servers() {
+            let known = before.servers.get(name.as_str());
+            let previous = known.map(|server| server.settings.load_full());
+            planned.push((name, known, Settings::new(self, name, &server, &config, previous.as_deref())?));
         }
 
-        let mut servers = IndexMap::new();
-        for (name, settings) in config.servers.keys().filter_map(|name| planned.remove_entry(name)) {
-            let server = match before.servers.get(name.as_str()) {
+        let (mut servers, mut changed) = (IndexMap::new(), Vec::new());
+        for (name, known, settings) in planned {
+            let server = match known {
                 Some(server) => {
-                    server.reconfigure(settings);
+                    changed.push((server, server.settings.swap(settings.into())));
                     server.clone()
                 }
                 None => Server::new(self, name, settings),
@@ -110,6 +117,8 @@ impl Gateway {
         let removed: Vec<_> = before.servers.values().filter(|server| !servers.contains_key(&server.name)).collect();
         auth.iter().for_each(|auth| auth.start(self));
         self.snapshot.store(Arc::new(Snapshot { config, servers, default, auth, tls }));
+        // Only now, since a group's new listens look up its members in the snapshot.
+        changed.iter().for_each(|(server, previous)| server.reconfigured(previous));
         for server in removed {
             server.end_scopes(Reason::Reconfigured);
             server.metrics.clear_derived();

@@ -11,6 +11,7 @@ mod clock;
 mod config;
 mod demo;
 mod downstream;
+mod fingerprint;
 mod gateway;
 mod lifecycle;
 mod lines;

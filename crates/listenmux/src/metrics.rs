@@ -63,6 +63,7 @@ struct ServerFamilies {
     union_keys: IntGaugeVec,
     scopes_in_gap: IntGaugeVec,
     gap_age: GaugeVec,
+    endpoints: IntGaugeVec,
     streams_opened: IntCounterVec,
     listens_opened: IntCounterVec,
     listen_failures: IntCounterVec,
@@ -84,6 +85,8 @@ pub struct ServerMetrics {
     pub union_keys: IntGauge,
     pub scopes_in_gap: IntGauge,
     pub gap_age: Gauge,
+    pub endpoints_up: IntGauge,
+    pub endpoints_down: IntGauge,
     pub streams_opened: IntCounter,
     pub listens_opened: IntCounter,
     pub listen_failures: IntCounter,
@@ -189,6 +192,7 @@ impl Metrics {
                 union_keys: gauges("union_keys", "Lists and URIs in all unions.", server)?,
                 scopes_in_gap: gauges("scopes_in_gap", "Scopes whose streams await a repair.", server)?,
                 gap_age: floats("gap_age_seconds", "The age of the oldest open gap, or 0.", server)?,
+                endpoints: gauges("endpoints", "The endpoints of a server that has several.", &["server", "state"])?,
                 streams_opened: counters("streams_opened_total", "Client streams opened.", server)?,
                 listens_opened: counters("listens_opened_total", "Upstream listens attempted.", server)?,
                 listen_failures: counters("listen_failures_total", "Listens that were not acknowledged.", server)?,
@@ -231,6 +235,8 @@ impl Metrics {
             union_keys: of(&all.union_keys, name),
             scopes_in_gap: of(&all.scopes_in_gap, name),
             gap_age: of(&all.gap_age, name),
+            endpoints_up: all.endpoints.with_label_values(&[name, "up"]),
+            endpoints_down: all.endpoints.with_label_values(&[name, "down"]),
             streams_opened: of(&all.streams_opened, name),
             listens_opened: of(&all.listens_opened, name),
             listen_failures: of(&all.listen_failures, name),
@@ -286,7 +292,9 @@ impl ServerMetrics {
 
     /// The gauges that are worked out on demand would otherwise keep their last values.
     pub fn clear_derived(&self) {
-        [&self.scopes, &self.union_keys, &self.scopes_in_gap].iter().for_each(|gauge| gauge.set(0));
+        [&self.scopes, &self.union_keys, &self.scopes_in_gap, &self.endpoints_up, &self.endpoints_down]
+            .iter()
+            .for_each(|gauge| gauge.set(0));
         self.gap_age.set(0.0);
     }
 

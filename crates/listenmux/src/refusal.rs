@@ -12,6 +12,8 @@ use crate::body::{self, Body};
 pub struct Refusal {
     pub status: StatusCode,
     pub error: RpcError,
+    /// Whether the request certainly did not reach the server, so that another may be asked.
+    pub is_unsent: bool,
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
@@ -21,7 +23,7 @@ impl Refusal {
     }
 
     pub fn rpc(status: StatusCode, error: RpcError) -> Self {
-        Self { status, error, headers: Vec::new() }
+        Self { status, error, is_unsent: false, headers: Vec::new() }
     }
 
     pub fn bad_gateway(message: impl Into<String>) -> Self {

@@ -12,13 +12,14 @@ use listenmux_wire::Filter;
 use parking_lot::Mutex;
 
 use crate::auth::{Principal, Rights, Rules};
-use crate::cache::Flights;
+use crate::cache::{self, Flights};
 use crate::config::{Config, ServerConfig};
 use crate::gateway::Gateway;
 use crate::metrics::ServerMetrics;
 use crate::refusal::Refusal;
 use crate::scope::{Lease, Scope};
-use crate::upstream::{self, Call, Upstream};
+use crate::upstream::group::naming::Naming;
+use crate::upstream::{self, Answer, Call, Upstream};
 
 /// A client's values of the forwarded headers. Clients share a scope only if these are equal.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -68,6 +69,8 @@ pub struct Settings {
     pub forwarded: Vec<HeaderName>,
     pub policy: Policy,
     pub rules: Option<Rules>,
+    /// For a group.
+    pub naming: Option<Arc<Naming>>,
     pub upstream: Arc<dyn Upstream>,
     /// Counts the reloads that changed who may share.
     pub sharing: u32,
@@ -107,8 +110,12 @@ impl Settings {
         static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
         let unchanged = previous.filter(|previous| previous.config == *server).map(|previous| previous.generation);
         let generation = unchanged.unwrap_or_else(|| NEXT_GENERATION.fetch_add(1, Ordering::Relaxed));
-        let rules = server.access.as_deref().map(Rules::new);
-        Ok(Self { config: server.clone(), forwarded, policy, rules, upstream, sharing, connection, generation })
+        let naming = server.group.as_ref().map(|group| Arc::new(Naming::new(group)));
+        let rules = match server.group.as_ref().zip(naming.clone()) {
+            Some((group, naming)) => Rules::of_group(group, naming, config),
+            None => server.access.as_deref().map(Rules::new),
+        };
+        Ok(Self { config: server.clone(), forwarded, policy, rules, naming, upstream, sharing, connection, generation })
     }
 
     /// `None` where everything is allowed.
@@ -132,6 +139,14 @@ impl Server {
 
     pub fn upstream(&self) -> Arc<dyn Upstream> {
         self.settings.load().upstream.clone()
+    }
+
+    /// Makes a call, through the cache if it is a list or a read.
+    pub async fn call(self: &Arc<Self>, settings: &Arc<Settings>, credential: &Credential, call: Call) -> Answer {
+        match call.has_cache_hints() {
+            true => cache::call(self, settings, credential, call).await,
+            false => settings.upstream.call(call).await,
+        }
     }
 
     /// Waits until the scope's union covers `filter`.
@@ -172,12 +187,12 @@ impl Server {
         self.all_scopes().iter().for_each(|scope| scope.refuse_waiters(reason));
     }
 
-    pub fn reconfigure(&self, settings: Settings) {
-        let after = Arc::new(settings);
-        let before = self.settings.swap(after.clone());
+    /// Brings the scopes into line with the settings that replaced `before`.
+    pub fn reconfigured(&self, before: &Settings) {
+        let after = self.settings.load_full();
         if before.sharing != after.sharing {
             self.end_scopes(Reason::Reconfigured);
         }
-        self.all_scopes().iter().for_each(|scope| scope.reconfigure(&before, &after));
+        self.all_scopes().iter().for_each(|scope| scope.reconfigure(before, &after));
     }
 }

@@ -53,6 +53,9 @@ pub(super) fn refresh_gauges(gateway: &Gateway) {
     for server in gateway.snapshot.load().servers.values() {
         let scopes: Vec<_> = server.all_scopes().iter().map(|scope| scope.summary(0)).collect();
         let gaps = || scopes.iter().filter_map(|scope| scope.gap_since);
+        let (up, all) = server.upstream().endpoints().unwrap_or_default();
+        server.metrics.endpoints_up.set(up as i64);
+        server.metrics.endpoints_down.set((all - up) as i64);
         server.metrics.scopes.set(scopes.len() as i64);
         server.metrics.union_keys.set(scopes.iter().map(|scope| scope.keys as i64).sum());
         server.metrics.scopes_in_gap.set(gaps().count() as i64);
@@ -98,6 +101,8 @@ fn server_report(server: &Server) -> Value {
     let state = match (metrics.scopes_in_gap.get(), metrics.listens.get(), scopes.len()) {
         (1.., ..) => "gap",
         (_, 1.., _) => "listening",
+        // A group and a polled server have streams without a listen of their own.
+        _ if metrics.streams.get() > 0 => "listening",
         (_, _, 1..) => "connecting",
         _ => "idle",
     };
@@ -106,6 +111,9 @@ fn server_report(server: &Server) -> Value {
     let gaps = Cause::ALL.iter().zip(&metrics.gaps).map(|(cause, count)| (cause.name().to_owned(), count.get().into()));
     json!({
         "name": server.name,
+        "kind": if settings.naming.is_some() { "group" } else { "server" },
+        "members": settings.naming.iter().flat_map(|naming| &naming.members).collect::<Vec<_>>(),
+        "endpoints": settings.upstream.endpoints().map(|(up, all)| json!({"up": up, "total": all})),
         "state": state,
         "sharing": settings.config.describe_sharing(&server.gateway.snapshot.load().config),
         "streams": metrics.streams.get(),

@@ -154,7 +154,7 @@ impl Keys {
 async fn get(url: &Uri) -> anyhow::Result<Bytes> {
     let request =
         Request::get(url).header("accept", "application/json").header("user-agent", "listenmux").body(Bytes::new())?;
-    let response = Client::new(url, &ClientTls::default(), 1)?.send(request).await.map_err(anyhow::Error::msg)?;
+    let response = Client::new(url, &ClientTls::default(), 1)?.send(request).await?;
     ensure!(response.status().is_success(), "the issuer answered {}", response.status());
     body::collect(response.into_body(), MAX_DOCUMENT_BYTES).await.map_err(anyhow::Error::from_boxed)
 }

@@ -19,7 +19,7 @@ pub fn narrow(rights: &Rights, message: &mut Object) -> bool {
     }
     // Reading a folder may return its children.
     retain(&mut result, "contents", |item| item.string("uri").is_none_or(|uri| rights.allows(List::Resources, &uri)));
-    if result.has("resultType") || result.has("cacheScope") {
+    if rights.is_personal() && (result.has("resultType") || result.has("cacheScope")) {
         result.set("cacheScope", "private");
     }
     message.set("result", result);

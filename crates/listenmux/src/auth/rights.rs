@@ -1,7 +1,9 @@
 //! Access rules. Lists, calls, completions, acks and notifications all come down to [`Rights::allows`].
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Key, List};
 use percent_encoding::percent_decode;
@@ -9,13 +11,34 @@ use serde_json::Value;
 use wildmatch::WildMatchPattern;
 
 use super::Principal;
-use crate::config;
+use crate::config::{self, Config, GroupConfig, Name};
+use crate::fingerprint;
+use crate::upstream::group::naming::Naming;
 
 /// Only `*` is special. The crate needs a character for "any one", so it gets one that no glob will hold.
 type Glob = WildMatchPattern<'*', '\u{10FFFF}'>;
 
-/// One server's rules, compiled.
-pub struct Rules(Vec<Arc<Rule>>);
+/// A server's rules or a group's, compiled.
+pub struct Rules(Policy<Vec<Arc<Rule>>>);
+
+/// What one client may see and use. Whatever is not granted is denied.
+#[derive(PartialEq)]
+pub struct Rights(Policy<Granted>);
+
+#[derive(PartialEq)]
+enum Policy<T> {
+    Server(T),
+    /// Both the group's own globs and a member's rules, if it has any, must allow a thing.
+    Group {
+        naming: Arc<Naming>,
+        own: Granted,
+        members: IndexMap<String, T>,
+    },
+}
+
+/// The rules that apply to a client.
+#[derive(Clone, PartialEq)]
+struct Granted(Vec<Arc<Rule>>);
 
 #[derive(PartialEq)]
 struct Rule {
@@ -25,47 +48,72 @@ struct Rule {
     grants: [Vec<Glob>; 3],
 }
 
-/// What one client may see and use. Whatever no rule grants is denied.
-#[derive(PartialEq)]
-pub struct Rights(Vec<Arc<Rule>>);
-
 fn compile(globs: &[String]) -> Vec<Glob> {
     globs.iter().map(|glob| Glob::new(glob)).collect()
 }
 
+fn compile_rules(rules: &[config::Rule]) -> Vec<Arc<Rule>> {
+    let compiled = |rule: &config::Rule| Rule {
+        config: rule.clone(),
+        subjects: rule.subjects.as_deref().map(compile),
+        grants: [&rule.tools, &rule.prompts, &rule.resources].map(|globs| compile(globs)),
+    };
+    rules.iter().map(compiled).map(Arc::new).collect()
+}
+
 impl Rules {
     pub fn new(rules: &[config::Rule]) -> Self {
-        let compiled = |rule: &config::Rule| Rule {
-            config: rule.clone(),
-            subjects: rule.subjects.as_deref().map(compile),
-            grants: [&rule.tools, &rule.prompts, &rule.resources].map(|globs| compile(globs)),
-        };
-        Self(rules.iter().map(compiled).map(Arc::new).collect())
+        Self(Policy::Server(compile_rules(rules)))
+    }
+
+    /// `None` if neither the group nor any member holds anything back.
+    pub fn of_group(group: &GroupConfig, naming: Arc<Naming>, config: &Config) -> Option<Self> {
+        let rules_of =
+            |name: &Name| Some((name.to_string(), compile_rules(config.servers.get(name)?.access.as_deref()?)));
+        let members: IndexMap<_, _> = group.servers.iter().filter_map(rules_of).collect();
+        let globs = [&group.tools, &group.prompts, &group.resources];
+        let [tools, prompts, resources] = globs.map(|globs| globs.clone().unwrap_or_else(|| vec!["*".to_owned()]));
+        let own = Granted(compile_rules(&[config::Rule { tools, prompts, resources, ..config::Rule::default() }]));
+        (!members.is_empty() || globs.iter().any(|globs| globs.is_some())).then_some(Self(Policy::Group {
+            naming,
+            own,
+            members,
+        }))
     }
 
     pub fn rights_of(&self, principal: Option<&Principal>) -> Rights {
-        let claims = std::cell::LazyCell::new(|| principal.map(Principal::claims).unwrap_or_default());
-        let applies = |rule: &&Arc<Rule>| {
-            rule.selects_subject(principal)
-                && rule.config.scopes.as_ref().is_none_or(|any| any.iter().any(|scope| has_scope(&claims, scope)))
-                && rule.config.claims.iter().all(|(name, wanted)| has_claim(&claims, name, wanted))
-        };
-        Rights(self.0.iter().filter(applies).cloned().collect())
+        self.rights_given(principal, None)
     }
 
-    /// A scope that would let this client make a request that it was denied.
-    pub fn scope_needed_for(&self, principal: &Principal, method: &str, params: &Object) -> Option<&String> {
-        let claims = principal.claims();
-        let would_allow = |rule: &&Arc<Rule>| {
-            rule.selects_subject(Some(principal))
+    /// The rights that the client would have with one more scope.
+    fn rights_given(&self, principal: Option<&Principal>, extra_scope: Option<&String>) -> Rights {
+        let claims = std::cell::LazyCell::new(|| principal.map(Principal::claims).unwrap_or_default());
+        let has_any =
+            |scopes: &Vec<String>| scopes.iter().any(|scope| Some(scope) == extra_scope || has_scope(&claims, scope));
+        let applies = |rule: &&Arc<Rule>| {
+            rule.selects_subject(principal)
+                && rule.config.scopes.as_ref().is_none_or(has_any)
                 && rule.config.claims.iter().all(|(name, wanted)| has_claim(&claims, name, wanted))
-                && Rights(vec![Arc::clone(rule)]).allows_request(method, params)
         };
-        self.0
-            .iter()
-            .filter(|_| principal.expires_at().is_some())
-            .filter(would_allow)
-            .find_map(|rule| rule.config.scopes.as_ref()?.first())
+        let granted = |rules: &Vec<Arc<Rule>>| Granted(rules.iter().filter(applies).cloned().collect());
+        Rights(match &self.0 {
+            Policy::Server(rules) => Policy::Server(granted(rules)),
+            Policy::Group { naming, own, members } => {
+                let members = members.iter().map(|(name, rules)| (name.clone(), granted(rules))).collect();
+                Policy::Group { naming: naming.clone(), own: own.clone(), members }
+            }
+        })
+    }
+
+    /// A scope that would let this client make a request that it was denied. An API key cannot gain one.
+    pub fn scope_needed_for(&self, principal: &Principal, method: &str, params: &Object) -> Option<&String> {
+        principal.expires_at()?;
+        let rules: Vec<_> = match &self.0 {
+            Policy::Server(rules) => rules.iter().collect(),
+            Policy::Group { members, .. } => members.values().flatten().collect(),
+        };
+        let scopes: IndexSet<_> = rules.into_iter().filter_map(|rule| rule.config.scopes.as_ref()?.first()).collect();
+        scopes.into_iter().find(|scope| self.rights_given(Some(principal), Some(scope)).allows_request(method, params))
     }
 }
 
@@ -113,13 +161,12 @@ fn has_dot_segment(uri: &str) -> bool {
     true
 }
 
-impl Rights {
+impl Granted {
     fn globs(&self, list: List) -> impl Iterator<Item = &Glob> {
         self.0.iter().flat_map(move |rule| &rule.grants[list as usize])
     }
 
-    /// Whether the client may use a tool, a prompt or a resource.
-    pub fn allows(&self, list: List, name: &str) -> bool {
+    fn allows(&self, list: List, name: &str) -> bool {
         let mut matching = self.globs(list).filter(|glob| glob.matches(name)).peekable();
         if list == List::Resources && matching.peek().is_some() && has_dot_segment(name) {
             // Such a URI may lead out of the prefix that it seems to have.
@@ -128,10 +175,67 @@ impl Rights {
         matching.next().is_some()
     }
 
+    fn allows_some(&self, list: List) -> bool {
+        self.globs(list).next().is_some()
+    }
+
+    /// The globs that make this part of a list, or `None` if it is the whole.
+    fn part(&self, list: List) -> Option<BTreeSet<&[char]>> {
+        Some(self.globs(list).map(Glob::pattern_chars).collect::<BTreeSet<_>>())
+            .filter(|globs| !globs.contains(&['*'][..]))
+    }
+}
+
+impl Rights {
+    /// Whether the client may use a tool, a prompt or a resource.
+    pub fn allows(&self, list: List, name: &str) -> bool {
+        match &self.0 {
+            Policy::Server(granted) => granted.allows(list, name),
+            // What has no member's prefix names nothing, and the group itself says so.
+            Policy::Group { naming, own, members } => naming.inner(list, name).is_none_or(|(member, inner)| {
+                (own.allows(list, name) || own.allows(list, naming.unaliased(list, name)))
+                    && members.get(member).is_none_or(|granted| granted.allows(list, &inner))
+            }),
+        }
+    }
+
+    /// Whether some of a list is granted. In a group, a task's id says which member's list that is.
+    fn allows_some(&self, list: List, task: Option<&str>) -> bool {
+        match &self.0 {
+            Policy::Server(granted) => granted.allows_some(list),
+            Policy::Group { naming, own, members } => {
+                let is_open = |member: &str| members.get(member).is_none_or(|granted| granted.allows_some(list));
+                own.allows_some(list)
+                    && match task {
+                        Some(task) => naming.inner(List::Resources, task).is_none_or(|(member, _)| is_open(member)),
+                        None => naming.members.iter().any(|member| is_open(member)),
+                    }
+            }
+        }
+    }
+
+    /// A number that is the same for all who see the same part of a list, or `None` for the whole.
+    pub fn view(&self, list: List) -> Option<u64> {
+        match &self.0 {
+            Policy::Server(granted) => granted.part(list).map(|globs| fingerprint::of(&globs)),
+            Policy::Group { naming, own, members } => {
+                let parts: Vec<_> =
+                    members.iter().filter_map(|(name, granted)| Some((name, granted.part(list)?))).collect();
+                let own = own.part(list);
+                (own.is_some() || !parts.is_empty()).then(|| fingerprint::of(&(own, parts, &naming.targets)))
+            }
+        }
+    }
+
+    /// Whether what the client sees depends on who it is.
+    pub fn is_personal(&self) -> bool {
+        !matches!(&self.0, Policy::Group { members, .. } if members.is_empty())
+    }
+
     /// Whether the client may hear of changes to a key.
     pub fn allows_key(&self, key: &Key) -> bool {
         match key {
-            Key::List(list) => self.globs(*list).next().is_some(),
+            Key::List(list) => self.allows_some(*list, None),
             Key::Uri(uri) => self.allows(List::Resources, uri),
         }
     }
@@ -147,7 +251,7 @@ impl Rights {
             Some((list, name)) => self.allows(list, &name),
             // A task is the continuation of a tool call.
             None if matches!(method, "tasks/get" | "tasks/update" | "tasks/cancel") => {
-                self.allows_key(&Key::List(List::Tools))
+                self.allows_some(List::Tools, params.string("taskId").as_deref())
             }
             None => {
                 Catalog::of_method(method).is_some()

@@ -2,6 +2,7 @@
 
 mod auth;
 mod desktop;
+mod group;
 mod load;
 mod server;
 mod validate;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::auth::*;
+pub use self::group::GroupConfig;
 pub use self::load::{Origin, Source, read_text};
 pub use self::server::*;
 pub use self::values::*;
@@ -27,11 +29,14 @@ pub struct Config {
     pub admin_bind: Address,
     /// Threads that serve clients. Default: the CPUs available to the process.
     pub workers: Option<Count>,
-    /// The server that also answers at /mcp. Default: the only server, if there is one.
+    /// The server or group that also answers at /mcp. Default: the only server, if there is one.
     pub default: Option<Name>,
     /// Each server answers at /mcp/NAME.
     #[schemars(with = "std::collections::BTreeMap<Name, ServerConfig>")]
     pub servers: IndexMap<Name, ServerConfig>,
+    /// Each group answers at /mcp/NAME.
+    #[schemars(with = "std::collections::BTreeMap<Name, GroupConfig>")]
+    pub groups: IndexMap<Name, GroupConfig>,
     pub tls: Option<ServerTls>,
     pub auth: Option<Auth>,
     /// The gateway's URL as clients know it, for OAuth metadata. Default: from each request's Host.
@@ -61,6 +66,7 @@ impl Default for Config {
             workers: None,
             default: None,
             servers: IndexMap::new(),
+            groups: IndexMap::new(),
             tls: None,
             auth: None,
             public_url: None,
@@ -225,15 +231,28 @@ impl Config {
 
     /// The name that also answers at `/mcp`.
     pub fn default_route(&self) -> Option<&Name> {
-        self.default.as_ref().or_else(|| self.servers.keys().next().filter(|_| self.servers.len() == 1))
+        let only = self
+            .servers
+            .first()
+            .filter(|(_, server)| self.servers.len() == 1 && self.groups.is_empty() && *server.expose);
+        self.default.as_ref().or(only.map(|(name, _)| name))
+    }
+
+    /// The servers, and then the groups as servers.
+    pub fn all_servers(&self) -> impl Iterator<Item = (&Name, ServerConfig)> {
+        let groups = self.groups.iter().map(|(name, group)| (name, group.as_server(self)));
+        self.servers.iter().map(|(name, server)| (name, server.clone())).chain(groups)
     }
 
     /// One line for each route, saying how it shares.
     pub fn describe_routes(&self) -> String {
-        let describe = |(name, server): (&Name, &ServerConfig)| {
+        let describe = |(name, server): (&Name, ServerConfig)| {
             let also = if self.default_route() == Some(name) { " (also /mcp)" } else { "" };
-            format!("route /mcp/{name}{also}: {}", server.describe_sharing(self))
+            match *server.expose {
+                true => format!("route /mcp/{name}{also}: {}", server.describe_sharing(self)),
+                false => format!("server {name}: no route of its own"),
+            }
         };
-        self.servers.iter().map(describe).chain(self.notes.iter().cloned()).collect::<Vec<_>>().join("\n")
+        self.all_servers().map(describe).chain(self.notes.iter().cloned()).collect::<Vec<_>>().join("\n")
     }
 }

@@ -6,13 +6,17 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ClientTls, Config, Count, Flag, Header, HeaderText, Rule, Secret, Span, Url};
+use super::{ClientTls, Config, Count, Flag, GroupConfig, Header, HeaderText, Rule, Secret, Span, Url};
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerConfig {
     /// The server's MCP endpoint.
     pub url: Option<Url>,
+    /// In place of `url`: the URL of each replica.
+    pub endpoints: Vec<Url>,
+    /// Treats each address of the URL's host as a replica, and looks them up this often. Default: off.
+    pub resolve: Option<Span>,
     /// In place of `url`: a stdio server's program and its arguments. No shell is involved.
     pub command: Option<Vec<Secret>>,
     /// The command's environment, besides PATH and HOME.
@@ -38,6 +42,10 @@ pub struct ServerConfig {
     pub max_listen_age: Span,
     /// Merges bursts: a key's first event goes at once, and its last at the window's end. Default: 0s.
     pub merge_window: Span,
+    /// Compares watched lists and resources this often, for a server that does not notify. Default: off.
+    pub poll: Option<Span>,
+    /// Whether the server has a route of its own, besides being in groups. Default: true.
+    pub expose: Flag,
     pub cache: Cache,
     pub tls: ClientTls,
     /// With rules, whatever they do not grant is denied. Default: no rules, and everything is allowed.
@@ -46,12 +54,20 @@ pub struct ServerConfig {
     pub max_streams: Option<Count>,
     /// Requests a second to this server. Default: no limit of its own.
     pub max_rate: Option<Count>,
+    /// Set for the server that stands for a group.
+    #[serde(skip)]
+    pub group: Option<GroupConfig>,
 }
 
 impl Default for ServerConfig {
     fn default() -> Self {
         Self {
             url: None,
+            endpoints: Vec::new(),
+            resolve: None,
+            poll: None,
+            expose: Flag(true),
+            group: None,
             command: None,
             env: IndexMap::new(),
             cwd: None,
@@ -117,7 +133,7 @@ pub enum LegacyClients {
 impl ServerConfig {
     /// Without HTTP there is nothing to relay to.
     pub fn legacy_clients(&self) -> LegacyClients {
-        if self.command.is_some() { LegacyClients::Bridge } else { self.legacy_clients }
+        if self.command.is_some() || self.group.is_some() { LegacyClients::Bridge } else { self.legacy_clients }
     }
 
     /// The client's headers that reach the server, and so make its scopes.
@@ -141,13 +157,14 @@ impl ServerConfig {
         self.command.is_some()
             || !self.headers.is_empty()
             || self.tls.cert.is_some()
-            || self.url.iter().any(|url| url.query().is_some())
+            || self.url.iter().chain(&self.endpoints).any(|url| url.query().is_some())
     }
 
     /// Whether `other` is the same server, so that moving to it needs no repair.
     pub fn has_same_address(&self, other: &Self) -> bool {
         (&self.url, &self.command, &self.env, &self.cwd) == (&other.url, &other.command, &other.env, &other.cwd)
-            && (self.era, self.share_session) == (other.era, other.share_session)
+            && (&self.endpoints, self.resolve, self.group.is_some()) == (&other.endpoints, other.resolve, other.group.is_some())
+ && (self.era, self.share_session, self.poll.is_some()) == (other.era, other.share_session, other.poll.is_some())
             // Any new connection to a child is a new child.
             && (self.command.is_none() || self.timeout == other.timeout)
     }
@@ -159,6 +176,10 @@ impl ServerConfig {
     }
 
     pub fn describe_sharing(&self, config: &Config) -> String {
+        if let Some(group) = &self.group {
+            let members: Vec<_> = group.servers.iter().map(|name| name.as_str()).collect();
+            return format!("all clients share one listen on each of {}", members.join(", "));
+        }
         let forwarded = self.forwarded(config);
         match forwarded.iter().map(HeaderName::as_str).collect::<Vec<_>>().as_slice() {
             [] => "all clients share one listen".to_owned(),

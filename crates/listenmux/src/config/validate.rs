@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use listenmux_wire::header;
 
-use super::{Auth, ClientTls, Config, Header, LegacyClients, ServerConfig, Span};
+use super::{Auth, ClientTls, Config, Header, LegacyClients, ServerConfig, Span, Url};
 use crate::auth::Authenticator;
 use crate::tls;
+use crate::upstream::MAX_ENDPOINTS;
 
 const MAX_WORKERS: usize = 1024;
 
@@ -18,7 +19,13 @@ impl Config {
         ensure!(!self.servers.is_empty(), "servers: expected at least one server{notes}");
         ensure!((1..=MAX_WORKERS).contains(&self.worker_count()), "workers: expected a number from 1 to {MAX_WORKERS}");
         if let Some(name) = &self.default {
-            ensure!(self.servers.contains_key(name), "default: expected the name of a server, found {name}");
+            let is_route =
+                self.groups.contains_key(name) || self.servers.get(name).is_some_and(|server| *server.expose);
+            ensure!(is_route, "default: expected the name of a group or of an exposed server, found {name}");
+        }
+        for (name, group) in &self.groups {
+            group.validate(name, self).map_err(|error| anyhow::anyhow!("groups.{name}.{error}"))?;
+            ensure!(!self.servers.contains_key(name), "groups.{name}: a server has the same name");
         }
         let limits = &self.limits;
         not_too_short("limits.request_timeout", Some(limits.request_timeout))?;
@@ -51,7 +58,17 @@ impl Config {
 
 impl ServerConfig {
     pub(super) fn validate(&self, config: &Config) -> anyhow::Result<()> {
-        ensure!(self.url.is_some() != self.command.is_some(), "url: expected either `url` or `command`");
+        let ways = [self.url.is_some(), !self.endpoints.is_empty(), self.command.is_some()];
+        ensure!(
+            ways.iter().filter(|is_given| **is_given).count() == 1,
+            "url: expected one of `url`, `endpoints` and `command`"
+        );
+        ensure!(self.resolve.is_none() || self.url.is_some(), "resolve: needs a `url`");
+        ensure!(self.endpoints.len() <= MAX_ENDPOINTS, "endpoints: expected at most {MAX_ENDPOINTS}");
+        let is_repeat = |(at, url): (usize, &Url)| self.endpoints[..at].contains(url);
+        ensure!(!self.endpoints.iter().enumerate().any(is_repeat), "endpoints: a URL is listed twice");
+        not_too_short("resolve", self.resolve)?;
+        not_too_short("poll", self.poll)?;
         if let Some(command) = &self.command {
             ensure!(
                 command.first().is_some_and(|program| !program.is_empty()),

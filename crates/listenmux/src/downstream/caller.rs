@@ -9,12 +9,11 @@ use http::{HeaderMap, StatusCode, Version};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor;
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Filter, Message, RpcError, ambiguity, header};
+use listenmux_wire::{Catalog, Era, Filter, Message, RpcError, ambiguity, header};
 
 use crate::admission::{Identity, Seat};
 use crate::auth::audit::{Attempt, Denial};
 use crate::auth::{self, Principal, Rights, metadata};
-use crate::cache;
 use crate::gateway::Snapshot;
 use crate::refusal::Refusal;
 use crate::scope::Lease;
@@ -115,21 +114,40 @@ impl Caller {
 
     /// Makes an authorized call. Rules apply after the cache, so all clients share it.
     pub async fn call(&self, call: Call) -> Answer {
-        let is_modern = call.era == Era::Modern;
-        let has_hints = header::text(&call.headers, &header::METHOD).is_some_and(listenmux_wire::has_cache_hints);
-        let response = match is_modern && has_hints {
-            true => cache::call(&self.server, &self.settings, &self.credential, call).await?,
-            false => self.settings.upstream.call(call).await?,
-        };
-        match self.rights.clone().filter(|_| has_hints || !is_modern) {
-            Some(rights) => Box::pin(messages::rewrite(response, move |message| auth::narrow(&rights, message))).await,
-            None => Ok(response),
+        match self.rights.clone().filter(|_| call.has_cache_hints() || call.era == Era::Legacy) {
+            Some(rights) => Box::pin(self.narrowed_call(rights, call)).await,
+            None => self.server.call(&self.settings, &self.credential, call).await,
         }
+    }
+
+    async fn narrowed_call(&self, rights: Arc<Rights>, call: Call) -> Answer {
+        // Precise waking must know every version of a list that was served.
+        let request = Object::parse(&call.body).unwrap_or_default();
+        let catalog = request.string("method").and_then(|method| Catalog::of_method(&method));
+        let watched = catalog.zip(self.server.scope(&self.credential));
+        let watched = watched.map(|(catalog, scope)| (catalog, scope.announcements(catalog.list()), scope));
+        let cursor: Option<String> = request.object("params").get("cursor");
+        let response = self.server.call(&self.settings, &self.credential, call).await?;
+        messages::rewrite(response, move |message| {
+            let is_shown = auth::narrow(&rights, message);
+            if let Some((catalog, announcements, scope)) = &watched
+                && let Some(items) = message.object("result").get::<Vec<_>>(catalog.items_field())
+            {
+                scope.served(*catalog, cursor.as_deref(), &rights, &items, *announcements);
+            }
+            is_shown
+        })
+        .await
     }
 
     /// Waits until the client's scope covers an audible filter.
     pub async fn join(&self, filter: &Filter) -> Result<Lease, supervisor::Denial<Arc<Refusal>>> {
-        self.server.join(&self.credential, filter).await
+        let mut lease = self.server.join(&self.credential, filter).await?;
+        if self.rights.is_some() {
+            lease.look_through(self.rights.as_ref());
+            lease.await_views().await;
+        }
+        Ok(lease)
     }
 
     /// Admits the request as a stream, or says why it is shed.

@@ -74,7 +74,7 @@ fn find(snapshot: &Snapshot, path: &str) -> Result<(Arc<Server>, bool), Refusal>
     let found = match path.strip_suffix('/').unwrap_or(path) {
         "/mcp" => snapshot.default.clone().map(|server| (server, true)),
         path => {
-            path.strip_prefix("/mcp/").and_then(|name| snapshot.servers.get(name)).map(|server| (server.clone(), false))
+            path.strip_prefix("/mcp/").and_then(|name| snapshot.exposed(name)).map(|server| (server.clone(), false))
         }
     };
     found.ok_or_else(|| {

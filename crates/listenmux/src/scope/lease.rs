@@ -1,20 +1,26 @@
 //! Joining a scope, and the hold that a stream has on it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Grant, Join, Ticket};
-use listenmux_wire::Filter;
+use listenmux_wire::{Filter, Key, List};
 use tokio::sync::oneshot;
 
-use super::{Scope, Verdict};
+use super::compare::FIRST_FETCH_WAIT;
+use super::views::View;
+use super::{PARTIAL, Scope, Verdict};
+use crate::auth::Rights;
 use crate::clock;
 use crate::refusal::Refusal;
 
 /// Keeps a stream's keys in the union until it is dropped.
 pub struct Lease {
     pub scope: Arc<Scope>,
-    grant: Grant,
+    pub(super) grant: Grant,
+    /// The lists of which the stream sees only part, each with its view and the wakes that it has had of it.
+    views: Box<[(List, Arc<View>, u64)]>,
     /// The thread whose inbox gets the scope's changes.
     thread: Option<u16>,
 }
@@ -22,6 +28,67 @@ pub struct Lease {
 impl Lease {
     pub fn honoured(&self) -> &Filter {
         &self.grant.honoured
+    }
+
+    fn view(&self, list: List) -> Option<&View> {
+        self.views.iter().find(|(viewed, ..)| *viewed == list).map(|(_, view, _)| &**view)
+    }
+
+    /// Under which number the stream is indexed for a key.
+    pub fn channel(&self, key: &Key) -> u64 {
+        if matches!(key, Key::List(list) if self.view(*list).is_some()) {
+            self.scope.id | PARTIAL
+        } else {
+            self.scope.id
+        }
+    }
+
+    fn lists(&self) -> impl Iterator<Item = List> + use<> {
+        let held = List::ALL.map(|list| self.honoured().keys().contains(&Key::List(list)));
+        List::ALL.into_iter().filter(move |list| held[*list as usize])
+    }
+
+    pub fn looks_through(&self, rights: Option<&Arc<Rights>>) -> bool {
+        (rights.is_none() && self.views.is_empty())
+            || self
+                .lists()
+                .all(|list| self.view(list).map(|view| view.id) == rights.and_then(|rights| rights.view(list)))
+    }
+
+    /// Takes the views that `rights` give. Returns the lists that may look different through them, or are due a wake.
+    pub fn look_through(&mut self, rights: Option<&Arc<Rights>>) -> Vec<List> {
+        let (mut views, mut changed) = (Vec::new(), Vec::new());
+        for list in self.lists() {
+            let after = self.scope.view(list, rights);
+            views.extend(after.clone().map(|view| (list, view.clone(), view.wakes.load(Ordering::SeqCst))));
+            let (before, after) = (self.view(list), after.as_deref());
+            let is_same = before.map(|view| view.id) == after.map(|view| view.id)
+                || self.scope.show_the_same(list, before, after);
+            changed.extend((self.take_wake(list) || !is_same).then_some(list));
+        }
+        self.views = views.into();
+        changed
+    }
+
+    /// Gives new views a moment to learn what they show, so that a change they do not show wakes nobody.
+    pub async fn await_views(&self) {
+        let known = async {
+            loop {
+                let fingerprinted = self.scope.fingerprinted.notified();
+                if self.views.iter().all(|(_, view, _)| view.has_baseline()) {
+                    return;
+                }
+                fingerprinted.await;
+            }
+        };
+        let _ = tokio::time::timeout(FIRST_FETCH_WAIT, known).await;
+    }
+
+    /// Whether the stream's part of a list has changed since it was last told.
+    pub fn take_wake(&mut self, list: List) -> bool {
+        let Some((_, view, seen)) = self.views.iter_mut().find(|(viewed, ..)| *viewed == list) else { return false };
+        let wakes = view.wakes.load(Ordering::SeqCst);
+        std::mem::replace(seen, wakes) != wakes
     }
 
     /// Directs changes and endings to a thread from now on. Returns false if an ending was already missed.
@@ -96,7 +163,7 @@ impl Scope {
                 verdict
             }
         };
-        let lease = verdict.map(|grant| Lease { scope: self.clone(), grant, thread: None });
+        let lease = verdict.map(|grant| Lease { scope: self.clone(), grant, views: Box::default(), thread: None });
         if let Ok(lease) = &lease {
             self.await_fingerprints(lease.honoured()).await;
         }

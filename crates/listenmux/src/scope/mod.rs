@@ -6,6 +6,8 @@
 mod compare;
 mod lease;
 mod reader;
+mod tap;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,9 +23,14 @@ use tokio::task::AbortHandle;
 use tracing::{debug, info, warn};
 
 pub use self::lease::Lease;
+pub use self::tap::Tap;
+use self::tap::Taps;
+pub use self::views::PARTIAL;
+use self::views::Views;
 use crate::clock;
 use crate::refusal::Refusal;
 use crate::server::{Credential, Server, Settings};
+use crate::streams::Inbox;
 
 type Verdict = Result<Grant, Denial<Arc<Refusal>>>;
 
@@ -41,6 +48,11 @@ struct State {
     supervisor: Supervisor<Arc<Refusal>>,
     comparisons: Comparisons,
     fetches: usize,
+    /// Whether the lists are to be compared once a new listen is acknowledged.
+    is_comparison_owed: bool,
+    /// By [`listenmux_wire::List`].
+    views: [Views; 3],
+    taps: Taps,
     readers: HashMap<ListenId, AbortHandle>,
     waiting: HashMap<Ticket, oneshot::Sender<Verdict>>,
     /// How many of the scope's streams each thread holds. Only those threads get its changes.
@@ -68,6 +80,9 @@ impl Scope {
             supervisor: Supervisor::new(settings.policy, fastrand::u64(..)),
             comparisons: Comparisons::new(compare::interval(&settings), fastrand::u64(..)),
             fetches: 0,
+            is_comparison_owed: false,
+            views: Default::default(),
+            taps: Taps::default(),
             readers: HashMap::new(),
             waiting: HashMap::new(),
             streams_by_thread: vec![0; server.gateway.inboxes.len()],
@@ -100,10 +115,14 @@ impl Scope {
             state.comparisons.set_interval(now, compare::interval(after));
             if !before.config.has_same_address(&after.config) {
                 state.supervisor.moved(now);
-            } else if before.config.headers != after.config.headers {
-                // Another credential may see other lists.
+                // With `poll` newly on, resources are compared too.
+                let polled =
+                    state.supervisor.keys().filter(|(key, streams)| *streams > 0 && compare::is_compared(after, key));
+                polled.for_each(|(key, _)| _ = state.comparisons.watch(now, key));
+            } else if before.connection != after.connection || before.naming != after.naming {
+                // Another credential, or other members, may make other lists.
                 state.supervisor.renew_by(now);
-                state.comparisons.bring_forward(now);
+                state.is_comparison_owed = true;
             }
         });
     }
@@ -154,11 +173,15 @@ impl Scope {
         }
     }
 
+    /// The inboxes of the threads that hold some of the scope's streams.
+    fn inboxes(&self, state: &State) -> impl Iterator<Item = &Arc<Inbox>> {
+        let inboxes = self.server.gateway.inboxes.iter().zip(&state.streams_by_thread);
+        inboxes.filter(|(_, streams)| **streams > 0).map(|(inbox, _)| inbox)
+    }
+
     fn carry_out(self: &Arc<Self>, state: &mut State, now: Time, action: Action<Arc<Refusal>>) {
         let (server, scope) = (self.server.name.as_str(), self.id);
         let gateway = self.server.gateway;
-        let inboxes = gateway.inboxes.iter().zip(&state.streams_by_thread);
-        let inboxes = inboxes.filter(|(_, streams)| **streams > 0).map(|(inbox, _)| inbox);
         match action {
             Action::Open(id, filter) => {
                 debug!(server, scope, listen = id, keys = filter.keys().len(), "opening a listen");
@@ -169,8 +192,15 @@ impl Scope {
             Action::Grant(ticket, grant) => state.answer(now, ticket, Ok(grant)),
             Action::Deny(ticket, denial) => state.answer(now, ticket, Err(denial)),
             Action::Publish(change) => {
-                inboxes.for_each(|inbox| inbox.publish(scope, change.clone(), now));
-                self.announced(state, now, &change.topic);
+                self.inboxes(state).for_each(|inbox| inbox.publish(scope, change.clone(), now));
+                state.taps.publish(&change);
+                if let Key::List(list) = change.topic {
+                    self.announce_to_views(state, list);
+                    // A polled server may announce some changes and not others, so there none is taken as told.
+                    if self.server.settings.load().config.poll.is_none() {
+                        state.comparisons.announced(now, &change.topic);
+                    }
+                }
             }
             Action::End(keys, ending) => {
                 let reason = match &ending {
@@ -178,7 +208,12 @@ impl Scope {
                     Ending::Rejected(_) => "the upstream rejects a key",
                 };
                 warn!(server, scope, keys = keys.len(), reason, "ending streams");
-                inboxes.for_each(|inbox| inbox.end(scope, &keys, &ending));
+                let lists: Vec<_> = keys.iter().filter(|key| key.uri().is_none()).cloned().collect();
+                for inbox in self.inboxes(state) {
+                    inbox.end(scope, &keys, &ending);
+                    inbox.end(scope | PARTIAL, &lists, &ending);
+                }
+                state.taps.end(&keys);
             }
             Action::Gap(cause) => {
                 warn!(server, scope, cause = cause.name(), "gap: changes may have been missed");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use listenmux_core::supervisor::{Cause, ListenId};
+use listenmux_core::supervisor::{Cause, Failure, ListenId};
 use listenmux_wire::sse::Item;
 use listenmux_wire::{Filter, ListenMessage};
 use tracing::{info, warn};
@@ -17,8 +17,15 @@ const BATCH: usize = 64;
 
 pub(super) async fn run(scope: Arc<Scope>, id: ListenId, filter: Filter) {
     let (server, metrics) = (scope.server.name.as_str(), &scope.server.metrics);
-    let upstream = scope.server.upstream();
+    let settings = scope.server.settings.load_full();
+    let (upstream, is_polled) = (settings.upstream.clone(), settings.config.poll.is_some());
     let (honoured, events) = match listen::open(&*upstream, scope.credential.headers().collect(), &filter).await {
+        Ok((honoured, events)) if is_polled && !honoured.is_empty() => (filter.clone(), events),
+        Ok(_) | Err((Failure::Unwilling, _)) if is_polled => {
+            // Comparisons stand in for all that the server would have said.
+            scope.update(|state, now| state.supervisor.acked(now, id, &filter));
+            return;
+        }
         Ok(opened) => opened,
         Err((failure, refusal)) => {
             // An upstream's own message may repeat the credential that it refused.
@@ -30,9 +37,15 @@ pub(super) async fn run(scope: Arc<Scope>, id: ListenId, filter: Filter) {
             return scope.update(|state, now| state.supervisor.failed(now, id, failure, Some(Arc::new(refusal))));
         }
     };
-    let _open = Raised::new(&metrics.listens);
-    scope.update(|state, now| state.supervisor.acked(now, id, &honoured));
-    drop((filter, honoured));
+    // A group's listen is on its members, which count their own.
+    let _open = settings.naming.is_none().then(|| Raised::new(&metrics.listens));
+    scope.update(|state, now| {
+        state.supervisor.acked(now, id, &honoured);
+        if std::mem::take(&mut state.is_comparison_owed) {
+            state.comparisons.compare_all(now);
+        }
+    });
+    drop((filter, honoured, settings));
     let (cause, detail) = follow(&scope, id, events).await;
     info!(server, scope = scope.id, cause = cause.name(), detail, "a listen ended");
     scope.update(|state, now| state.supervisor.lost(now, id, cause));

@@ -143,6 +143,6 @@ impl Held {
 mod tests {
     #[test]
     fn a_stream_stays_small() {
-        assert!(size_of::<super::Held>() <= 192, "{} bytes", size_of::<super::Held>());
+        assert!(size_of::<super::Held>() <= 224, "{} bytes", size_of::<super::Held>());
     }
 }

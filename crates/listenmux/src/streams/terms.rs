@@ -57,7 +57,7 @@ impl Stream {
     /// Brings the stream's rights up to date with the configuration, or says why it may not go on.
     pub(super) fn review(&mut self, snapshot: &Snapshot) -> Result<(), Reason> {
         let (server, terms) = (&self.seat.server, &self.terms);
-        let routed = if terms.is_via_default { snapshot.default.as_ref() } else { snapshot.servers.get(&server.name) };
+        let routed = if terms.is_via_default { snapshot.default.as_ref() } else { snapshot.exposed(&server.name) };
         let settings = server.settings.load();
         let principal = terms.principal.as_deref();
         if snapshot.auth.as_ref().is_some_and(|auth| principal.is_none_or(|principal| !auth.still_accepts(principal))) {

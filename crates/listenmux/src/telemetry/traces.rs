@@ -48,10 +48,15 @@ pub async fn flush_traces() {
 }
 
 /// The exporter has a thread of its own, without a runtime, so it sends through the main thread's.
-#[derive(Debug)]
 struct Collector {
     client: Arc<Client>,
     runtime: Handle,
+}
+
+impl std::fmt::Debug for Collector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Collector")
+    }
 }
 
 #[async_trait::async_trait]

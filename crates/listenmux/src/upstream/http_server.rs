@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::HOST;
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
+use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use listenmux_wire::Era;
 
 use super::{Answer, Call, Client, Upstream};
@@ -15,17 +14,15 @@ pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 pub struct HttpServer {
     client: Client,
+    /// Only the path and the query.
     url: Uri,
     headers: HeaderMap,
     timeout: Duration,
 }
 
 impl HttpServer {
-    pub fn new(client: Client, url: Uri, mut headers: HeaderMap, timeout: Duration) -> Self {
-        // Set once here, so that it is not formatted for each call.
-        if let Some(host) = url.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
-            headers.entry(HOST).or_insert(host);
-        }
+    pub fn new(client: Client, url: Uri, headers: HeaderMap, timeout: Duration) -> Self {
+        let url = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         Self { client, url, headers, timeout }
     }
 
@@ -37,7 +34,11 @@ impl HttpServer {
         }
         match tokio::time::timeout(self.timeout, self.client.send(request)).await {
             Ok(Ok(response)) => Ok(response),
-            Ok(Err(cause)) => Err(Refusal::bad_gateway(format!("the upstream is unreachable: {cause}"))),
+            Ok(Err(error)) => {
+                let mut refusal = Refusal::bad_gateway(format!("the upstream is unreachable: {error}"));
+                refusal.is_unsent = error.is_unsent;
+                Err(refusal)
+            }
             Err(_) => {
                 Err(Refusal::too_slow(format!("the upstream did not answer within its timeout of {:?}", self.timeout)))
             }
@@ -45,9 +46,7 @@ impl HttpServer {
     }
 
     async fn get(&self, path: &str) -> Answer {
-        let mut parts = self.url.clone().into_parts();
-        parts.path_and_query = path.parse().ok();
-        let url = Uri::from_parts(parts).map_err(|_| Refusal::bad_gateway("the upstream's path is too long"))?;
+        let url = path.parse().map_err(|_| Refusal::bad_gateway("the upstream's path is too long"))?;
         self.send(url, Call { method: Method::GET, headers: HeaderMap::new(), body: Bytes::new(), era: Era::Modern })
             .await
     }

@@ -88,6 +88,14 @@ pub fn notification(method: &str, params: impl Serialize) -> Object {
     Object::default().with("jsonrpc", "2.0").with("method", method).with("params", params)
 }
 
+/// A notification as part of listen `id`. Anything else is returned as it is.
+pub fn tagged(mut message: Object, id: &Id) -> Object {
+    if message.has("method") {
+        message.edit("params", |params| params.edit("_meta", |meta| meta.set(meta::SUBSCRIPTION_ID, id)));
+    }
+    message
+}
+
 pub fn ack(id: impl Serialize, honoured: &Filter) -> Object {
     let meta = Object::default().with(meta::SUBSCRIPTION_ID, id);
     notification(frame::ACKNOWLEDGED, Object::default().with("_meta", meta).with("notifications", honoured))

@@ -6,24 +6,30 @@ mod alias;
 mod child;
 mod client;
 mod eras;
+pub mod group;
 mod http_server;
 mod legacy;
 pub mod listen;
 pub mod messages;
+mod replicas;
 pub mod rpc;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode, Uri};
 
-use listenmux_wire::Era;
+use listenmux_wire::{Era, header};
 
 use self::child::Child;
 pub use self::client::Client;
 use self::eras::Eras;
+use self::group::Group;
 pub use self::http_server::{HttpServer, METADATA_PATH};
+pub use self::replicas::MAX_ENDPOINTS;
+use self::replicas::Replicas;
 use crate::body::Body;
 use crate::config::ServerConfig;
 use crate::gateway::Gateway;
@@ -37,6 +43,14 @@ pub struct Call {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub era: Era,
+}
+
+impl Call {
+    /// Whether it is a modern list, read or `server/discover`.
+    pub fn has_cache_hints(&self) -> bool {
+        self.era == Era::Modern
+            && header::text(&self.headers, &header::METHOD).is_some_and(listenmux_wire::has_cache_hints)
+    }
 }
 
 /// `Ok` is whatever the server answered. `Err` is the gateway's account of why there is no such answer.
@@ -58,16 +72,34 @@ pub trait Upstream: Send + Sync {
 
     /// After a gap, another server may be there.
     fn forget_era(&self) {}
+
+    /// For a server with several endpoints: how many are up, and how many there are.
+    fn endpoints(&self) -> Option<(usize, usize)> {
+        None
+    }
 }
 
 pub fn connect(gateway: &'static Gateway, name: &str, config: &ServerConfig) -> anyhow::Result<Arc<dyn Upstream>> {
-    let transport: Arc<dyn Upstream> = match &config.url {
-        Some(url) => {
-            let headers = config.headers.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect();
-            let client = Client::new(url, &config.tls, gateway.inboxes.len())?;
-            Arc::new(HttpServer::new(client, url.0.clone(), headers, *config.timeout))
+    Ok(match &config.url {
+        _ if config.group.is_some() => Arc::new(Group::new(gateway, name)),
+        _ if config.command.is_some() => {
+            Arc::new(Eras::new(gateway, name, config, Arc::new(Child::start(gateway, name, config))))
         }
-        None => Arc::new(Child::start(gateway, name, config)),
-    };
-    Ok(Arc::new(Eras::new(gateway, name, config, transport)))
+        Some(url) if config.resolve.is_none() => over_http(gateway, name, config, url, None)?,
+        _ => Arc::new(Replicas::start(gateway, name, config)?),
+    })
+}
+
+/// One endpoint. With an `address`, the URL's host is only its name.
+fn over_http(
+    gateway: &'static Gateway,
+    name: &str,
+    config: &ServerConfig,
+    url: &Uri,
+    address: Option<IpAddr>,
+) -> anyhow::Result<Arc<dyn Upstream>> {
+    let headers = config.headers.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect();
+    let client = Client::new(url, &config.tls, gateway.inboxes.len())?.pinned_to(address);
+    let transport = HttpServer::new(client, url.clone(), headers, *config.timeout);
+    Ok(Arc::new(Eras::new(gateway, name, config, Arc::new(transport))))
 }

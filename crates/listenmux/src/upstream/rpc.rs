@@ -127,27 +127,80 @@ fn refusal(status: StatusCode, error: Option<RpcError>) -> Refusal {
     }
 }
 
-/// Every item of a catalog, over all its pages. A server without that catalog has none.
-pub async fn list(
+/// How long and by whom a result may be cached.
+#[derive(Clone, Copy)]
+pub struct Hints {
+    ttl_ms: u64,
+    is_public: bool,
+}
+
+impl Hints {
+    pub const NARROWEST: Self = Self { ttl_ms: 0, is_public: false };
+    /// The start of a fold with [`Hints::narrowest`].
+    pub const WIDEST: Self = Self { ttl_ms: u64::MAX, is_public: true };
+
+    pub fn of(result: &Object) -> Self {
+        Self {
+            ttl_ms: result.get("ttlMs").unwrap_or(0),
+            is_public: result.string("cacheScope").as_deref() == Some("public"),
+        }
+    }
+
+    pub fn narrowest(self, other: Self) -> Self {
+        Self { ttl_ms: self.ttl_ms.min(other.ttl_ms), is_public: self.is_public && other.is_public }
+    }
+
+    /// Makes `result` a complete one with these hints. A result that had no parts gets no lifetime.
+    pub fn complete(self, result: Object) -> Object {
+        let ttl_ms = if self.ttl_ms == u64::MAX { 0 } else { self.ttl_ms };
+        result
+            .with("resultType", "complete")
+            .with("ttlMs", ttl_ms)
+            .with("cacheScope", if self.is_public { "public" } else { "private" })
+    }
+}
+
+pub struct Page {
+    /// The cursor that it was asked for with.
+    pub cursor: Option<String>,
+    pub items: Vec<Box<RawValue>>,
+    pub hints: Hints,
+}
+
+/// Every page of a catalog, up to a cursor that repeats. A server without that catalog has none.
+pub async fn pages(
     upstream: &dyn Upstream,
     credential: &Credential,
     catalog: Catalog,
-) -> Result<Vec<Box<RawValue>>, Refusal> {
-    let (mut items, mut bytes, mut cursors, mut params) = (Vec::new(), 0, HashSet::new(), Object::default());
-    while cursors.len() < MAX_PAGES && bytes <= MAX_ANSWER_BYTES {
-        let page = match ask(upstream, credential, catalog.method(), params).await {
-            Err(refusal) if refusal.error.code == code::METHOD_NOT_FOUND => return Ok(items),
-            page => page?,
+    params: Object,
+) -> Result<Vec<Page>, Refusal> {
+    let (mut pages, mut bytes, mut seen, mut cursor) = (Vec::new(), 0, HashSet::new(), None::<String>);
+    while pages.len() < MAX_PAGES && bytes <= MAX_ANSWER_BYTES {
+        let params = cursor.iter().fold(params.clone(), |params, cursor| params.with("cursor", cursor));
+        let result = match ask(upstream, credential, catalog.method(), params).await {
+            Err(refusal) if refusal.error.code == code::METHOD_NOT_FOUND => return Ok(pages),
+            result => result?,
         };
-        bytes += page.0.values().map(|value| value.get().len()).sum::<usize>();
-        let page_items = page.get::<Vec<Box<RawValue>>>(catalog.items_field());
-        items.extend(page_items.ok_or_else(|| Refusal::bad_gateway("the upstream's list has no items"))?);
-        match page.string("nextCursor").filter(|cursor| cursors.insert(cursor.to_string())) {
-            Some(cursor) => params = Object::default().with("cursor", cursor),
-            None => return Ok(items),
+        bytes += result.0.values().map(|value| value.get().len()).sum::<usize>();
+        let items = result
+            .get(catalog.items_field())
+            .ok_or_else(|| Refusal::bad_gateway("the upstream's list has no items"))?;
+        let next = result.get::<String>("nextCursor").filter(|next| seen.insert(next.clone()));
+        pages.push(Page { cursor: std::mem::replace(&mut cursor, next), items, hints: Hints::of(&result) });
+        if cursor.is_none() {
+            return Ok(pages);
         }
     }
     Err(Refusal::bad_gateway(format!(
         "the upstream's list is longer than {MAX_PAGES} pages or {MAX_ANSWER_BYTES} bytes"
     )))
+}
+
+/// Every item of a catalog.
+pub async fn list(
+    upstream: &dyn Upstream,
+    credential: &Credential,
+    catalog: Catalog,
+) -> Result<Vec<Box<RawValue>>, Refusal> {
+    Ok(pages(upstream, credential, catalog, Object::default()).await?.into_iter().flat_map(|page| page.items).collect())
 }

@@ -3,14 +3,15 @@
 mod edits;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
-use listenmux_core::{Fanout, Pending, Slot, Time};
-use listenmux_wire::frame;
+use listenmux_core::{Change, Fanout, Pending, Slot, Time};
+use listenmux_wire::{Key, frame};
 
 use super::held::{Coarse, Held, Stage, Turn};
 use super::inbox::{Inbox, Mail};
@@ -19,7 +20,7 @@ use super::{Stream, farewell, legacy_farewell};
 use crate::clock;
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
-use crate::scope::Lease;
+use crate::scope::{Lease, PARTIAL};
 
 /// How long the hub writes before it lets calls run.
 const SLICE: Duration = Duration::from_micros(250);
@@ -117,6 +118,10 @@ impl Hub {
         // Arrivals come last: all that is here happened before their acks, and is none of their business.
         for (scope, mut changes) in mail.changes {
             while let Some(change) = changes.pop() {
+                if scope & PARTIAL != 0 {
+                    self.wake_views(scope, &change);
+                    continue;
+                }
                 let is_about_child = change.is_about_child();
                 self.streams.publish(scope, &change, |slot, held| {
                     if held.stalled_since.is_none() {
@@ -173,18 +178,55 @@ impl Hub {
 
     /// Returns false if the lease has already missed an ending.
     fn watch(&mut self, slot: Slot, lease: &mut Lease) -> bool {
-        self.streams.watch(slot, lease.scope.id, lease.honoured().keys());
+        self.index(slot, lease);
         lease.attach(self.thread)
     }
 
-    fn unwatch(&mut self, slot: Slot, lease: &Lease) {
-        self.streams.unwatch(slot, lease.scope.id, lease.honoured().keys());
+    fn index(&mut self, slot: Slot, lease: &Lease) {
+        lease
+            .honoured()
+            .keys()
+            .iter()
+            .for_each(|key| self.streams.watch(slot, lease.channel(key), slice::from_ref(key)));
     }
 
+    fn unwatch(&mut self, slot: Slot, lease: &Lease) {
+        lease
+            .honoured()
+            .keys()
+            .iter()
+            .for_each(|key| self.streams.unwatch(slot, lease.channel(key), slice::from_ref(key)));
+    }
+
+    /// Ends a stream that the configuration no longer allows, and notifies one whose view it changed.
     fn review(&mut self, slot: Slot) {
         let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
         if let Err(reason) = held.stream.review(&self.gateway.snapshot.load()) {
             self.end(slot, &Ending::Shed(reason));
+            return;
+        }
+        let rights = held.stream.terms.rights.clone();
+        let Some(mut lease) = held.stream.lease.take_if(|lease| !lease.looks_through(rights.as_ref())) else { return };
+        self.unwatch(slot, &lease);
+        let changed = lease.look_through(rights.as_ref());
+        self.index(slot, &lease);
+        if let Some((held, pending)) = self.streams.get_mut(slot) {
+            held.stream.lease = Some(lease);
+            changed.into_iter().for_each(|list| pending.push(Change::bare(Key::List(list))));
+            enqueue(&mut self.ready, slot, held);
+        }
+    }
+
+    /// Notifies the streams whose own part of a list has changed.
+    fn wake_views(&mut self, channel: u64, change: &Arc<Change>) {
+        let Key::List(list) = change.topic else { return };
+        for slot in self.streams.watchers(channel, &change.topic).collect::<Vec<_>>() {
+            if let Some((held, pending)) = self.streams.get_mut(slot)
+                && held.stream.lease.as_mut().is_some_and(|lease| lease.take_wake(list))
+            {
+                pending.push(change.clone());
+                enqueue(&mut self.ready, slot, held);
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use http::{Method, Response, StatusCode};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Filter, Key, header, meta};
+use listenmux_wire::{Era, Filter, Key, header};
 use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -131,9 +131,7 @@ impl Session {
             let Some(ended) = ended else { return };
             while let Some(Ok(heard)) = ended.run_until_cancelled(changes.recv()).await {
                 if honoured.contains(&heard.key) || heard.key.ancestors().any(|ancestor| honoured.contains(&ancestor)) {
-                    let mut message = heard.message.clone();
-                    message.edit("params", |params| params.edit("_meta", |meta| meta.set(meta::SUBSCRIPTION_ID, &id)));
-                    let _ = out.send(message).await;
+                    let _ = out.send(messages::tagged(heard.message.clone(), &id)).await;
                 }
             }
         });
