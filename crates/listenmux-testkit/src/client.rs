@@ -1,5 +1,6 @@
 //! An MCP client that sends exactly what it is told to.
 
+use std::io::BufRead;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -205,7 +206,7 @@ impl Response {
     pub async fn next_block(&mut self) -> hyper::Result<Option<String>> {
         let mut searched = 0;
         loop {
-            if let Some(offset) = self.unread[searched..].windows(2).position(|pair| pair == b"\n\n") {
+            if let Some(offset) = end_of_block(&self.unread[searched..]) {
                 let block = self.unread.split_to(searched + offset);
                 self.unread.advance(2);
                 return Ok(Some(String::from_utf8(block.into()).expect("UTF-8")));
@@ -228,6 +229,17 @@ impl Response {
         let json = serde_json::from_str(last_event.unwrap_or(&text)).unwrap_or_default();
         Answer { status: self.status, headers: Box::new(self.headers), body: self.unread.freeze(), json }
     }
+}
+
+/// Where the first `\n\n` starts. The standard library's search is fast even in a debug build.
+fn end_of_block(bytes: &[u8]) -> Option<usize> {
+    let mut rest = bytes;
+    while rest.skip_until(b'\n').ok()? > 0 {
+        if rest.starts_with(b"\n") {
+            return Some(bytes.len() - rest.len() - 1);
+        }
+    }
+    None
 }
 
 /// A whole response.

@@ -200,7 +200,7 @@ async fn rules_select_by_claim_and_a_403_names_the_scope_that_would_help() {
 
 #[tokio::test]
 async fn a_legacy_session_works_only_for_its_subject() {
-    let (server, _gateway, client) = start("", USERS).await;
+    let (server, _gateway, client) = start("legacy_clients: relay", USERS).await;
     server.intercept(|_| Some(Reply::result(json!({"protocolVersion": "2025-11-25"})).header("mcp-session-id", "s1")));
     let message = |method| json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": {}}).to_string();
     let opened = client.bearer("alice-key").post(message("initialize")).await;

@@ -105,7 +105,7 @@ async fn a_malformed_filter_is_named() {
 
 #[tokio::test]
 async fn a_cancellation_is_forwarded_only_within_a_session() {
-    let (server, _gateway, client) = start("", "").await;
+    let (server, _gateway, client) = start("legacy_clients: relay", "").await;
     let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}).to_string();
     for sessionless in [client.clone(), client.with("mcp-protocol-version", "2026-07-28")] {
         assert_eq!(sessionless.post(cancel.clone()).await.status, 202);

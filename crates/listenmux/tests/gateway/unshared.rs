@@ -71,7 +71,7 @@ async fn an_unshared_stream_does_not_stay_on_an_old_address() {
 
 #[tokio::test]
 async fn a_legacy_session_is_relayed_and_its_get_counts_as_a_stream() {
-    let (server, gateway, client) = start("", "").await;
+    let (server, gateway, client) = start("legacy_clients: relay", "").await;
     let (events, feed) = Reply::stream();
     let mut events = Some(events);
     server.intercept(move |request| match (request.http_method.as_str(), request.method()) {
@@ -104,7 +104,7 @@ async fn a_legacy_session_is_relayed_and_its_get_counts_as_a_stream() {
 /// The legacy client never retries a 503, but it reconnects after a 200 and honours `retry:`.
 #[tokio::test]
 async fn a_legacy_get_over_the_limit_is_told_when_to_retry() {
-    let (server, _gateway, client) = start("", "limits: {max_streams: 1}").await;
+    let (server, _gateway, client) = start("legacy_clients: relay", "limits: {max_streams: 1}").await;
     let _admitted = client.listen(&[A]).await;
     let answer = client.with("mcp-session-id", "s1").get().await;
     assert_eq!((answer.status, answer.header("content-type")), (200, Some("text/event-stream")));
