@@ -1,0 +1,98 @@
+//! A desktop client's `mcpServers` file as the config.
+
+use listenmux_testkit::{Exit, Server};
+use serde_json::json;
+
+use crate::peers::*;
+use crate::support::*;
+
+async fn check(text: &str) -> Exit {
+    launch().args(["check"]).config(text).run().await
+}
+
+#[track_caller]
+fn assert_line(output: &str, title: &str, words: &[&str]) {
+    let line = output.lines().find(|line| line.contains(&format!("{title:?}")));
+    assert_mentions(line.unwrap_or_else(|| panic!("nothing about {title:?} in {output}")), words);
+}
+
+#[tokio::test]
+async fn commands_and_urls_are_served_from_a_file_written_on_windows() {
+    let server = Server::start();
+    let file = json!({"globalShortcut": "Ctrl+Space", "mcpServers": {
+        "My Files": {"command": child_program(), "args": ["legacy", r"C:\Users\Zoë", "null", 8], "env": {"PORT": 80}},
+        "docs": {"type": "http", "url": server.url(), "headers": {"X-Key": "k"}, "autoApprove": []},
+    }});
+    let text = format!("\u{feff}{file:#}\n").replace("  ", "\t").replace('\n', "\r\n");
+    let gateway = launch().config(&text).start().await;
+
+    let child = steer(&gateway.client().at("/mcp/my-files"), "describe", json!({})).await;
+    assert_eq!(child["arguments"], json!(["legacy", r"C:\Users\Zoë", "null", "8"]));
+    assert_eq!(child["environment"]["PORT"], "80");
+    gateway.client().at("/mcp/docs").call_tool("search").await.result();
+    assert_eq!(server.arrival("tools/call", 1).await.header("x-key"), Some("k"));
+    assert_line(&gateway.stdout(), "My Files", &["/mcp/my-files"]);
+}
+
+#[tokio::test]
+async fn odd_titles_get_routes_of_their_own() {
+    let routes = [
+        ("GitHub", "github"),
+        ("github", "github-2"),
+        ("@scope/server_name", "scope-server-name"),
+        ("1password", "server-1password"),
+        ("日本語", "server"),
+        ("", "server-2"),
+        ("../admin", "admin"),
+        ("null", "null"),
+    ];
+    let entries = routes.iter().map(|(title, route)| {
+        let entry = json!({"command": child_program(), "args": ["modern", route]});
+        ((*title).to_owned(), entry)
+    });
+    let gateway =
+        launch().config(&json!({"mcpServers": serde_json::Map::from_iter(entries)}).to_string()).start().await;
+    for (title, route) in routes {
+        let path = format!("/mcp/{route}");
+        assert_eq!(steer(&gateway.client().at(&path), "describe", json!({})).await["arguments"][1], route);
+        assert_line(&gateway.stdout(), title, &[&path]);
+    }
+}
+
+#[tokio::test]
+async fn whatever_json_allows_is_read() {
+    for (entries, title) in [
+        (r#""a\/b \ud83d\ude00": {"command": "cat"}"#, "a/b 😀"),
+        (r#""twice": {"command": "old"}, "twice": {"command": "cat"}"#, "twice"),
+    ] {
+        let exit = check(&format!(r#"{{"mcpServers": {{{entries}}}}}"#)).await;
+        assert_eq!(exit.code, Some(0), "{exit:?}");
+        assert_line(&exit.stdout, title, &["/mcp/"]);
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_cannot_be_served_is_named_with_the_reason() {
+    let url = Server::start().url();
+    let cases = [
+        ("old", json!({"type": "sse", "url": url}), "SSE"),
+        ("off", json!({"command": "cat", "disabled": true}), "disabled"),
+        ("empty", json!({}), "command"),
+        ("number", json!(3), "command"),
+        ("flat", json!({"command": "cat", "args": "-u"}), "args"),
+        ("unset", json!({"command": "cat", "env": {"KEY": "${NOT_SET}"}}), "NOT_SET"),
+        ("socket", json!({"url": url.replace("http", "ws")}), "url"),
+        ("broken", json!({"url": url, "headers": {"Authorization": "top-secret\nline"}}), "Authorization"),
+    ];
+    let mut file = json!({"mcpServers": {}});
+    cases.iter().for_each(|(title, entry, _)| file["mcpServers"][title] = entry.clone());
+    let none = check(&file.to_string()).await;
+    file["mcpServers"]["good"] = json!({"command": "cat"});
+    let one = check(&file.to_string()).await;
+
+    assert_eq!([none.code, one.code], [Some(1), Some(0)]);
+    for output in [none.stderr, one.stdout] {
+        cases.iter().for_each(|(title, _, reason)| assert_line(&output, title, &["not served", reason]));
+        assert!(!output.contains("top-secret"));
+    }
+}

@@ -1,0 +1,17 @@
+//! Clients and servers of both eras, over HTTP and stdio, joined by a real gateway process.
+
+#![cfg(test)]
+
+mod bridged_calls;
+mod bridged_sessions;
+mod bridged_streams;
+mod child_calls;
+mod child_processes;
+mod desktop_file;
+mod detection;
+mod peers;
+mod shared_sessions;
+mod stdio;
+#[expect(dead_code, reason = "the other test binary uses the rest")]
+#[path = "../gateway/support.rs"]
+mod support;
