@@ -1,6 +1,6 @@
-"""Usage: python py_client.py URL
+"""Usage: python py_client.py modern|legacy URL|COMMAND...
 
-A 2026-07-28 client on the Python SDK. It obeys one JSON command a line, as harness/client.mjs describes.
+A client on the Python SDK. It obeys one JSON command a line, as harness/client.mjs describes.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx2
 from mcp import Client, MCPError
+from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import Subscription, SubscriptionLost
 from mcp.shared.subscriptions import event_to_notification
@@ -67,17 +68,50 @@ class Driver:
             return {"end": "abrupt"}
 
 
-async def main(url: str, token: str | None) -> None:
-    headers = {"authorization": f"Bearer {token}"} if token else {}
-    async with (
-        httpx2.AsyncClient(headers=headers, timeout=300) as http,
-        Client(streamable_http_client(url, http_client=http), elicitation_callback=give_name) as client,
-        AsyncExitStack() as resources,
-    ):
-        if client.protocol_version != "2026-07-28":
-            raise RuntimeError(f"fell back to {client.protocol_version}")
+class LegacyDriver(Driver):
+    def __init__(self, client: Client, resources: AsyncExitStack, heard: asyncio.Queue[object]) -> None:
+        super().__init__(client, resources)
+        self.heard = heard
+
+    async def obey(self, command: str, params: Any = None) -> object:
+        match command:
+            case "listen":
+                for uri in params.get("resourceSubscriptions", []):
+                    await self.client.subscribe_resource(uri)
+                return {"stream": 0}
+            case "next":
+                message = await self.heard.get()
+                return to_wire(message) if isinstance(message, BaseModel) else {"fault": repr(message)}
+        return await super().obey(command, params)
+
+
+async def connect(resources: AsyncExitStack, era: str, target: str, *arguments: str) -> Driver:
+    if arguments:
+        transport = stdio_client(StdioServerParameters(command=target, args=list(arguments)))
+    else:
+        token = os.environ.get("MCP_TOKEN")
+        http = httpx2.AsyncClient(headers={"authorization": f"Bearer {token}"} if token else {}, timeout=300)
+        transport = streamable_http_client(target, http_client=await resources.enter_async_context(http))
+
+    if era == "legacy":
+        heard: asyncio.Queue[object] = asyncio.Queue()
+
+        async def hear(message: object) -> None:
+            heard.put_nowait(message)
+
+        client = Client(transport, mode="legacy", elicitation_callback=give_name, message_handler=hear)
+        return LegacyDriver(await resources.enter_async_context(client), resources, heard)
+
+    client = await resources.enter_async_context(Client(transport, elicitation_callback=give_name))
+    if client.protocol_version != "2026-07-28":
+        raise RuntimeError(f"fell back to {client.protocol_version}")
+    return Driver(client, resources)
+
+
+async def main() -> None:
+    async with AsyncExitStack() as resources:
+        driver = await connect(resources, *sys.argv[1:])
         print("connected", flush=True)
-        driver = Driver(client, resources)
         while line := await asyncio.to_thread(sys.stdin.readline):
             try:
                 answer = {"result": await driver.obey(**json.loads(line))}
@@ -87,4 +121,4 @@ async def main(url: str, token: str | None) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1], os.environ.get("MCP_TOKEN")))
+    asyncio.run(main())

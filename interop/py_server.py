@@ -1,6 +1,6 @@
-"""Usage: python py_server.py PORT
+"""Usage: python py_server.py PORT|stdio
 
-A 2026-07-28 server on the Python SDK. Prints `listening on http://ADDR` and serves /mcp.
+A 2026-07-28 server on the Python SDK. Over HTTP it prints `listening on http://ADDR` and serves /mcp.
 MCPServer has no hook that ends listens, so SIGTERM cuts them after one second.
 """
 
@@ -65,9 +65,9 @@ def b() -> str:
     return "b"
 
 
-def main() -> None:
+def serve_http(port: int) -> None:
     config = uvicorn.Config(server.streamable_http_app(), log_level="warning", timeout_graceful_shutdown=1)
-    listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=config.backlog)
+    listener = socket.create_server(("127.0.0.1", port), backlog=config.backlog)
     # Accepted sockets inherit this. asyncio sets it only on listeners that it made itself.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
@@ -75,4 +75,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1] == "stdio":
+        server.run()
+    else:
+        serve_http(int(sys.argv[1]))

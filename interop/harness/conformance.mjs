@@ -36,13 +36,14 @@ export async function runSuite(test, url, revision) {
 export const passed = (checks) => [...checks].filter(([, { status }]) => status === 'SUCCESS').map(([key]) => key);
 
 /**
- * Describes each check that passed before and does not after. A check that was skipped or never ran is lost too.
+ * Says what became of each check that passed before and does not after. One that was skipped or never ran is lost too.
  * @param {Checks} before
  * @param {Checks} after
  */
 export function lost(before, after) {
-  return passed(before).flatMap((key) => {
+  const outcomes = passed(before).flatMap((key) => {
     const { status, errorMessage = '' } = after.get(key) ?? { status: 'NOT RUN' };
-    return status === 'SUCCESS' ? [] : [`${key}: ${status} ${errorMessage}`];
+    return status === 'SUCCESS' ? [] : [[key, `${status} ${errorMessage}`]];
   });
+  return Object.fromEntries(outcomes);
 }

@@ -1,5 +1,7 @@
 // The gateway under test.
+import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { inRepository, Program, temporaryFolder } from './program.mjs';
 
@@ -7,6 +9,18 @@ export const LISTENMUX = inRepository(process.env.LISTENMUX_BIN ?? 'target/relea
 
 /** The values of a server's `cache.mode` that tests repeat for. */
 export const CACHE_MODES = (process.env.CACHE_MODES ?? 'off,collapse,store').split(',');
+
+/** @param {string} url */
+export const overStdio = (url) => [LISTENMUX, 'stdio', '--upstream', url];
+
+/** For a config that has to name the gateway's own URL. */
+export async function freeAddress() {
+  const holder = createServer().listen(0, '127.0.0.1');
+  await once(holder, 'listening');
+  const { port } = /** @type {import('node:net').AddressInfo} */ (holder.address());
+  await once(holder.close(), 'close');
+  return `127.0.0.1:${port}`;
+}
 
 /**
  * Waits until a gateway has printed its addresses.

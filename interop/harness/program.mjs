@@ -23,6 +23,17 @@ export async function temporaryFolder(test) {
   return folder;
 }
 
+/** @param {() => unknown} check is repeated until it no longer throws */
+export async function eventually(check) {
+  for (const deadline = Date.now() + PATIENCE_MS; ; await sleep(20)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
+
 /** @type {Set<Program>} */
 const running = new Set();
 // Programs have process groups of their own, which the terminal's signals do not reach.

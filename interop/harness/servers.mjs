@@ -7,6 +7,24 @@ export const PYTHON = inRepository('interop/.venv/bin/python');
 /** @param {string} path */
 export const node = (path) => [process.execPath, inRepository(`interop/${path}`)];
 
+/** @param {string[]} program one whose argument is a port, or `stdio` */
+const startedBy = (program) => ({
+  onPort: (/** @type {string} */ port) => [...program, port],
+  onStdio: [...program, 'stdio'],
+});
+
+/** @typedef {{name: string, arguments?: object}} Call */
+
+/**
+ * @typedef {object} Features
+ * @property {string} uri
+ * @property {Call | Call[]} touch updates `uri`
+ * @property {Call} slow reports progress three times
+ * @property {Call} [changeTools]
+ * @property {Call} [changeResources]
+ * @property {Call} [askName] elicits a name and greets it
+ */
+
 const peerFeatures = {
   uri: 'file:///a',
   changeTools: { name: 'change_tools' },
@@ -15,12 +33,12 @@ const peerFeatures = {
   askName: { name: 'ask_name' },
 };
 
-/** `touch` updates `uri`, `slow` reports progress three times, and `askName` elicits a name and greets it. */
+/** The modern servers. */
 export const SERVERS = {
-  typescript: { command: [...node('ts_server.mjs'), '0'], ...peerFeatures },
-  python: { command: [PYTHON, inRepository('interop/py_server.py'), '0'], ...peerFeatures },
+  typescript: { ...startedBy(node('ts_server.mjs')), ...peerFeatures },
+  python: { ...startedBy([PYTHON, inRepository('interop/py_server.py')]), ...peerFeatures },
   rust: {
-    command: [LISTENMUX, 'demo-server', '--bind', '127.0.0.1:0'],
+    onPort: (/** @type {string} */ port) => [LISTENMUX, 'demo-server', '--bind', `127.0.0.1:${port}`],
     uri: 'file:///project/config.json',
     changeTools: { name: 'toggle_beta_tool' },
     touch: { name: 'touch_config' },
@@ -28,15 +46,29 @@ export const SERVERS = {
   },
 };
 
-/** Has the tools, prompts and resources that the conformance suite asks for. */
-export const CONFORMANCE_SERVER = { command: [...node('conformance/server.mjs'), '0'] };
+const toggleUpdates = { name: 'toggle-subscriber-updates' };
+
+/** The legacy server. */
+export const EVERYTHING = {
+  ...startedBy(node('everything.mjs')),
+  uri: 'demo://resource/static/document/features.md',
+  // The first update comes at once, and the second call stops those that would follow.
+  touch: [toggleUpdates, toggleUpdates],
+  changeResources: { name: 'gzip-file-as-resource', arguments: { name: 'a.gz', data: 'data:,a' } },
+  slow: { name: 'trigger-long-running-operation', arguments: { duration: 0.75, steps: 3 } },
+  sessionOpened: /Session initialized with ID/g,
+};
+
+/** Has the tools, prompts and resources that the conformance suite asks for, in both eras. */
+export const CONFORMANCE_SERVER = { onPort: startedBy(node('conformance/server.mjs')).onPort };
 
 /**
  * @param {import('./program.mjs').Test} test
- * @param {{command: string[]}} server
+ * @param {{onPort: (port: string) => string[]}} server
+ * @param {string} [port] to take the place of one that was stopped
  */
-export async function startServer(test, { command }) {
-  const program = new Program(test, command);
+export async function startServer(test, { onPort }, port = '0') {
+  const program = new Program(test, onPort(port));
   const [, origin] = await program.line(/^listening on (\S+)/);
-  return { program, url: `${origin}/mcp` };
+  return { program, url: `${origin}/mcp`, port: new URL(origin).port };
 }

@@ -1,41 +1,74 @@
-// No check of the conformance suite that passes directly may be lost through the gateway.
+// No check of the conformance suite that passes directly may be lost through the gateway, but for those that
+// docs/compatibility.md explains.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLIENTS, connect } from '../harness/client.mjs';
 import { lost, passed, runSuite } from '../harness/conformance.mjs';
 import { CACHE_MODES, startGateway } from '../harness/gateway.mjs';
-import { CONFORMANCE_SERVER, SERVERS, startServer } from '../harness/servers.mjs';
+import { CONFORMANCE_SERVER, EVERYTHING, SERVERS, startServer } from '../harness/servers.mjs';
+
+const [MODERN, LEGACY] = ['2026-07-28', '2025-11-25'];
 
 // The gateway stores a result only while a listen covers it.
-const EVERYTHING = {
+const COVERING_FILTER = {
   toolsListChanged: true,
   promptsListChanged: true,
   resourcesListChanged: true,
   resourceSubscriptions: ['test://static-text', 'test://static-binary'],
 };
 
-for (const [name, server] of Object.entries({ conformance: CONFORMANCE_SERVER, ...SERVERS })) {
-  for (const revision of ['2026-07-28', '2025-11-25']) {
-    test(`${name} server, ${revision}`, async (t) => {
-      const upstream = await startServer(t, server);
-      const direct = await runSuite(t, upstream.url, revision);
-      t.diagnostic(`directly, ${passed(direct).length} of ${direct.size} checks pass`);
-      assert(passed(direct).length > 0, 'the suite passed nothing, so there is nothing to compare');
-      if (server === CONFORMANCE_SERVER) {
-        // Its fixtures give the comparison its reach. It lacks only the tasks extension.
-        const failed = [...direct].filter(([key, { status }]) => status === 'FAILURE' && !key.startsWith('tasks-'));
-        assert.deepEqual(failed, []);
-      }
+// A bridged call cannot be resumed, so its stream must not say that it can.
+const PRIMING = 'server-sse-priming-event';
+const RETRY = 'server-sse-retry-field';
 
-      for (const mode of CACHE_MODES) {
-        await t.test(`cache ${mode}`, async (t) => {
-          const gateway = await startGateway(t, { servers: { peer: { url: upstream.url, cache: { mode } } } });
-          if (mode === 'store') await (await connect(t, CLIENTS.rust, gateway.url)).listen(EVERYTHING);
-          const relayed = await runSuite(t, gateway.url, revision);
-          t.diagnostic(`through the gateway, ${passed(relayed).length} of ${relayed.size} checks pass`);
-          assert.deepEqual(lost(direct, relayed), []);
-        });
-      }
+// A shared session declares no client capabilities.
+const SERVER_REQUESTS = [
+  'tools-call-elicitation',
+  'tools-call-sampling',
+  ...['string', 'integer', 'number', 'enum', 'boolean'].map((type) => `elicitation-sep1034-${type}-default`),
+  ...['untitled-single', 'titled-single', 'legacy-enumnames', 'untitled-multi', 'titled-multi'].map(
+    (form) => `elicitation-sep1330-${form}`,
+  ),
+];
+
+/** Runs the suite directly, and then through a gateway for each case of {settings, cannotPass}. */
+async function compare(t, server, revision, cases) {
+  const { url } = await startServer(t, server);
+  const direct = await runSuite(t, url, revision);
+  t.diagnostic(`directly, ${passed(direct).length} of ${direct.size} checks pass`);
+  assert(passed(direct).length > 0, 'the suite passed nothing, so there is nothing to compare');
+  if (server === CONFORMANCE_SERVER) {
+    // Its fixtures give the comparison its reach. It lacks only the tasks extension.
+    const failed = [...direct].filter(([key, { status }]) => status === 'FAILURE' && !key.startsWith('tasks-'));
+    assert.deepEqual(failed, []);
+  }
+
+  for (const { settings, cannotPass = [] } of cases) {
+    await t.test(JSON.stringify(settings), async (t) => {
+      const gateway = await startGateway(t, { servers: { peer: { url, ...settings } } });
+      if (settings.cache?.mode === 'store') await (await connect(t, CLIENTS.rust, gateway.url)).listen(COVERING_FILTER);
+      const indirect = await runSuite(t, gateway.url, revision);
+      t.diagnostic(`through the gateway, ${passed(indirect).length} of ${indirect.size} checks pass`);
+      const losses = lost(direct, indirect);
+      const ids = Object.keys(losses).map((key) => key.split(' ')[1]);
+      assert.deepEqual(ids.sort(), cannotPass.toSorted(), `lost: ${JSON.stringify(losses, null, 2)}`);
     });
   }
 }
+
+const inEachCacheMode = (cannotPass) => CACHE_MODES.map((mode) => ({ settings: { cache: { mode } }, cannotPass }));
+const relayed = { settings: { legacy_clients: 'relay' } };
+const shared = { era: 'legacy', share_session: true, legacy_clients: 'bridge' };
+
+for (const [name, server] of Object.entries({ conformance: CONFORMANCE_SERVER, ...SERVERS })) {
+  test(`${name} server, ${MODERN}`, (t) => compare(t, server, MODERN, inEachCacheMode()));
+  // The other servers do not pass these directly.
+  const bridged = inEachCacheMode(server === SERVERS.rust ? [PRIMING, RETRY] : []);
+  test(`${name} server, ${LEGACY}`, (t) => compare(t, server, LEGACY, [...bridged, relayed]));
+}
+
+test(`server-everything, ${LEGACY}`, (t) =>
+  compare(t, EVERYTHING, LEGACY, [{ settings: {} }, { settings: shared, cannotPass: [PRIMING] }]));
+
+test(`conformance server on a shared session, ${LEGACY}`, (t) =>
+  compare(t, CONFORMANCE_SERVER, LEGACY, [{ settings: shared, cannotPass: SERVER_REQUESTS }]));
