@@ -32,6 +32,8 @@ pub struct Admission {
     pub calls: AtomicUsize,
     discovers: AtomicUsize,
     pub buffered: AtomicUsize,
+    /// The bytes of legacy sessions' subscriptions.
+    pub subscribed: AtomicUsize,
     pub connections: AtomicUsize,
     pub is_short_of_memory: AtomicBool,
     by_identity: Mutex<HashMap<NonZeroU64, usize>>,
@@ -106,6 +108,7 @@ impl Admission {
             calls: AtomicUsize::new(0),
             discovers: AtomicUsize::new(0),
             buffered: AtomicUsize::new(0),
+            subscribed: AtomicUsize::new(0),
             connections: AtomicUsize::new(0),
             is_short_of_memory: AtomicBool::new(false),
             by_identity: Mutex::default(),
@@ -153,15 +156,15 @@ impl Admission {
         if fits { Ok(seat) } else { Err(Reason::Overloaded) }
     }
 
-    /// Admits a call. `server/discover` has an allowance of its own, since an error there downgrades clients.
+    /// Admits a call. `server/discover` is exempt, with an allowance of its own, since an error there downgrades clients.
     pub fn call(
         &'static self,
         limits: &Limits,
         server: &Server,
         identity: Identity,
-        is_discover: bool,
+        is_exempt: bool,
     ) -> Result<Share, Refusal> {
-        let (counter, exceeded) = if is_discover {
+        let (counter, exceeded) = if is_exempt {
             let is_over =
                 limits.max_discover_rate.is_some_and(|limit| is_over(&self.shared_rates, &"/discover", limit));
             (&self.discovers, is_over.then_some("limits.max_discover_rate"))

@@ -121,6 +121,7 @@ impl Gateway {
         changed.iter().for_each(|(server, previous)| server.reconfigured(previous));
         for server in removed {
             server.end_scopes(Reason::Reconfigured);
+            server.upstream().retire();
             server.metrics.clear_derived();
         }
         self.inboxes.iter().for_each(|inbox| inbox.review());

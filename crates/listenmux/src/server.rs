@@ -190,6 +190,9 @@ impl Server {
     /// Brings the scopes into line with the settings that replaced `before`.
     pub fn reconfigured(&self, before: &Settings) {
         let after = self.settings.load_full();
+        if before.connection != after.connection {
+            before.upstream.retire();
+        }
         if before.sharing != after.sharing {
             self.end_scopes(Reason::Reconfigured);
         }

@@ -24,8 +24,9 @@ use crate::downstream::{self, Headerless, Reply};
 use crate::gateway::Gateway;
 use crate::lifecycle::Stop;
 use crate::lines::{self, MAX_LINE_BYTES};
-use crate::upstream::messages;
+use crate::upstream::{messages, rpc};
 use crate::{streams, telemetry};
+use listenmux_wire::json::Object;
 
 /// Requests and listens in flight. Beyond it, input waits.
 const MAX_IN_FLIGHT: usize = 10_000;
@@ -188,11 +189,24 @@ impl Local {
 
     /// A legacy client on stdio expects notifications without asking, so its GET stream is held for it.
     async fn follow_notifications(self) -> Option<Id> {
+        let mut told = None;
         loop {
             let response = self.send(self.request(Method::GET, HeaderMap::new(), Bytes::new())).await;
             if response.status() == StatusCode::METHOD_NOT_ALLOWED {
                 return None;
             }
+            // A legacy client has no way to learn that a subscription has ended, so it is told in words.
+            if response.status().is_client_error() {
+                let cause = rpc::refusal_of(response).await.error.message;
+                if told.replace(cause.clone()).as_ref() != Some(&cause) {
+                    tracing::warn!("notifications have stopped: the client was told why");
+                    let log = Object::default().with("level", "error").with("logger", "listenmux").with("data", cause);
+                    self.say(messages::notification("notifications/message", log).to_line()).await;
+                }
+                tokio::time::sleep(Retry::AFTER_CLEAN_END).await;
+                continue;
+            }
+            told = None;
             let mut heard = messages::of(response);
             while let Some(message) = heard.next().await {
                 if message.has("method") && !message.has("id") {

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Id, RpcError, code, header, meta};
+use listenmux_wire::{Id, RpcError, code, header, meta};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -76,7 +76,7 @@ pub(super) async fn relay(
         };
         let _ = out.send(reply).await;
     });
-    Ok(messages::respond(replies.take_until(cancelled.cancelled_owned()).boxed(), Era::Legacy).await)
+    Ok(messages::event_stream(replies.take_until(cancelled.cancelled_owned()).boxed()))
 }
 
 impl Conversation {
@@ -153,6 +153,12 @@ fn legacy_result(mut result: Object) -> Object {
     // Only an object is allowed there before 2026-07-28.
     if result.has("structuredContent") && result.get::<Object>("structuredContent").is_none() {
         result.remove("structuredContent");
+    }
+    // One tool with such a schema would make the client reject the whole list.
+    if let Some(mut tools) = result.get::<Vec<Object>>("tools") {
+        let is_foreign = |tool: &&mut Object| tool.object("outputSchema").string("type").as_deref() != Some("object");
+        tools.iter_mut().filter(is_foreign).for_each(|tool| drop(tool.remove("outputSchema")));
+        result.set("tools", tools);
     }
     result
 }

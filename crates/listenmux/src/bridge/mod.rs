@@ -16,7 +16,9 @@ use crate::body::{self, Body};
 use crate::config::LegacyClients;
 use crate::downstream::{Caller, Reply};
 use crate::refusal::Refusal;
+use crate::streams;
 use crate::upstream::{Answer, Call, messages, rpc};
+use listenmux_core::shed::Reason;
 
 /// Whether a legacy request is the gateway's to answer. Otherwise it is relayed.
 pub async fn takes(caller: &Caller, call: &Call, message: &Message<'_>) -> Result<bool, Refusal> {
@@ -49,7 +51,20 @@ pub async fn serve(caller: Caller, call: Call, message: &Message<'_>) -> Result<
     {
         return Err(RpcError::invalid_request("the MCP-Protocol-Version header names an unsupported revision").into());
     }
-    let session = caller.server.gateway.sessions.resume(&caller, named)?;
+    let session = match caller.server.gateway.sessions.resume(&caller, named) {
+        // A legacy client never retries an error on its GET. One that has subscriptions to lose must hear of it.
+        Err(full)
+            if full.status.is_server_error()
+                && call.method == Method::GET
+                && !stream::had_subscriptions(&call.headers) =>
+        {
+            return Ok(body::event_stream(Reply::Body(body::full(streams::legacy_farewell(
+                &caller.server,
+                Reason::Overloaded,
+            )))));
+        }
+        session => session?,
+    };
     let response = match (&call.method, message.method.as_deref(), message.id.clone()) {
         (&Method::GET, ..) => return stream::attach(caller, session, &description, &call.headers).await,
         (&Method::DELETE, ..) => {

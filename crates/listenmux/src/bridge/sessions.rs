@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, Key, LOG_LEVELS, RpcError};
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::unknown_session;
+use crate::admission::Share;
 use crate::downstream::Caller;
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
@@ -31,7 +32,8 @@ pub(super) struct Session {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) uris: IndexSet<Key>,
+    /// Each with its share of the bytes that all sessions may hold.
+    pub(super) uris: IndexMap<Key, Share>,
     pub(super) stream: Option<Arc<Mailbox>>,
     /// Whether the client may have missed a change to a list.
     pub(super) has_history: bool,
@@ -39,7 +41,7 @@ pub(super) struct State {
     pub(super) calls: HashMap<Id, CancellationToken>,
     /// The gateway's requests that the client has yet to answer.
     pub(super) questions: HashMap<Id, oneshot::Sender<Object>>,
-    is_deleted: bool,
+    pub(super) is_deleted: bool,
     idle_since: Option<Instant>,
 }
 
@@ -60,7 +62,12 @@ impl Sessions {
             state.idle_since = None;
             return if state.is_deleted { Err(unknown_session()) } else { Ok(session.clone()) };
         }
-        if sessions.len() >= *caller.snapshot.config.limits.max_sessions {
+        let limit = *caller.snapshot.config.limits.max_sessions;
+        // Below a crowd the sweep leaves the table alone, so a small one is tidied here.
+        if sessions.len() >= limit && limit < 100 {
+            sessions.retain(|_, session| !session.state.lock().is_deleted);
+        }
+        if sessions.len() >= limit {
             return Err(Refusal::busy(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "too many legacy sessions: over limits.max_sessions",
@@ -78,7 +85,7 @@ pub async fn expire_sessions(gateway: &'static Gateway) {
     loop {
         let limits = gateway.snapshot.load().config.limits.clone();
         let (timeout, now) = (*limits.session_timeout, Instant::now());
-        let is_crowded = gateway.sessions.len() >= *limits.max_sessions / 10 * 9;
+        let is_crowded = gateway.sessions.len() > *limits.max_sessions / 10 * 9 + *limits.max_sessions % 10;
         gateway.sessions.0.lock().retain(|_, session| {
             let mut state = session.state.lock();
             let idle = state.idle_since.map(|since| now - since);

@@ -3,6 +3,7 @@
 //! The stream's event ids say whether the session has subscriptions. A client that comes back with one that says so,
 //! to a process that has lost them, gets 404 rather than silence.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
@@ -13,6 +14,7 @@ use listenmux_wire::{Filter, Id, Key, LEGACY_VERSIONS, List, MAX_URI_BYTES, RpcE
 
 use super::session_id::Description;
 use super::sessions::Session;
+use crate::admission::Share;
 use crate::body;
 use crate::downstream::{Caller, Reply};
 use crate::refusal::Refusal;
@@ -23,6 +25,9 @@ use crate::upstream::{listen, rpc};
 
 /// Each subscription has a lease of its own, so a session has fewer than a filter may.
 const MAX_SUBSCRIPTIONS: usize = 10_000;
+/// For all sessions together. A session keeps its subscriptions without a stream, so no stream limit bounds them.
+const MAX_SUBSCRIBED_BYTES: usize = 256 << 20;
+const SUBSCRIPTION_OVERHEAD_BYTES: usize = 128;
 
 fn subscribed_prefix(session: &Session) -> String {
     format!("subscribed-{:x}-", session.incarnation)
@@ -41,6 +46,10 @@ fn current_marker(session: &Session, description: &Description) -> String {
     marker(&format!("{prefix}{}", rpc::next_id()), description)
 }
 
+pub(super) fn had_subscriptions(headers: &HeaderMap) -> bool {
+    header::text(headers, &header::LAST_EVENT_ID).is_some_and(|id| id.starts_with("subscribed-"))
+}
+
 fn subscriptions_lost() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "the session's resource subscriptions are gone: initialize and subscribe again")
 }
@@ -52,7 +61,7 @@ pub(super) async fn attach(
     headers: &HeaderMap,
 ) -> Result<Response<Reply>, Refusal> {
     let last_id = header::text(headers, &header::LAST_EVENT_ID);
-    if last_id.is_some_and(|id| id.starts_with("subscribed-") && !id.starts_with(&subscribed_prefix(&session))) {
+    if had_subscriptions(headers) && last_id.is_some_and(|id| !id.starts_with(&subscribed_prefix(&session))) {
         return Err(subscriptions_lost());
     }
     // A legacy client does not retry an error on its GET. It does come back after an empty stream.
@@ -66,7 +75,7 @@ pub(super) async fn attach(
         Err(reason) => return come_back(reason),
     };
     let _turn = session.turn.lock().await;
-    let uris: Vec<Key> = session.state.lock().uris.iter().cloned().collect();
+    let uris: Vec<Key> = session.state.lock().uris.keys().cloned().collect();
     let (lease, subscriptions) = match join_all(&caller, &uris).await {
         Ok(joined) => joined,
         Err(Denial::Shed(reason)) => return come_back(reason),
@@ -84,13 +93,17 @@ pub(super) async fn attach(
         },
     };
     if subscriptions.iter().any(|lease| lease.honoured().is_empty()) {
-        session.state.lock().uris = subscriptions.iter().flat_map(|lease| lease.honoured().keys()).cloned().collect();
+        let honoured: HashSet<_> = subscriptions.iter().flat_map(|lease| lease.honoured().keys()).collect();
+        session.state.lock().uris.retain(|uri, _| honoured.contains(uri));
         return Err(subscriptions_lost());
     }
 
     let mailbox = Arc::new(Mailbox::default());
     let (replaced, has_history) = {
         let mut state = session.state.lock();
+        if state.is_deleted {
+            return Err(super::unknown_session());
+        }
         (state.stream.replace(mailbox.clone()), std::mem::replace(&mut state.has_history, true))
     };
     replaced.iter().for_each(|stream| drop(stream.post(vec![Edit::End])));
@@ -143,10 +156,16 @@ pub(super) async fn subscribe(
     let limit = MAX_SUBSCRIPTIONS.min(*caller.snapshot.config.limits.max_uris);
     {
         let uris = &mut session.state.lock().uris;
-        if uris.len() >= limit && !uris.contains(&uri) {
+        if uris.len() >= limit && !uris.contains_key(&uri) {
             return Err(RpcError::invalid_params(format!("a session may have at most {limit} subscriptions")).into());
         }
-        uris.insert(uri);
+        let share = Share::take(
+            &caller.server.gateway.admission.subscribed,
+            uri.weight() + SUBSCRIPTION_OVERHEAD_BYTES,
+            MAX_SUBSCRIBED_BYTES,
+        );
+        let no_room = || Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "legacy sessions hold too many subscriptions");
+        uris.insert(uri, share.ok_or_else(no_room)?);
     }
     edit(session, description, Edit::Subscribe(lease)).await;
     Ok(())

@@ -34,7 +34,10 @@ impl Source {
             Origin::File(path) => {
                 let load = || {
                     let text = read_text(path)?;
-                    let mut config = match parse::<DesktopFile>(&text).map(|file| file.entries) {
+                    let mut config = match serde_json::from_str::<DesktopFile>(&text)
+                        .or_else(|_| parse(&text))
+                        .map(|file| file.entries)
+                    {
                         Ok(Some(entries)) => desktop::convert(entries),
                         _ => parse::<Config>(&text)?,
                     };

@@ -47,6 +47,8 @@ pub(super) async fn serve(
         .timer(TokioTimer::new())
         .header_read_timeout(request_timeout)
         .max_header_size(MAX_HEAD_BYTES)
+        // Copying a small message into one buffer costs less than a vectored write.
+        .writev(false)
         .serve_connection(TokioIo::new(transport), service);
     let mut closing = pin!(futures_util::FutureExt::fuse(gateway.closing.cancelled()));
     let outcome = poll_fn(|cx| {

@@ -160,7 +160,9 @@ async fn dispatch(
         }
         (Era::Legacy, _) => {
             if head.method != Method::GET {
-                record.admit_call(&caller, false)?;
+                // An answer, a cancellation or a DELETE may be what frees a place among the calls.
+                let is_request = message.is_batch || (message.id.is_some() && message.method.is_some());
+                record.admit_call(&caller, !is_request)?;
             }
             match Box::pin(bridge::takes(&caller, &call, &message)).await? {
                 true => Box::pin(bridge::serve(caller, call, &message)).await,

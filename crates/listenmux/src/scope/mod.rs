@@ -119,7 +119,9 @@ impl Scope {
                 let polled =
                     state.supervisor.keys().filter(|(key, streams)| *streams > 0 && compare::is_compared(after, key));
                 polled.for_each(|(key, _)| _ = state.comparisons.watch(now, key));
-            } else if before.connection != after.connection || before.naming != after.naming {
+            } else if (&before.config.headers, &before.config.tls, &before.naming)
+                != (&after.config.headers, &after.config.tls, &after.naming)
+            {
                 // Another credential, or other members, may make other lists.
                 state.supervisor.renew_by(now);
                 state.is_comparison_owed = true;

@@ -79,10 +79,10 @@ impl Record {
     }
 
     /// Admits the request as a call, which stays in flight for as long as this record lives.
-    pub fn admit_call(&mut self, caller: &Caller, is_discover: bool) -> Result<(), Refusal> {
+    pub fn admit_call(&mut self, caller: &Caller, is_exempt: bool) -> Result<(), Refusal> {
         self.is_call = true;
         let Caller { snapshot, server, identity, .. } = caller;
-        self.share = Some(server.gateway.admission.call(&snapshot.config.limits, server, *identity, is_discover)?);
+        self.share = Some(server.gateway.admission.call(&snapshot.config.limits, server, *identity, is_exempt)?);
         Ok(())
     }
 

@@ -184,7 +184,7 @@ impl Client {
             })
         };
         let io = tokio::time::timeout(CONNECT_TIMEOUT, open).await.map_err(|_| "connecting timed out")??;
-        let (sender, driver) = http1::handshake(TokioIo::new(io)).await?;
+        let (sender, driver) = http1::Builder::new().writev(false).handshake(TokioIo::new(io)).await?;
         Ok(Box::new(Connection { sender, driver: Some(driver) }))
     }
 }

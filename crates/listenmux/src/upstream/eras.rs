@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use http::Response;
 use http::header::CONTENT_LENGTH;
-use http::{Response, StatusCode};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, RpcError, VERSION, code, header};
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ pub struct Eras {
     is_child: bool,
     fixed: Option<Era>,
     detected: Mutex<Option<Era>>,
+    /// A child that ignored the probe, or died of it, is not probed again until it refuses `initialize`.
+    shuns_probe: AtomicBool,
     /// Held during a probe, so that a crowd causes one.
     probing: tokio::sync::Mutex<()>,
     /// `None` unless clients may share a legacy session.
@@ -49,6 +51,7 @@ impl Eras {
                 EraSetting::Legacy => Some(Era::Legacy),
             },
             detected: None.into(),
+            shuns_probe: false.into(),
             probing: ().into(),
             has_hinted: false.into(),
         }
@@ -97,40 +100,51 @@ impl Eras {
                 let data = refusal.error.data.and_then(|data| Object::parse(data.get().as_bytes()));
                 Ok(era_of(data.and_then(|data| data.get("supported"))))
             }
-            // A legacy child may ignore the probe, or even die of it.
             (401 | 403 | 408 | 429 | 500.., _) if !self.is_child => Err(refusal),
-            _ => Ok(Era::Legacy),
+            (status, _) => {
+                self.shuns_probe.store(status >= 500, Relaxed);
+                Ok(Era::Legacy)
+            }
         }
     }
 
     async fn send(&self, call: Call) -> Answer {
-        match &self.sessions {
-            Some(sessions) if call.era == Era::Modern => Box::pin(self.adapt(sessions, call)).await,
-            None if call.era == Era::Modern => match self.transport.call(call).await {
-                Ok(response) if response.status() == StatusCode::BAD_REQUEST => {
-                    Box::pin(self.hint_if_legacy(response)).await
-                }
-                answer => answer,
-            },
+        let era = call.era;
+        let answer = match &self.sessions {
+            Some(sessions) if era == Era::Modern => Box::pin(self.adapt(sessions, call)).await,
             _ => self.transport.call(call).await,
+        };
+        // Each of these may be the first sign that another server has taken this one's place.
+        match (answer.as_ref().map_or_else(|refusal| refusal.status, Response::status).as_u16(), era) {
+            (400, Era::Modern) if !self.is_child => return Box::pin(self.look_for_legacy_refusal(answer?)).await,
+            (400 | 404, Era::Legacy) | (502, _) => self.forget_era(),
+            _ => {}
         }
+        answer
     }
 
     async fn adapt(&self, sessions: &Sessions, call: Call) -> Answer {
         let credential = Credential::in_call(&call);
-        match self.era(&credential).await? {
-            Era::Modern => self.transport.call(call).await,
-            Era::Legacy => sessions.call(credential, call).await,
+        let mut has_doubted = false;
+        while self.era(&credential).await? == Era::Legacy {
+            let refusal = match sessions.call(&credential, &call).await {
+                Ok(answer) => return answer,
+                Err(refusal) => refusal,
+            };
+            // A modern server refuses `initialize`. It may have been too slow for the probe, or be new.
+            self.shuns_probe.store(false, Relaxed);
+            self.forget_era();
+            if std::mem::replace(&mut has_doubted, true) || self.fixed.is_some() {
+                return Err(refusal);
+            }
         }
+        self.transport.call(call).await
     }
 
     /// The legacy SDKs refuse a modern request with one of two codes, and a modern one has no cause to.
-    async fn hint_if_legacy(&self, response: Response<Body>) -> Answer {
+    async fn look_for_legacy_refusal(&self, response: Response<Body>) -> Answer {
         let length = header::text(response.headers(), &CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
-        if self.has_hinted.load(Relaxed)
-            || length > Some(LARGEST_ERROR_BYTES)
-            || header::is_event_stream(response.headers())
-        {
+        if length > Some(LARGEST_ERROR_BYTES) || header::is_event_stream(response.headers()) {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
@@ -138,13 +152,14 @@ impl Eras {
             .await
             .map_err(|_| Refusal::bad_gateway("the upstream's answer broke off"))?;
         let error = Object::parse(&bytes).and_then(|reply| reply.get::<RpcError>("error"));
-        if error.is_some_and(|error| matches!(error.code, -32000 | code::INVALID_REQUEST))
-            && !self.has_hinted.swap(true, Relaxed)
-        {
-            tracing::warn!(
-                server = self.name,
-                "this looks like a legacy server: modern clients need `share_session: true`"
-            );
+        if error.is_some_and(|error| matches!(error.code, -32000 | code::INVALID_REQUEST)) {
+            self.forget_era();
+            if self.sessions.is_none() && !self.has_hinted.swap(true, Relaxed) {
+                tracing::warn!(
+                    server = self.name,
+                    "this looks like a legacy server: modern clients need `share_session: true`"
+                );
+            }
         }
         Ok(Response::from_parts(head, body::full(bytes)))
     }
@@ -152,14 +167,7 @@ impl Eras {
 
 impl Upstream for Eras {
     fn call(&self, call: Call) -> BoxFuture<'_, Answer> {
-        Box::pin(async {
-            let answer = self.send(call).await;
-            // Any of these may be the first sign that another server has taken this one's place.
-            if !answer.as_ref().is_ok_and(|response| !matches!(response.status().as_u16(), 400 | 404 | 405 | 502)) {
-                self.forget_era();
-            }
-            answer
-        })
+        Box::pin(self.send(call))
     }
 
     fn metadata(&self) -> BoxFuture<'_, Answer> {
@@ -171,6 +179,12 @@ impl Upstream for Eras {
     }
 
     fn forget_era(&self) {
-        *self.detected.lock() = None;
+        if !self.shuns_probe.load(Relaxed) {
+            *self.detected.lock() = None;
+        }
+    }
+
+    fn retire(&self) {
+        self.transport.retire();
     }
 }

@@ -16,6 +16,8 @@ use super::rpc::MAX_ANSWER_BYTES;
 use crate::body::{self, Body, BoxError, Events};
 use crate::refusal::Refusal;
 
+const KEEP_ALIVE: std::time::Duration = std::time::Duration::from_secs(15);
+
 pub fn framed(message: &Object) -> Bytes {
     frame::event(&message.to_line()).into()
 }
@@ -123,17 +125,29 @@ pub fn until_reply(messages: BoxStream<'static, Object>, id: Id, broken: String)
     stream::unfold(Some((messages, id, broken)), next).boxed()
 }
 
+/// With a comment in each long silence, so that no proxy or client gives up on a slow call.
+pub fn event_stream(messages: BoxStream<'static, Object>) -> Response<Body> {
+    let next = async |mut messages: BoxStream<'static, Object>| {
+        let frame = match tokio::time::timeout(KEEP_ALIVE, messages.next()).await {
+            Ok(message) => framed(&message?),
+            Err(_) => frame::KEEP_ALIVE.into(),
+        };
+        Some((Ok(frame), messages))
+    };
+    body::event_stream(body::from_stream(stream::unfold(messages, next)))
+}
+
 /// A lone reply becomes JSON, with the status that its era gives an error. Anything longer becomes SSE.
 pub async fn respond(mut messages: BoxStream<'static, Object>, era: Era) -> Response<Body> {
     let Some(first) = messages.next().await else { return body::empty(StatusCode::ACCEPTED) };
     if first.has("method") {
-        let frames = stream::iter([first]).chain(messages).map(|message| Ok(framed(&message)));
-        return body::event_stream(body::from_stream(frames));
+        return event_stream(stream::iter([first]).chain(messages).boxed());
     }
-    let status = match first.get::<RpcError>("error").filter(|_| era == Era::Modern).map(|error| error.code) {
+    let status = match first.get::<RpcError>("error").map(|error| error.code) {
+        Some(ours) if ours == code::gateway(StatusCode::BAD_GATEWAY) => StatusCode::BAD_GATEWAY,
+        _ if era == Era::Legacy => StatusCode::OK,
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
-        Some(ours) if ours == code::gateway(StatusCode::BAD_GATEWAY) => StatusCode::BAD_GATEWAY,
         _ => StatusCode::OK,
     };
     body::json(status, first.to_line())

@@ -73,6 +73,9 @@ pub trait Upstream: Send + Sync {
     /// After a gap, another server may be there.
     fn forget_era(&self) {}
 
+    /// A reload has replaced or removed the server. Calls in flight do not keep a child alive.
+    fn retire(&self) {}
+
     /// For a server with several endpoints: how many are up, and how many there are.
     fn endpoints(&self) -> Option<(usize, usize)> {
         None

@@ -61,7 +61,13 @@ pub async fn stream_per_uri(client: &Client, uris: &[String]) -> Vec<Stream> {
 }
 
 /// Emits a numbered sentinel, and returns the keys that the stream heard before it.
+///
+/// It does so twice, because a sentinel that is still pending is replaced in its old place, ahead of later changes.
 pub async fn heard(server: &Server, stream: &mut Stream) -> Vec<String> {
+    [heard_before_sentinel(server, stream).await, heard_before_sentinel(server, stream).await].concat()
+}
+
+async fn heard_before_sentinel(server: &Server, stream: &mut Stream) -> Vec<String> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let number = NEXT.fetch_add(1, Ordering::Relaxed);
     server.emit_with(SENTINEL, json!({"number": number}));

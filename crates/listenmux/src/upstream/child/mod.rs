@@ -32,7 +32,7 @@ pub struct Child {
     name: String,
     state: watch::Receiver<State>,
     timeout: Duration,
-    _stop: DropGuard,
+    stop: DropGuard,
 }
 
 impl Child {
@@ -42,7 +42,7 @@ impl Child {
         gateway
             .children
             .spawn_on(process::supervise(Program::new(name, config), sender, stop.clone()), &gateway.control);
-        Self { name: name.to_owned(), state, timeout: *config.timeout, _stop: stop.drop_guard() }
+        Self { name: name.to_owned(), state, timeout: *config.timeout, stop: stop.drop_guard() }
     }
 
     async fn pipe(&self) -> Result<Arc<Pipe>, Refusal> {
@@ -98,6 +98,10 @@ impl Child {
 }
 
 impl Upstream for Child {
+    fn retire(&self) {
+        self.stop.token().cancel();
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Answer> {
         let too_slow = |_| {
             Refusal::too_slow(format!("server {} did not answer within its timeout of {:?}", self.name, self.timeout))

@@ -115,7 +115,9 @@ impl Pipe {
         let is_progress = message.object("params").has(meta::PROGRESS_TOKEN);
         // On stdio, this is how a server may end a listen.
         let cancelled = message.string("method").filter(|method| method == "notifications/cancelled");
-        let cancelled = cancelled.and_then(|_| message.object("params").get::<u64>("requestId"));
+        let cancelled = cancelled
+            .and_then(|_| message.object("params").get::<u64>("requestId"))
+            .filter(|number| *number != UNCLAIMED);
         let number = cancelled.or_else(|| Alias::named_in(&message)).unwrap_or(UNCLAIMED);
         let Some(route) = self.routes.lock().as_ref().and_then(|routes| routes.get(&number).cloned()) else { return };
         let is_over = match (cancelled, route.is_listen) {

@@ -52,21 +52,33 @@ impl Link {
         Refusal::bad_gateway(format!("server {} does not keep its sessions", self.name))
     }
 
-    /// Any status but success is a fault. The specification has 404 for a lost session, and the SDK servers 400.
+    /// Any status but success is a fault.
     pub(super) async fn send(&self, call: Call) -> Result<Response<Body>, Fault> {
+        let is_post = call.method == Method::POST;
         let response = self.transport.call(call).await?;
         if response.status().is_success() {
             return Ok(response);
         }
         let refusal = rpc::refusal_of(response).await;
-        let is_about_the_message =
-            matches!(refusal.error.code, code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::PARSE_ERROR);
-        match refusal.status.as_u16() {
-            400 | 404 if self.headers.contains_key(header::SESSION_ID) && !is_about_the_message => {
-                Err(Fault::Forgotten)
-            }
-            _ => Err(Fault::Refused(refusal)),
+        if !self.may_mean_forgotten(&refusal) {
+            return Err(refusal.into());
         }
+        // One client's bad request must not cost everybody the session.
+        if is_post {
+            let ping = messages::notification("ping", Object::default()).with("id", rpc::next_id());
+            let pinged = rpc::result_of(self.transport.call(rpc::post(self.headers.clone(), &ping)).await?).await;
+            if !pinged.is_err_and(|refusal| self.may_mean_forgotten(&refusal)) {
+                return Err(refusal.into());
+            }
+        }
+        Err(Fault::Forgotten)
+    }
+
+    /// The specification has 404 for a lost session, and the SDK servers 400.
+    fn may_mean_forgotten(&self, refusal: &Refusal) -> bool {
+        matches!(refusal.status.as_u16(), 400 | 404)
+            && self.headers.contains_key(header::SESSION_ID)
+            && !matches!(refusal.error.code, code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::PARSE_ERROR)
     }
 
     pub(super) async fn post(&self, message: &Object) -> Result<Response<Body>, Fault> {

@@ -2,24 +2,28 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use http::{Method, Response, StatusCode};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Filter, Key, header};
+use listenmux_wire::{Era, Filter, Key, code, header};
 use tokio::sync::{broadcast, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Fault, Link};
 use super::offers;
 use super::session::Session;
-use crate::body::Body;
+use crate::body::{Body, Events};
 use crate::upstream::{Call, messages, rpc};
+use listenmux_wire::sse::Item;
 
 /// Some servers send the head of a GET stream only with its first event.
 const HEAD_WAIT: Duration = Duration::from_secs(2);
 const REQUESTS_AT_ONCE: usize = 16;
+const SECOND_TRY: Duration = Duration::from_millis(250);
+/// The least silence that ends a GET stream which has had keep-alive comments.
+const SILENCE: Duration = Duration::from_secs(45);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A change notification of the server's.
@@ -46,6 +50,25 @@ pub(super) fn overhear(link: &Link, changes: &broadcast::Sender<Arc<Heard>>, mes
     // Without a listen, nobody needs to know.
     let _ = changes.send(Arc::new(Heard { key, message: message.clone() }));
     None
+}
+
+/// Returns when the stream ends, is malformed, or misses two of its usual keep-alives. No renewal would replace it.
+async fn read_feed(link: &Link, changes: &broadcast::Sender<Arc<Heard>>, mut events: Events) {
+    let (mut comment_at, mut patience) = (Instant::now(), Duration::MAX);
+    while let Ok(Ok(Some(item))) = tokio::time::timeout(patience, events.next()).await {
+        let Item::Data(data) = item else {
+            let interval = std::mem::replace(&mut comment_at, Instant::now()).elapsed();
+            if interval >= Duration::from_secs(1) {
+                patience = SILENCE.max(interval * 3);
+            }
+            continue;
+        };
+        let Some(message) = Object::parse(&data) else { return };
+        if let Some(answer) = overhear(link, changes, &message) {
+            let _ = tokio::time::timeout(RELEASE_TIMEOUT, link.send(answer)).await;
+        }
+        tokio::task::coop::consume_budget().await;
+    }
 }
 
 /// The URIs that one listen has a count on.
@@ -79,16 +102,12 @@ impl Session {
         let on_end = ended.clone().drop_guard();
         self.link.gateway.control.spawn(ended.clone().run_until_cancelled_owned(async move {
             let _on_end = on_end;
-            let mut heard = match link.send(link.bodiless(Method::GET)).await {
-                Ok(response) if header::is_event_stream(response.headers()) => messages::of(response),
-                other => return drop(head_sender.send(other.map(|_| false))),
-            };
-            let _ = head_sender.send(Ok(true));
-            while let Some(message) = heard.next().await {
-                if let Some(answer) = overhear(&link, &changes, &message) {
-                    let _ = tokio::time::timeout(RELEASE_TIMEOUT, link.send(answer)).await;
+            match link.send(link.bodiless(Method::GET)).await {
+                Ok(response) if header::is_event_stream(response.headers()) => {
+                    let _ = head_sender.send(Ok(true));
+                    read_feed(&link, &changes, Events::new(response.into_body(), rpc::MAX_ANSWER_BYTES)).await;
                 }
-                tokio::task::coop::consume_budget().await;
+                other => drop(head_sender.send(other.map(|_| false))),
             }
         }));
         *feed = Feed::Open(ended.clone());
@@ -149,7 +168,15 @@ impl Session {
             subscribed.keys.push(key);
         };
         held.into_iter().for_each(&mut count);
-        let ask = async |key: Key| (self.link.ask("resources/subscribe", about(&key)).await, key);
+        let ask = async |key: Key| {
+            let mut answer = self.link.ask("resources/subscribe", about(&key)).await;
+            // An internal error may pass, but it is also how many servers say that they do not know a URI.
+            if matches!(&answer, Ok(Err(refusal)) if refusal.error.code == code::INTERNAL_ERROR) {
+                tokio::time::sleep(SECOND_TRY).await;
+                answer = self.link.ask("resources/subscribe", about(&key)).await;
+            }
+            (answer, key)
+        };
         let mut answers = stream::iter(new).map(ask).buffer_unordered(REQUESTS_AT_ONCE).boxed();
         while let Some((answer, key)) = answers.next().await {
             if answer?.is_ok() {

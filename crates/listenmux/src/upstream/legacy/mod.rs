@@ -23,7 +23,10 @@ use crate::server::Credential;
 const MAX_SESSIONS: usize = 10_000;
 /// A session that nothing has used for this long is ended when another is made.
 const IDLE: Duration = Duration::from_secs(600);
+/// How long a call waits for a session.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the server may take, such as a child that first downloads itself.
+const LATE_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
 
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Session>>>>;
 
@@ -37,21 +40,29 @@ impl Sessions {
         Self { link: Link::new(gateway, name, transport), slots: Mutex::default() }
     }
 
-    pub async fn call(&self, credential: Credential, call: Call) -> Answer {
-        // A notification names nothing that could be told apart on a shared session.
-        let Some(request) = rpc::Request::of(&call)? else { return Ok(body::empty(StatusCode::ACCEPTED)) };
-        let slot = self.slot(&credential)?;
+    /// The outer error is the server's refusal of `initialize`.
+    pub async fn call(&self, credential: &Credential, call: &Call) -> Result<Answer, Refusal> {
+        let (request, slot) = match rpc::Request::of(call).and_then(|request| Ok((request, self.slot(credential)?))) {
+            Ok((Some(request), slot)) => (request, slot),
+            // A notification names nothing that could be told apart on a shared session.
+            Ok((None, _)) => return Ok(Ok(body::empty(StatusCode::ACCEPTED))),
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         let mut forgotten = None;
         // A server that has forgotten the session has not run the request, so it is safe to send once more.
         for _ in 0..2 {
-            let session = self.session(&slot, &credential, forgotten.take()).await?;
+            let session = match self.session(&slot, credential, forgotten.take()).await {
+                Ok(session) => session,
+                Err(refusal) if matches!(refusal.status.as_u16(), 200 | 400 | 404) => return Err(refusal),
+                Err(refusal) => return Ok(Err(refusal)),
+            };
             match session.serve(request.clone(), &call.headers).await {
-                Ok(response) => return Ok(response),
-                Err(Fault::Refused(refusal)) => return Err(refusal),
+                Ok(response) => return Ok(Ok(response)),
+                Err(Fault::Refused(refusal)) => return Ok(Err(refusal)),
                 Err(Fault::Forgotten) => forgotten = Some(session),
             }
         }
-        Err(self.link.forgetful())
+        Ok(Err(self.link.forgetful()))
     }
 
     fn slot(&self, credential: &Credential) -> Result<Slot, Refusal> {
@@ -80,15 +91,18 @@ impl Sessions {
         forgotten: Option<Arc<Session>>,
     ) -> Result<Arc<Session>, Refusal> {
         let open = async {
-            let mut current = slot.lock().await;
+            let mut current = slot.clone().lock_owned().await;
             if let Some(forgotten) = forgotten {
                 forgotten.abandon();
                 current.take_if(|current| Arc::ptr_eq(current, &forgotten));
             }
-            match &*current {
-                Some(session) => Ok(session.clone()),
-                None => Ok(current.insert(Session::open(self.link.for_scope(credential)).await?).clone()),
+            if let Some(session) = &*current {
+                return Ok(session.clone());
             }
+            // The handshake outlives its caller, because a child may take `initialize` only once.
+            let opening = tokio::time::timeout(LATE_HANDSHAKE_TIMEOUT, Session::open(self.link.for_scope(credential)));
+            let handshake = async move { Ok(current.insert(opening.await.map_err(|_| Fault::Forgotten)??).clone()) };
+            self.link.gateway.control.spawn(handshake).await.unwrap_or(Err(Fault::Forgotten))
         };
         let name = &self.link.name;
         match tokio::time::timeout(HANDSHAKE_TIMEOUT, open).await {
