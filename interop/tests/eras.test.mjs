@@ -5,7 +5,7 @@ import { ALL_CLIENTS, CLIENTS, connect, LEGACY_CLIENTS } from '../harness/client
 import { exercise } from '../harness/exercise.mjs';
 import { overStdio, startGateway } from '../harness/gateway.mjs';
 import { eventually } from '../harness/program.mjs';
-import { EVERYTHING, SERVERS, startServer } from '../harness/servers.mjs';
+import { CONFORMANCE_SERVER, EVERYTHING, SERVERS, startServer } from '../harness/servers.mjs';
 
 async function exerciseEach(t, clients, target, server) {
   for (const [name, command] of Object.entries(clients)) {
@@ -21,6 +21,14 @@ for (const [name, server] of Object.entries(SERVERS)) {
     await exerciseEach(t, LEGACY_CLIENTS, (await gatewayFor(t, { url })).url, server);
   });
 }
+
+test('clients that cannot send Mcp-Param headers call a tool that requires one', async (t) => {
+  const { url } = await startServer(t, CONFORMANCE_SERVER);
+  const bridged = await connect(t, LEGACY_CLIENTS['typescript 1.x'], (await gatewayFor(t, { url })).url);
+  const local = await connect(t, CLIENTS.rust, overStdio(url));
+  const call = { name: 'test_custom_headers', arguments: { region: 'zürich' } };
+  for (const client of [bridged, local]) assert.deepEqual(JSON.parse(await client.call(call)), call.arguments);
+});
 
 test('modern clients of server-everything, on a shared session', async (t) => {
   const { url } = await startServer(t, EVERYTHING);
