@@ -84,6 +84,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
   const servers = {
     busy: { url: healthy.url, max_streams: MAX_STREAMS, cache: { mode: 'store' } },
     failing: { url: doomed.url },
+    replicated: { endpoints: [healthy.url, doomed.url] },
   };
   const client = { token: randomUUID() };
   const auth = { api_keys: [{ name: 'load', key: client.token }] };
@@ -95,6 +96,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
   await startPrometheus(t, folder, [gateway, replica]);
 
   const waiting = await listen(t, failing, TOOLS, client);
+  await listen(t, `${gateway.url}/replicated`, TOOLS, client);
   for (let opened = 0; opened < MAX_STREAMS; opened++) await listen(t, busy, TOOLS, client);
   assert.deepEqual(await query('ALERTS{limit!="streams/busy"}'), []);
 
@@ -112,6 +114,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
     const expected = [
       'ListenmuxCallErrors failing',
       'ListenmuxDown',
+      'ListenmuxEndpointsDown replicated',
       'ListenmuxGap failing',
       'ListenmuxNearLimit streams/busy',
       'ListenmuxReloadFailed',
@@ -129,11 +132,11 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
     }
   });
 
-  await t.test('the alerts for the gap and the reload end with their causes', async () => {
+  await t.test('the alerts for the gap, the endpoint and the reload end with their causes', async () => {
     await startServer(t, { command: [LISTENMUX, 'demo-server', `--bind=${new URL(doomed.url).host}`] });
     await writeFile(`${folder}/config.json`, config);
     assert.equal(await waiting.next(), TOOLS_CHANGED);
-    await eventually(async () => assert.doesNotMatch(String(await firing()), /Gap|ReloadFailed/));
+    await eventually(async () => assert.doesNotMatch(String(await firing()), /Gap|Endpoints|ReloadFailed/));
   });
   await stopLoad();
 });

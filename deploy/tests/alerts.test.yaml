@@ -128,3 +128,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a refused its new configuration, and would not start with it."}
+
+  - name: an endpoint that stays down, but not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_endpoints{instance="a", server="docs", state="down"}', values: 0 1 1 1}
+      - {series: 'listenmux_endpoints{instance="b", server="docs", state="down"}', values: 0 1 1 1}
+      - {series: 'listenmux_endpoints{instance="a", server="search", state="down"}', values: 0 1 0 1}
+      - {series: 'listenmux_endpoints{instance="a", server="search", state="up"}', values: 3 2 3 2}
+    alert_rule_test:
+      - {alertname: ListenmuxEndpointsDown, eval_time: 2m}
+      - alertname: ListenmuxEndpointsDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, server: docs}
+            exp_annotations: {summary: docs has 1 of its endpoints down.}

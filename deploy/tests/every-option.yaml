@@ -7,6 +7,9 @@ config:
     docs:
       url: http://mcp-server:3000/mcp
       headers: {authorization: "Bearer ${DOCS_TOKEN}"}
+    search: {url: "http://search-headless:3000/mcp", resolve: 10s}
+  groups:
+    team: {servers: [docs, search]}
   limits: {max_streams: 2000000}
   drain: {delay: 500ms, window: 1m 10s}
 env:

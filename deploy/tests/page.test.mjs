@@ -76,3 +76,22 @@ test('the status page', async (t) => {
     await shows(page.getByRole('status'), /unreachable/);
   });
 });
+
+test('the status page shows a group, and the endpoints of its member', async (t) => {
+  const replicas = [await startServer(t, SERVERS.rust), await startServer(t, SERVERS.rust)];
+  const servers = { docs: { endpoints: replicas.map(({ url }) => url) } };
+  const gateway = await startGateway(t, { servers, groups: { team: { servers: ['docs'] } } });
+  const { page, problems } = await openPage(t, gateway.admin);
+  const [group, member] = ['team', 'docs'].map((name) => page.getByRole('article', { name }));
+
+  await listen(t, `${gateway.url}/team`, TOOLS);
+  await shows(group, /listening\s+group\s+docs\s+Streams\s+1\s+Listens\s+0/i);
+  await shows(member, /2 of 2 endpoints up[^]*Streams\s+0\s+Listens\s+[1-9]/i);
+  await shows(page.locator('.total.streams strong'), /^1$/);
+
+  await replicas[0].program.stop('SIGKILL');
+  await shows(member, /listening\s+1 of 2 endpoints up/);
+  await replicas[1].program.stop('SIGKILL');
+  await shows(group, /docs is in a gap/);
+  assert.deepEqual(problems, []);
+});

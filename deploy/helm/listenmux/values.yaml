@@ -8,6 +8,10 @@ upstream: http://mcp-server:3000/mcp
 # false, so quote it. The chart sets the two binds itself, from `ports`.
 config:
   servers: {}
+  #   docs: {url: "http://docs:3000/mcp"}
+  #   search: {url: "http://search-headless:3000/mcp", resolve: 10s} # each pod of a headless Service is an endpoint
+  # groups:
+  #   team: {servers: [docs, search]}
   # The gateway's default is every CPU that it may use, which is the whole node's without a CPU limit.
   workers: 2
   # The pod's grace period is the sum of these, plus 5 s.

@@ -25,6 +25,13 @@ groups:
         annotations:
           summary: "Each listen on {{ $labels.server }} was lost {{ $value | printf \"%.0f\" }} times in 15 minutes."
 
+      - alert: ListenmuxEndpointsDown
+        expr: max by (namespace, job, server) (listenmux_endpoints{state="down"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} has {{ $value }} of its endpoints down."
+
       - alert: ListenmuxShedding
         expr: |
           sum by (namespace, job, server, reason) (

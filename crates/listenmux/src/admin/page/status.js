@@ -8,8 +8,9 @@
  *
  * @typedef {object} Server
  * @property {string} name
- * @property {'server' | 'group' | 'endpoint'} [kind]
- * @property {string[]} [members]
+ * @property {'server' | 'group'} kind
+ * @property {string[]} members
+ * @property {{up: number, total: number} | null} endpoints
  * @property {'listening' | 'connecting' | 'gap' | 'idle'} state
  * @property {string} sharing
  * @property {number} streams
@@ -162,6 +163,18 @@ function unionView({ scope, streams, listens, in_gap, key_count, keys }) {
   return element('div', 'union', heading, element('ul', 'keys', ...items));
 }
 
+/** @param {{up: number, total: number}} endpoints */
+function endpointsView({ up, total }) {
+  const tone = up === 0 ? 'bad' : up < total ? 'warn' : 'good';
+  return pill(tone, `${number(up)} of ${counted(total, 'endpoint')} up`);
+}
+
+/**
+ * A group has no gap while a member is absent, so its card must show whose changes its clients are missing.
+ * @param {Server} member
+ */
+const memberView = ({ name, state }) => (state === 'gap' ? pill('bad', `${name} is in a gap`) : quiet(name));
+
 /** Lives as long as its server, to keep the chart's history and whether the unions are open. */
 class ServerCard {
   /** @type {Sample[]} */
@@ -180,10 +193,11 @@ class ServerCard {
   /**
    * @param {Server} server
    * @param {Sample} sample
+   * @param {Server[]} members
    */
-  update(server, sample) {
+  update(server, sample, members) {
     remember(this.#history, sample);
-    const { name, kind = 'server', members = [], state, unions, scopes } = server;
+    const { name, kind, endpoints, state, unions, scopes } = server;
     this.root.className = state === 'gap' ? 'card server bad' : 'card server';
     this.root.ariaLabel = name;
     const heading = element(
@@ -192,7 +206,8 @@ class ServerCard {
       element('h3', '', name),
       pill(STATE_TONES[state], state === 'gap' ? `in a gap for ${duration(server.gap_age_seconds)}` : state),
       kind === 'server' ? '' : pill('neutral', kind),
-      quiet(members.length > 0 ? `${members.join(', ')} · ${server.sharing}` : server.sharing),
+      endpoints ? endpointsView(endpoints) : '',
+      ...(kind === 'group' ? members.map(memberView) : [quiet(server.sharing)]),
     );
     const figures = Object.entries({
       Streams: sample.streams,
@@ -274,7 +289,10 @@ function render(report) {
 
   const samples = servers.map((server) => sampleOf(server, now));
   cards = new Map(servers.map(({ name }) => [name, cards.get(name) ?? new ServerCard(servers.length === 1)]));
-  servers.forEach((server, index) => cards.get(server.name)?.update(server, samples[index]));
+  servers.forEach((server, index) => {
+    const members = servers.filter(({ name }) => server.members.includes(name));
+    cards.get(server.name)?.update(server, samples[index], members);
+  });
   const [list, roots] = [part('servers'), [...cards.values()].map(({ root }) => root)];
   const isSame = list.children.length === roots.length && roots.every((root, index) => root === list.children[index]);
   if (!isSame) list.replaceChildren(...roots);
