@@ -83,9 +83,12 @@ pub fn to_line(value: &impl Serialize) -> String {
 
 /// The value's text, if it is a JSON string.
 pub fn string(raw: &RawValue) -> Option<Cow<'_, str>> {
-    #[derive(Deserialize)]
-    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-    serde_json::from_str::<Text<'_>>(raw.get()).ok().map(|text| text.0)
+    let quoted = raw.get().strip_prefix('"')?.strip_suffix('"')?;
+    if quoted.contains('\\') {
+        serde_json::from_str::<String>(raw.get()).ok().map(Cow::Owned)
+    } else {
+        Some(quoted.into())
+    }
 }
 
 pub(crate) fn is_object(raw: &RawValue) -> bool {

@@ -139,8 +139,10 @@ impl<'a> Message<'a> {
     pub fn era(&self, headers: &HeaderMap) -> Era {
         // Revisions are dates, so they sort as text.
         let header_is_modern = header::text(headers, &header::PROTOCOL_VERSION).is_some_and(|named| named >= VERSION);
-        let is_modern = self.version.is_some() || header_is_modern || self.is("subscriptions/listen");
-        if is_modern && !self.is("initialize") { Era::Modern } else { Era::Legacy }
+        // A client that falls back to `initialize` may still send the header that it tried first.
+        let is_modern =
+            self.version.is_some() || (header_is_modern && !self.is("initialize")) || self.is("subscriptions/listen");
+        if is_modern { Era::Modern } else { Era::Legacy }
     }
 
     /// Checks a modern message against the rules of the envelope and of the mirrored headers.

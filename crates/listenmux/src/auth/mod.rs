@@ -1,6 +1,8 @@
 //! Who a client is, and what it may do.
 
 pub mod audit;
+mod claims;
+mod dot_segments;
 mod jwks;
 mod jwt;
 pub mod metadata;

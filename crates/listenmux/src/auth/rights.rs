@@ -6,11 +6,11 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Key, List};
-use percent_encoding::percent_decode;
-use serde_json::Value;
 use wildmatch::WildMatchPattern;
 
 use super::Principal;
+use super::claims::{has_claim, has_scope};
+use super::dot_segments::has_dot_segment;
 use crate::config::{self, Config, GroupConfig, Name};
 use crate::fingerprint;
 use crate::upstream::group::naming::Naming;
@@ -124,43 +124,6 @@ impl Rule {
     }
 }
 
-/// Issuers put scopes in `scope` or in `scp`, as words or as a list.
-fn has_scope(claims: &Value, wanted: &str) -> bool {
-    [&claims["scope"], &claims["scp"]].into_iter().any(|scopes| match scopes {
-        Value::String(words) => words.split(' ').any(|scope| scope == wanted),
-        scopes => holds(scopes, wanted),
-    })
-}
-
-fn has_claim(claims: &Value, name: &str, wanted: &str) -> bool {
-    let nested = || name.split('.').try_fold(claims, |value, member| value.get(member));
-    claims.get(name).or_else(nested).is_some_and(|value| holds(value, wanted))
-}
-
-fn holds(value: &Value, wanted: &str) -> bool {
-    match value {
-        Value::String(text) => text == wanted,
-        Value::Array(values) => values.iter().any(|value| holds(value, wanted)),
-        Value::Bool(_) | Value::Number(_) => wanted.parse::<Value>().is_ok_and(|wanted| *value == wanted),
-        Value::Null | Value::Object(_) => false,
-    }
-}
-
-/// Whether a server might resolve part of the URI as `.` or `..`, however often it decodes it first.
-fn has_dot_segment(uri: &str) -> bool {
-    let mut bytes = uri.as_bytes().to_vec();
-    for _ in 0..4 {
-        let decoded: Vec<u8> = percent_decode(&bytes).collect();
-        if decoded == bytes {
-            // URL parsers drop tabs and line breaks, and Windows drops trailing spaces.
-            bytes.retain(|byte| *byte > b' ');
-            return bytes.split(|byte| b"/\\?#;=&:".contains(byte)).any(|segment| matches!(segment, b"." | b".."));
-        }
-        bytes = decoded;
-    }
-    true
-}
-
 impl Granted {
     fn globs(&self, list: List) -> impl Iterator<Item = &Glob> {
         self.0.iter().flat_map(move |rule| &rule.grants[list as usize])
@@ -169,7 +132,6 @@ impl Granted {
     fn allows(&self, list: List, name: &str) -> bool {
         let mut matching = self.globs(list).filter(|glob| glob.matches(name)).peekable();
         if list == List::Resources && matching.peek().is_some() && has_dot_segment(name) {
-            // Such a URI may lead out of the prefix that it seems to have.
             return matching.any(|glob| glob.pattern_chars() == ['*'] || !glob.pattern_chars().contains(&'*'));
         }
         matching.next().is_some()

@@ -130,7 +130,11 @@ impl Part {
             _ => return,
         };
         self.memory.missed_at.lock().retain(|_, at| at.elapsed() < ABSENCE_MEMORY);
-        if was_absent || self.memory.missed_at.lock().contains_key(name) {
+        let was_mute = tap.is_some() && self.memory.mute.lock().remove(name);
+        if tap.is_none() {
+            self.memory.mute.lock().insert(name.clone());
+        }
+        if was_absent || was_mute || self.memory.missed_at.lock().contains_key(name) {
             for key in self.filter.keys() {
                 self.say(&Notice::bare(key.clone()), &out).await;
             }

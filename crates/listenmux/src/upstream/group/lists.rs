@@ -40,6 +40,8 @@ pub(super) struct Memory {
     lists: Mutex<HashMap<(String, Catalog), Remembered>>,
     /// When a listen last had to do without each member.
     pub(super) missed_at: Mutex<HashMap<String, Instant>>,
+    /// The members that took no listens when last asked.
+    pub(super) mute: Mutex<HashSet<String>>,
     long_names: Mutex<HashSet<u64>>,
 }
 
@@ -49,6 +51,7 @@ struct Remembered {
     failing_since: Option<Instant>,
     /// The fingerprints of what was served in the member's place, and has not been checked since.
     stand_ins: Vec<u64>,
+    times_stood_in: u64,
 }
 
 impl Memory {
@@ -72,6 +75,7 @@ impl Memory {
         if remembered.failing_since.get_or_insert_with(Instant::now).elapsed() > SHORT_OUTAGE {
             remembered.items = Items::default();
         }
+        remembered.times_stood_in += 1;
         // Two that differ are enough to call for a notification.
         let served = fingerprint::of_items(&*remembered.items);
         if remembered.stand_ins.len() < 2 && !remembered.stand_ins.contains(&served) {
@@ -82,23 +86,31 @@ impl Memory {
 
     /// Whether clients were served something in the member's place that has now turned out to be wrong.
     pub(super) async fn needs_correction(self: &Arc<Self>, member: &Member, list: List) -> bool {
-        let mut is_wrong = false;
         for catalog in Catalog::of_list(list) {
             let key = (member.0.name.clone(), catalog);
-            if self.lists.lock().get(&key).is_none_or(|remembered| remembered.stand_ins.is_empty()) {
-                continue;
-            }
+            let unchecked = self
+                .lists
+                .lock()
+                .get(&key)
+                .filter(|remembered| !remembered.stand_ins.is_empty())
+                .map(|remembered| remembered.times_stood_in);
+            let Some(times_before) = unchecked else { continue };
             let Some((items, _)) = self.clone().fetch(member.clone(), catalog, Object::default()).await else {
                 continue;
             };
-            let served = self.lists.lock().get_mut(&key).map(|remembered| std::mem::take(&mut remembered.stand_ins));
-            is_wrong |= served.into_iter().flatten().any(|served| served != fingerprint::of_items(&*items));
+            let mut lists = self.lists.lock();
+            let Some(remembered) = lists.get_mut(&key) else { continue };
+            let is_wrong = remembered.stand_ins.iter().any(|served| *served != fingerprint::of_items(&*items));
+            // An answer cannot vouch for what was served after it was asked for.
+            if is_wrong || remembered.times_stood_in == times_before {
+                remembered.stand_ins.clear();
+            }
             // The caller must be able to notify before it is cancelled in the next fetch.
             if is_wrong {
-                break;
+                return true;
             }
         }
-        is_wrong
+        false
     }
 
     fn report_if_long(&self, name: &str) {
