@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::panic::catch_unwind;
 
+use crate::sim::group;
 use crate::sim::schedule::{run_bytes, run_seed};
 
 const QUICK: Range<u64> = 0..3_000;
@@ -12,15 +13,34 @@ fn seeds() -> Range<u64> {
     seeds.split_once("..").map_or_else(|| number(&seeds)..number(&seeds) + 1, |(from, to)| number(from)..number(to))
 }
 
+/// Runs each seed, and names the one that fails.
+fn outcomes<T>(run: fn(u64, bool) -> T) -> impl Iterator<Item = T> {
+    let seeds = seeds();
+    let is_traced = seeds.end - seeds.start == 1;
+    seeds.map(move |seed| {
+        catch_unwind(|| run(seed, is_traced)).unwrap_or_else(|_| {
+            panic!("seed {seed} failed; trace it with: SEEDS={seed} cargo test -p listenmux-core seeded")
+        })
+    })
+}
+
+#[test]
+fn seeded_groups_swallow_no_visible_change() {
+    let (seeds, mut wakes, mut spared, mut returns) = (seeds(), 0, 0, 0);
+    for tally in outcomes(group::schedule::run_seed) {
+        wakes += tally.wakes;
+        spared += tally.spared;
+        returns += tally.returns;
+    }
+    println!("{seeds:?}: {wakes} views woken, {spared} spared a hidden change, {returns} returns of an absent member");
+    assert!(seeds != QUICK || wakes.min(spared).min(returns) > 300, "the schedules exercise too little");
+}
+
 #[test]
 fn seeded_schedules_keep_every_promise() {
     let seeds = seeds();
-    let is_traced = seeds.end - seeds.start == 1;
     let (mut clients, mut notifications, mut listens, mut gaps, mut hits) = (0, 0, 0, 0, 0);
-    for seed in seeds.clone() {
-        let Ok(world) = catch_unwind(|| run_seed(seed, is_traced)) else {
-            panic!("seed {seed} failed; trace it with: SEEDS={seed} cargo test -p listenmux-core seeded");
-        };
+    for world in outcomes(run_seed) {
         clients += world.clients().len();
         notifications += world.clients().iter().map(|client| client.notifications).sum::<usize>();
         listens += world.log.opens.len();

@@ -1,10 +1,11 @@
 //! The real `Supervisor` and `Fanout` between model clients and a model server, on a virtual clock.
 //!
-//! A [`scope::Scope`] only takes [`Report`]s and gives `Output`s, and a [`World`] carries them. So a group is one more
-//! scope whose listens are other scopes' clients, and a filtered view is a rule in `clients` about what is owed.
+//! A [`scope::Scope`] only takes [`Report`]s and gives `Output`s, and a [`World`] carries them. In [`group`], a
+//! second world, one scope's listens are other scopes' clients.
 //! This module is also a fuzz target, so it stands alone.
 
 mod clients;
+pub mod group;
 pub mod schedule;
 mod scope;
 mod server;

@@ -24,6 +24,8 @@ pub(super) enum Output {
     End(ClientId, Ending<Refusal>),
     Gap(Cause),
     Repair(Key),
+    /// Comes once for a change, however many clients are notified.
+    Published(Arc<Change>),
 }
 
 enum Stream {
@@ -144,6 +146,7 @@ impl Scope {
                         true
                     });
                     reached.into_iter().for_each(|slot| self.write(slot));
+                    self.outputs.push_back(Output::Published(change));
                 }
                 Action::End(keys, ending) => {
                     for key in keys {

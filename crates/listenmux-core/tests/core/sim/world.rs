@@ -333,6 +333,7 @@ impl World {
                     self.clients.facts.troubled_at = Some(now);
                     self.log.gaps.push((now, cause));
                 }
+                Output::Published(_) => {}
                 Output::Repair(key) => {
                     assert!(!self.log.gaps.is_empty(), "a repair without a gap");
                     self.store.announced(&key, None);
