@@ -8,9 +8,13 @@ use crate::support::*;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+pub fn refuse_listens(server: &Server) {
+    server.intercept(|request| request.is_listen().then(|| Reply::error(404, -32601, "method not found")));
+}
+
 async fn start_mute() -> (Server, Gateway, Client) {
     let (server, gateway, client) = start(&format!("poll: {}s", INTERVAL.as_secs()), "").await;
-    server.intercept(|request| request.is_listen().then(|| Reply::error(404, -32601, "method not found")));
+    refuse_listens(&server);
     (server, gateway, client)
 }
 

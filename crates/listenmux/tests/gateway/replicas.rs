@@ -1,6 +1,6 @@
 //! One server with several endpoints.
 
-use listenmux_testkit::{Client, Gateway, Reply, Server, eventually};
+use listenmux_testkit::{Client, Gateway, PATIENCE, Reply, Server, eventually};
 use serde_json::json;
 
 use crate::support::*;
@@ -109,5 +109,15 @@ async fn a_resolved_endpoint_is_called_and_heard_under_the_urls_host() {
     assert_eq!(server.arrival("tools/call", 1).await.header("host"), Some(host.as_str()));
     let mut stream = client.listen(&[A]).await;
     server.emit(A);
+    stream.expect(A).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_does_not_acknowledge_gets_no_calls() {
+    let (replicas, _gateway, client) = start_three().await;
+    replicas[0].script(|script| script.delay = PATIENCE);
+    let mut stream = client.listen(&[A]).await;
+    assert_eq!(shares(&replicas, &client, "tools/call", "search", 6).await, [0, 3, 3]);
+    replicas[1].emit(A);
     stream.expect(A).await;
 }

@@ -75,3 +75,16 @@ async fn a_reload_that_adds_a_member_notifies_each_changed_list_once() {
     offer(&wiki, &[]);
     of_tools.until("tools").await;
 }
+
+#[tokio::test]
+async fn a_reload_that_takes_tools_away_notifies_and_keeps_the_stream() {
+    for (group, refusal) in [("servers: [docs]", 400), ("servers: [docs, wiki], tools: ['docs__*']", 403)] {
+        let team = Team::start().await;
+        let mut stream = team.client.listen(&["tools", DOCS_SENTINEL]).await;
+        team.gateway.reload(&file(&[("docs", &team.docs, ""), ("wiki", &team.wiki, "")], group));
+        stream.expect("tools").await;
+        assert_eq!(tools(&team.client).await, ["docs__search"]);
+        assert_eq!(team.client.call_tool("wiki__search").await.error().0, refusal, "{group}");
+        heard(&team.docs, &mut stream).await;
+    }
+}

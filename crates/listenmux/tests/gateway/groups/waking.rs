@@ -73,3 +73,16 @@ async fn a_client_is_woken_when_the_comparison_cannot_be_made() {
     server.emit("tools");
     stream.expect("tools").await;
 }
+
+#[tokio::test]
+async fn a_members_rules_decide_who_is_woken_in_its_group() {
+    let team = Team::with(RULES, "", USERS).await;
+    let mut alice = watching(&team.client.bearer("alice-key"), DOCS_SENTINEL).await;
+    let mut bob = watching(&team.client.bearer("bob-key"), DOCS_SENTINEL).await;
+    offer(&team.docs, &["a1"]);
+    alice.expect("tools").await;
+    assert_eq!(heard(&team.docs, &mut bob).await, NOTHING);
+    offer(&team.wiki, &[]);
+    alice.until("tools").await;
+    bob.until("tools").await;
+}
