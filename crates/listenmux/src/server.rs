@@ -144,7 +144,7 @@ impl Server {
     /// Makes a call, through the cache if it is a list or a read.
     pub async fn call(self: &Arc<Self>, settings: &Arc<Settings>, credential: &Credential, call: Call) -> Answer {
         match call.has_cache_hints() {
-            true => cache::call(self, settings, credential, call).await,
+            true => Box::pin(cache::call(self, settings, credential, call)).await,
             false => settings.upstream.call(call).await,
         }
     }

@@ -5,9 +5,10 @@ use std::future::poll_fn;
 use std::io::{self, Write};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::header::CONNECTION;
 use http::response::Parts;
 use http::{HeaderValue, Request, Response, Version};
@@ -42,7 +43,7 @@ pub(super) async fn serve(
     request_timeout: Duration,
 ) -> io::Result<()> {
     let accepted = Arc::new(Mutex::new(None));
-    let service = service_fn(|request| Box::pin(respond(gateway, request, accepted.clone())));
+    let service = service_fn(|request| respond(gateway, request, accepted.clone()));
     let mut connection = Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(request_timeout)
@@ -50,7 +51,7 @@ pub(super) async fn serve(
         // Copying a small message into one buffer costs less than a vectored write.
         .writev(false)
         .serve_connection(TokioIo::new(transport), service);
-    let mut closing = pin!(futures_util::FutureExt::fuse(gateway.closing.cancelled()));
+    let mut closing = pin!(gateway.closing.cancelled().fuse());
     let outcome = poll_fn(|cx| {
         if closing.as_mut().poll(cx).is_ready() {
             Pin::new(&mut connection).graceful_shutdown();
@@ -79,25 +80,29 @@ pub(super) async fn serve(
     outcome.map(drop).map_err(io::Error::other)
 }
 
-async fn respond(
+/// A stream's response never reaches hyper.
+fn respond(
     gateway: &'static Gateway,
     request: Request<Incoming>,
     accepted: Arc<Mutex<Option<Accepted>>>,
-) -> Result<Response<Body>, Infallible> {
+) -> impl Future<Output = Result<Response<Body>, Infallible>> + Unpin {
     let is_chunked = request.version() != Version::HTTP_10;
-    let (mut head, reply) = route::handle(gateway, request).await.into_parts();
-    match reply {
-        Reply::Body(body) => {
-            if !gateway.is_ready() {
-                head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    let mut handling = route::handle(gateway, request).fuse();
+    poll_fn(move |cx| {
+        let (mut head, reply) = ready!(handling.poll_unpin(cx)).into_parts();
+        match reply {
+            Reply::Body(body) => {
+                if !gateway.is_ready() {
+                    head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Poll::Ready(Ok(Response::from_parts(head, body)))
             }
-            Ok(Response::from_parts(head, body))
+            Reply::Stream(stream) => {
+                *accepted.lock() = Some(Accepted { head, stream, is_chunked });
+                Poll::Pending
+            }
         }
-        Reply::Stream(stream) => {
-            *accepted.lock() = Some(Accepted { head, stream, is_chunked });
-            std::future::pending().await
-        }
-    }
+    })
 }
 
 fn encode_head(head: &Parts, is_chunked: bool) -> io::Result<Vec<u8>> {

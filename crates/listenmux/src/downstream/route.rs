@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::{ALLOW, CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -34,12 +36,13 @@ pub struct Headerless;
 pub trait RequestBody: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static {}
 impl<B: hyper::body::Body<Data = Bytes, Error: Send> + Send + 'static> RequestBody for B {}
 
-pub async fn handle(gateway: &'static Gateway, request: Request<impl RequestBody>) -> Response<Reply> {
+/// Not `async` itself: each level of `async fn` keeps a copy of the request, and every call would pay to move it.
+pub fn handle(gateway: &'static Gateway, request: Request<impl RequestBody>) -> BoxFuture<'static, Response<Reply>> {
     let snapshot = gateway.snapshot.load_full();
     let (head, body) = request.into_parts();
     let config = &snapshot.config;
     match guard::check_host(config, config.bind, &head).and_then(|()| guard::check_origin(config, &head)) {
-        Ok(false) => answer(gateway, snapshot, head, body).await,
+        Ok(false) => answer(gateway, snapshot, head, body),
         Ok(true) => {
             let cors = CorsLayer::new()
                 .allow_origin(AllowOrigin::mirror_request())
@@ -48,25 +51,26 @@ pub async fn handle(gateway: &'static Gateway, request: Request<impl RequestBody
                 .expose_headers([header::SESSION_ID, header::PROTOCOL_VERSION, WWW_AUTHENTICATE, RETRY_AFTER])
                 .max_age(std::time::Duration::from_secs(600));
             let mut service = cors.layer(tower::service_fn(|request: Request<_>| {
-                let (snapshot, (head, body)) = (snapshot.clone(), request.into_parts());
-                Box::pin(async move { Ok::<_, Infallible>(answer(gateway, snapshot, head, body).await) })
+                let (head, body) = request.into_parts();
+                answer(gateway, snapshot.clone(), head, body).map(Ok::<_, Infallible>)
             }));
-            let Ok(response) = Box::pin(service.call(Request::from_parts(head, body))).await;
-            response
+            service.call(Request::from_parts(head, body)).map(|Ok(response)| response).boxed()
         }
-        Err(refusal) => Record::new(&snapshot, &head).finish(gateway, Err(refusal)),
+        Err(refusal) => std::future::ready(Record::new(&snapshot, &head).finish(gateway, Err(refusal))).boxed(),
     }
 }
 
-async fn answer(
+fn answer(
     gateway: &'static Gateway,
     snapshot: Arc<Snapshot>,
     head: Parts,
     body: impl RequestBody,
-) -> Response<Reply> {
+) -> BoxFuture<'static, Response<Reply>> {
     let mut record = Record::new(&snapshot, &head);
-    let outcome = dispatch(gateway, snapshot, head, body, &mut record).await;
-    record.finish(gateway, outcome)
+    Box::pin(async move {
+        let outcome = dispatch(gateway, snapshot, head, body, &mut record).await;
+        record.finish(gateway, outcome)
+    })
 }
 
 /// The server at a path, and whether that path is the default route.
@@ -153,9 +157,12 @@ async fn dispatch(
         (Era::Modern, Some(id)) => Box::pin(listen::serve(&caller, call, id, &message)).await,
         (Era::Modern, None) => {
             record.admit_call(&caller, message.is("server/discover"))?;
-            match head.extensions.get::<Headerless>() {
-                Some(Headerless) => Box::pin(bridge::mirror::call(&caller, call)).await.map(reply),
-                None => relay::modern(&caller, call).await.map(reply),
+            let is_headerless = head.extensions.get::<Headerless>().is_some();
+            // Freed while it is still in the processor's cache.
+            drop(head);
+            match is_headerless {
+                true => Box::pin(bridge::mirror::call(&caller, call)).await.map(reply),
+                false => relay::modern(&caller, call).await.map(reply),
             }
         }
         (Era::Legacy, _) => {

@@ -86,6 +86,23 @@ impl Connection {
         self.driver.take_if(|driver| Pin::new(driver).poll(cx).is_ready());
     }
 
+    /// Drives the connection until `poll` has what it feeds. The task's own waker is given out only if that takes
+    /// waiting: hyper's channels would otherwise wake it for what it has just read itself.
+    fn poll_driven<T>(&mut self, cx: &mut Context<'_>, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+        let quiet = &mut Context::from_waker(Waker::noop());
+        let mut outcome = poll(quiet);
+        for waker in [Waker::noop(), cx.waker()] {
+            if outcome.is_pending() {
+                self.drive(&mut Context::from_waker(waker));
+                outcome = poll(quiet);
+            }
+        }
+        if outcome.is_pending() && !tokio::task::coop::has_budget_remaining() {
+            cx.waker().wake_by_ref();
+        }
+        outcome
+    }
+
     /// Also notices a server that has closed its end meanwhile.
     fn is_usable(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
@@ -157,10 +174,7 @@ impl Client {
             None => Box::pin(self.connect()).await.map_err(|error| SendError::new(&*error, true))?,
         };
         let mut sent = pin!(connection.sender.try_send_request(request.map(Full::new)));
-        let response = poll_fn(|cx| {
-            connection.drive(cx);
-            sent.as_mut().poll(cx)
-        });
+        let response = poll_fn(|cx| connection.poll_driven(cx, |cx| sent.as_mut().poll(cx)));
         let response = response.await.map_err(|error| SendError::new(error.error(), error.message().is_some()))?;
         let mut response =
             response.map(|incoming| Pooled { incoming, connection: Some(connection), pool: pool.clone() });
@@ -210,12 +224,8 @@ impl hyper::body::Body for Pooled {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let mut frame = Pin::new(&mut self.incoming).poll_frame(cx);
-        if let Some(connection) = self.connection.as_mut().filter(|_| frame.is_pending()) {
-            connection.drive(cx);
-            frame = Pin::new(&mut self.incoming).poll_frame(cx);
-        }
-        let frame = ready!(frame).transpose()?;
+        let Self { incoming, connection: Some(connection), .. } = &mut *self else { return Poll::Ready(None) };
+        let frame = ready!(connection.poll_driven(cx, |cx| Pin::new(&mut *incoming).poll_frame(cx))).transpose()?;
         self.release_if_done(frame.is_none());
         Poll::Ready(frame.map(Ok))
     }

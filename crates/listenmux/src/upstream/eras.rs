@@ -108,12 +108,8 @@ impl Eras {
         }
     }
 
-    async fn send(&self, call: Call) -> Answer {
-        let era = call.era;
-        let answer = match &self.sessions {
-            Some(sessions) if era == Era::Modern => Box::pin(self.adapt(sessions, call)).await,
-            _ => self.transport.call(call).await,
-        };
+    async fn observe(&self, answering: BoxFuture<'_, Answer>, era: Era) -> Answer {
+        let answer = answering.await;
         // Each of these may be the first sign that another server has taken this one's place.
         match (answer.as_ref().map_or_else(|refusal| refusal.status, Response::status).as_u16(), era) {
             (400, Era::Modern) if !self.is_child => return Box::pin(self.look_for_legacy_refusal(answer?)).await,
@@ -167,7 +163,12 @@ impl Eras {
 
 impl Upstream for Eras {
     fn call(&self, call: Call) -> BoxFuture<'_, Answer> {
-        Box::pin(self.send(call))
+        let era = call.era;
+        let answering = match &self.sessions {
+            Some(sessions) if era == Era::Modern => Box::pin(self.adapt(sessions, call)),
+            _ => self.transport.call(call),
+        };
+        Box::pin(self.observe(answering, era))
     }
 
     fn metadata(&self) -> BoxFuture<'_, Answer> {
