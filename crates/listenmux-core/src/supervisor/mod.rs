@@ -195,11 +195,6 @@ impl<R: Clone> Supervisor<R> {
         self.union.keys()
     }
 
-    /// Whether the key is honoured on a listen, or is owed a repair.
-    pub fn serves(&self, key: &Key) -> bool {
-        self.union.serves(key)
-    }
-
     /// Whether some stream holds the key.
     pub fn is_held(&self, key: &Key) -> bool {
         self.union.is_held(key)

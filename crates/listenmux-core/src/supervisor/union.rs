@@ -122,10 +122,6 @@ impl Union {
         self.entries.get(key).is_some_and(Entry::is_stale)
     }
 
-    pub(super) fn serves(&self, key: &Key) -> bool {
-        self.entries.get(key).is_some_and(|entry| entry.streams > 0 || matches!(entry.cover, Cover::Live(_)))
-    }
-
     pub(super) fn waiters_of(&self, key: &Key) -> impl Iterator<Item = Ticket> {
         self.entries.get(key).into_iter().flat_map(|entry| entry.waiters.iter().copied())
     }

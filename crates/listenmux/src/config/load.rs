@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
 use super::desktop::{self, DesktopFile};
@@ -35,10 +35,13 @@ impl Source {
                 let load = || {
                     let text = read_text(path)?;
                     let mut config = match serde_json::from_str::<DesktopFile>(&text)
-                        .or_else(|_| parse(&text))
+                        .or_else(|error| parse(&text).or(Err(error)))
                         .map(|file| file.entries)
                     {
                         Ok(Some(entries)) => desktop::convert(entries),
+                        Err(error) if text.contains(r#""mcpServers""#) => {
+                            bail!("expected JSON without comments: {error}")
+                        }
                         _ => parse::<Config>(&text)?,
                     };
                     for (key, file) in config.files_mut() {

@@ -35,7 +35,8 @@ macro_rules! scalar {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                let text = Option::<String>::deserialize(deserializer)?;
+                text.ok_or_else(|| "expected a value".to_owned()).and_then(|text| text.parse()).map_err(serde::de::Error::custom)
             }
         }
 
@@ -140,7 +141,7 @@ scalar!(
     HeaderText(HeaderValue),
     {"type": ["string", "number"], "description": "${VAR} reads the environment"},
     |text| {
-        let mut value = HeaderValue::try_from(expand(text)?).map_err(|_| "expected one line of text")?;
+        let mut value = HeaderValue::try_from(expand(text)?).map_err(|_| "expected one line of ASCII text")?;
         value.set_sensitive(true);
         Ok(value)
     }

@@ -12,6 +12,7 @@ mod calls;
 mod config;
 mod demo;
 mod drain;
+mod eras;
 mod gaps;
 mod groups;
 mod input_limits;

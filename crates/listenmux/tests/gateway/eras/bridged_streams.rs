@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 use listenmux_testkit::{LISTEN, Signal, eventually};
 use serde_json::json;
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 #[tokio::test]

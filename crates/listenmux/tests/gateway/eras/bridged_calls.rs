@@ -3,7 +3,7 @@
 use listenmux_testkit::{Reply, Request, Server, VERSION, eventually};
 use serde_json::{Value, json};
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 fn meta<'a>(request: &'a Request, name: &str) -> &'a Value {

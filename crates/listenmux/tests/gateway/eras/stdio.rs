@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 /// Reading panics on any line that is not JSON-RPC.

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use listenmux_testkit::{Reply, Server, eventually};
 use serde_json::json;
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 const PROBE: &str = "server/discover";

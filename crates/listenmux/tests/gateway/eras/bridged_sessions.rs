@@ -3,7 +3,7 @@
 use listenmux_testkit::{Client, VERSION, eventually};
 use serde_json::json;
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 async fn initialize_status(client: &Client) -> u16 {

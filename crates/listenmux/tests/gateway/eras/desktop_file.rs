@@ -3,7 +3,7 @@
 use listenmux_testkit::{Exit, Server};
 use serde_json::json;
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 async fn check(text: &str) -> Exit {

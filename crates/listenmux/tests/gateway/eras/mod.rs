@@ -1,7 +1,5 @@
 //! Clients and servers of both eras, over HTTP and stdio, joined by a real gateway process.
 
-#![cfg(test)]
-
 mod bridged_calls;
 mod bridged_sessions;
 mod bridged_streams;
@@ -12,6 +10,3 @@ mod detection;
 mod peers;
 mod shared_sessions;
 mod stdio;
-#[expect(dead_code, reason = "the other test binary uses the rest")]
-#[path = "../gateway/support.rs"]
-mod support;

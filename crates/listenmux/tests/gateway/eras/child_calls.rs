@@ -5,7 +5,7 @@ use std::fs;
 use listenmux_testkit::{Client, LISTEN, eventually, request};
 use serde_json::{Value, json};
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 fn held_call(label: &str) -> Value {

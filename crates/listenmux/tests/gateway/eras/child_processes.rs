@@ -3,7 +3,7 @@
 use listenmux_testkit::{Gateway, Signal, eventually};
 use serde_json::{Value, json};
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 /// A child with a helper of its own, both deaf to SIGTERM. The shell outlives the end of its input.

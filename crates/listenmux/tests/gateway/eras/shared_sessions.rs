@@ -3,7 +3,7 @@
 use listenmux_testkit::{VERSION, eventually, request};
 use serde_json::json;
 
-use crate::peers::*;
+use crate::eras::peers::*;
 use crate::support::*;
 
 const SHARED: &str = "share_session: true";
