@@ -28,7 +28,7 @@ pub struct ApiKey {
 impl ApiKey {
     pub fn secret(&self) -> Option<&str> {
         match (&self.key, &self.key_file) {
-            (Some(key), None) => Some(key.trim()),
+            (Some(key), None) => Some(key.text.trim()),
             (None, Some(file)) => Some(file.text.trim()),
             _ => None,
         }

@@ -71,7 +71,7 @@ impl ServerConfig {
         not_too_short("poll", self.poll)?;
         if let Some(command) = &self.command {
             ensure!(
-                command.first().is_some_and(|program| !program.is_empty()),
+                command.first().is_some_and(|program| !program.text.is_empty()),
                 "command: expected a program and its arguments"
             );
             let is_http = !self.headers.is_empty()

@@ -52,16 +52,25 @@ macro_rules! scalar {
     };
 }
 
-/// Replaces each `${VAR}` with its value. A `$` without a brace is only a dollar sign.
-fn expand(text: &str) -> Result<String, String> {
+/// Text in which each `${VAR}` has been replaced.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Expanded {
+    pub text: String,
+    /// The values that were put in.
+    pub variables: Vec<String>,
+}
+
+/// A `$` without a brace is only a dollar sign.
+fn expand(text: &str) -> Result<Expanded, String> {
     let mut parts = text.split("${");
-    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    let mut expanded = Expanded { text: parts.next().unwrap_or_default().to_owned(), variables: Vec::new() };
     for part in parts {
         let (name, rest) = part.split_once('}').ok_or("a `${` lacks its `}`")?;
         let value = std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))?;
         // A secret that was read from a file often ends in a line break.
-        expanded += value.trim_end_matches(['\r', '\n']);
-        expanded += rest;
+        let value = value.trim_end_matches(['\r', '\n']);
+        expanded.text.extend([value, rest]);
+        expanded.variables.push(value.to_owned());
     }
     Ok(expanded)
 }
@@ -141,7 +150,7 @@ scalar!(
     HeaderText(HeaderValue),
     {"type": ["string", "number"], "description": "${VAR} reads the environment"},
     |text| {
-        let mut value = HeaderValue::try_from(expand(text)?).map_err(|_| "expected one line of ASCII text")?;
+        let mut value = HeaderValue::try_from(expand(text)?.text).map_err(|_| "expected one line of ASCII text")?;
         value.set_sensitive(true);
         Ok(value)
     }
@@ -152,7 +161,7 @@ scalar!(
     Url(Uri),
     {"type": "string", "description": "An http or https URL. ${VAR} reads the environment"},
     |text| {
-        let url = expand(text)?.trim().parse::<Uri>().ok();
+        let url = expand(text)?.text.trim().parse::<Uri>().ok();
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty()));
         let url = url.ok_or("expected a URL that starts with http:// or https://")?;
         let authority = url.authority().map_or("", |authority| authority.as_str());
@@ -168,7 +177,7 @@ scalar!(
 
 scalar!(
     /// No message repeats it.
-    Secret(String),
+    Secret(Expanded),
     {"type": ["string", "number"], "description": "${VAR} reads the environment"},
     expand
 );
@@ -183,7 +192,7 @@ pub struct Contents {
 scalar!(
     File(Contents),
     {"type": "string", "description": "A path, relative to the config file. ${VAR} reads the environment"},
-    |text| Ok(Contents { path: expand(text)?.into(), text: String::new() })
+    |text| Ok(Contents { path: expand(text)?.text.into(), text: String::new() })
 );
 
 impl fmt::Display for Name {

@@ -2,6 +2,7 @@
 //!
 //! For a legacy child, each run is a session, and what belongs to no request is its GET stream.
 
+mod log;
 mod pipe;
 mod process;
 

@@ -16,17 +16,15 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::log::Log;
 use super::pipe::Pipe;
 use crate::config::ServerConfig;
 use crate::lines::{self, MAX_LINE_BYTES};
 
-const MAX_LOG_LINE_BYTES: usize = 4096;
 /// How long a child has to exit after the end of its input, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 /// A run this long resets the backoff.
 const STEADY: Duration = Duration::from_secs(2);
-/// A shorter value is too likely to be an ordinary word.
-const SHORTEST_SECRET: usize = 8;
 
 pub(super) enum State {
     Starting,
@@ -40,6 +38,7 @@ pub(super) struct Program {
     arguments: Vec<String>,
     environment: Vec<(String, String)>,
     directory: Option<PathBuf>,
+    log: Log,
 }
 
 /// Kills whatever is left of a child's process group, however its run ends.
@@ -85,9 +84,10 @@ impl Program {
     pub(super) fn new(name: &str, config: &ServerConfig) -> Self {
         Self {
             name: name.to_owned(),
-            arguments: config.command.iter().flatten().map(|argument| argument.0.clone()).collect(),
-            environment: config.env.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
-            directory: config.cwd.as_ref().map(|directory| directory.0.clone().into()),
+            arguments: config.command.iter().flatten().map(|argument| argument.text.clone()).collect(),
+            environment: config.env.iter().map(|(name, value)| (name.clone(), value.text.clone())).collect(),
+            directory: config.cwd.as_ref().map(|directory| directory.text.clone().into()),
+            log: Log::new(name, config),
         }
     }
 
@@ -135,7 +135,7 @@ impl Program {
                 str::to_owned,
             )
         };
-        let (mut live, mut logging) = (std::pin::pin!(live), std::pin::pin!(self.log(stderr)));
+        let (mut live, mut logging) = (std::pin::pin!(live), std::pin::pin!(self.log.follow(stderr)));
         Ok(tokio::select! {
             () = &mut logging => live.await,
             why = &mut live => (timeout(GRACE / 10, logging).await, why).1,
@@ -157,7 +157,7 @@ impl Program {
                     if noisy_lines.is_power_of_two() {
                         warn!(
                             server = self.name,
-                            line = self.redacted(&line),
+                            line = self.log.redacted(&line),
                             noisy_lines,
                             "the child's stdout has a line that is not JSON-RPC"
                         );
@@ -170,20 +170,6 @@ impl Program {
             }
         }
         None
-    }
-
-    async fn log(&self, stderr: impl AsyncRead + Unpin) {
-        let mut stderr = BufReader::new(stderr);
-        while let Some(line) = lines::next(&mut stderr, MAX_LOG_LINE_BYTES).await {
-            info!(server = self.name, line = self.redacted(&line), "stderr");
-        }
-    }
-
-    /// A child may well print the secrets that it was given.
-    fn redacted(&self, line: &[u8]) -> String {
-        let text = String::from_utf8_lossy(&line[..line.len().min(MAX_LOG_LINE_BYTES + 1)]).trim_end().to_owned();
-        let secrets = self.environment.iter().map(|(_, value)| value).filter(|value| value.len() >= SHORTEST_SECRET);
-        secrets.fold(text, |text, secret| text.replace(secret, "[redacted]"))
     }
 }
 

@@ -51,14 +51,19 @@ async fn a_child_gets_its_arguments_without_a_shell_and_only_the_environment_tha
 
 #[tokio::test]
 async fn stderr_is_logged_under_the_servers_name_without_its_secrets() {
-    let mut entry = child_entry(&["legacy"]);
-    entry["env"] = json!({"TOKEN": "a-long-secret"});
-    let (gateway, client) = start_entry(entry).await;
-    // More than a pipe holds, in one line.
-    steer(&client, "complain", json!({"text": "x".repeat(200_000)})).await;
-    steer(&client, "complain", json!({"text": "cannot log in with a-long-secret"})).await;
-    assert_mentions(&line_with(&gateway, "cannot log in").await, &["local"]);
-    assert!(!gateway.log().contains("a-long-secret"));
+    let mut entry = child_entry(&["legacy", "--token=${ARGUMENT}"]);
+    entry["env"] = json!({"TOKEN": "hush-plain-hush", "AUTH": "Bearer ${PART}", "KEY": "hush-first\nhush-second"});
+    let launch = launch().env("ARGUMENT", "hush-argument").env("PART", "hush-part");
+    let gateway = launch.config(&config_of(json!({"local": entry}))).start().await;
+    let complain = async |text: &str| steer(&gateway.client(), "complain", json!({"text": text})).await;
+    // A secret across each place where a line is cut, and more than a pipe holds.
+    for cut in [4 << 10, 64 << 10, 256 << 10] {
+        complain(&format!("{}hush-plain-hush", "x".repeat(cut - 7))).await;
+    }
+    complain("hush-argument hush-part hush-first\nhush-second").await;
+    complain("cannot log in with hush-plain-hush").await;
+    assert_mentions(&line_with(&gateway, "cannot log in with [redacted]").await, &["local"]);
+    assert!(!gateway.log().contains("hush"));
     assert!(gateway.log().lines().all(|line| line.len() < 5_000));
 }
 
