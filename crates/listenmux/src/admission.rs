@@ -20,6 +20,7 @@ use crate::server::Server;
 
 /// The bytes of all request bodies that are being read or relayed.
 pub const MAX_BUFFERED_BYTES: usize = 512 << 20;
+const SERVER_RATE: &str = "the server's max_rate";
 
 /// A keyed hash of a subject or a forwarded credential. Anonymous clients have none.
 pub type Identity = Option<NonZeroU64>;
@@ -172,11 +173,20 @@ impl Admission {
             (&self.calls, self.exceeded_rate(limits, server, identity))
         };
         if let Some(limit) = exceeded {
-            return Err(Refusal::busy(StatusCode::TOO_MANY_REQUESTS, format!("too many requests: over {limit}")));
+            return Err(too_many(limit));
         }
         Share::take(counter, 1, *limits.max_calls).ok_or_else(|| {
             Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "too many calls in flight: over limits.max_calls")
         })
+    }
+
+    /// Admits a group's call to one of its members. The group has admitted it under every wider limit.
+    pub fn member_call(&self, member: &Server) -> Result<(), Refusal> {
+        if self.is_over_rate_of(member) { Err(too_many(SERVER_RATE)) } else { Ok(()) }
+    }
+
+    fn is_over_rate_of(&self, server: &Server) -> bool {
+        server.settings.load().config.max_rate.is_some_and(|limit| is_over(&self.shared_rates, &server.name, limit))
     }
 
     /// The narrowest limit comes first, so that what it refuses uses up none of the wider ones.
@@ -184,14 +194,8 @@ impl Admission {
         let of_identity = identity.zip(limits.max_rate_per_identity);
         if of_identity.is_some_and(|(identity, limit)| is_over(&self.identity_rates, &identity, limit)) {
             Some("limits.max_rate_per_identity")
-        } else if server
-            .settings
-            .load()
-            .config
-            .max_rate
-            .is_some_and(|limit| is_over(&self.shared_rates, &server.name, limit))
-        {
-            Some("the server's max_rate")
+        } else if self.is_over_rate_of(server) {
+            Some(SERVER_RATE)
         } else {
             limits
                 .max_rate
@@ -199,6 +203,10 @@ impl Admission {
                 .then_some("limits.max_rate")
         }
     }
+}
+
+fn too_many(limit: &str) -> Refusal {
+    Refusal::busy(StatusCode::TOO_MANY_REQUESTS, format!("too many requests: over {limit}"))
 }
 
 fn is_over(rate: &Rate, key: &impl Hash, limit: Count) -> bool {

@@ -105,6 +105,7 @@ async fn route(roster: &Roster, request: rpc::Request, headers: HeaderMap) -> An
             ));
         }
     }?;
+    member.0.gateway.admission.member_call(&member.0)?;
     let response = member.call(rpc::modern(headers, id, &method, params)).await?;
     let name = member.0.name.clone();
     messages::rewrite(response, move |message| {

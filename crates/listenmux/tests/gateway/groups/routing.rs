@@ -1,5 +1,6 @@
 //! Requests that belong to one member.
 
+use futures_util::future::join_all;
 use listenmux_testkit::Reply;
 
 use super::*;
@@ -107,4 +108,15 @@ async fn an_unknown_prefix_a_bad_cursor_or_an_unknown_version_reaches_no_member(
     let from_the_future = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}});
     assert_eq!(team.client.call("tools/list", from_the_future).await.error(), (400, -32022));
     assert_eq!(team.docs.connections() + team.wiki.connections(), 0);
+}
+
+#[tokio::test]
+async fn a_members_rate_binds_its_calls_through_the_group_and_no_others() {
+    let team = Team::with("expose: false, max_rate: 2", "", "").await;
+    let burst = async |name| join_all((0..60).map(async |_| team.client.call_tool(name).await.status)).await;
+    let refused = burst("docs__search").await.iter().filter(|status| **status == 429).count();
+    assert!(refused > 30, "{refused} refused");
+    assert_eq!(team.docs.requests_for("tools/call").len(), 60 - refused);
+    assert_eq!(burst("wiki__search").await, [200; 60]);
+    assert_eq!(tools(&team.client).await, ["docs__search", "wiki__search"]);
 }
