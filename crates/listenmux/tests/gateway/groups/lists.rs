@@ -25,6 +25,22 @@ async fn two_members_with_three_pages_each_yield_every_tool_once() {
 }
 
 #[tokio::test]
+async fn a_list_longer_than_a_page_goes_on_behind_a_cursor_that_any_gateway_knows() {
+    let team = Team::start().await;
+    team.docs.script(|script| script.tools = (0..10_001).map(|number| format!("t{number}")).collect());
+    let first = team.client.call("tools/list", json!({})).await;
+    assert_eq!(first.result()["tools"].as_array().unwrap().len(), 10_000);
+    assert_eq!(first.result()["tools"][9_999]["name"], "docs__t9999");
+
+    let (_other, client) =
+        serve(&file(&[("docs", &team.docs, ""), ("wiki", &team.wiki, "")], "servers: [docs, wiki]")).await;
+    let second = client.call("tools/list", json!({"cursor": first.result()["nextCursor"]})).await;
+    let names: Vec<_> = second.result()["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]).collect();
+    assert_eq!(names, ["docs__t10000", "wiki__search"]);
+    assert!(second.result()["nextCursor"].is_null());
+}
+
+#[tokio::test]
 async fn a_cursor_that_repeats_cannot_make_a_list_endless() {
     let team = Team::start().await;
     always(&team.docs, json!({"tools": [{"name": "again", "inputSchema": {"type": "object"}}], "nextCursor": "same"}));

@@ -75,6 +75,24 @@ async fn a_client_is_woken_when_the_comparison_cannot_be_made() {
 }
 
 #[tokio::test]
+async fn a_server_that_announces_every_listing_is_followed_only_so_far() {
+    let (server, _gateway, client) = start(RULES, USERS).await;
+    let mut stream = client.bearer("alice-key").listen(&["tools"]).await;
+    let echo = async {
+        for listed in 1.. {
+            server.arrival("tools/list", listed).await;
+            server.emit("tools");
+        }
+    };
+    tokio::select! {
+        () = echo => {}
+        _ = stream.expect("tools") => {}
+    }
+    let listed = server.requests_for("tools/list").len();
+    assert!((8..20).contains(&listed), "the client was woken after {listed} listings");
+}
+
+#[tokio::test]
 async fn a_members_rules_decide_who_is_woken_in_its_group() {
     let team = Team::with(RULES, "", USERS).await;
     let mut alice = watching(&team.client.bearer("alice-key"), DOCS_SENTINEL).await;
