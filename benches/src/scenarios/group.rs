@@ -16,6 +16,8 @@ use crate::{
 };
 
 const URI: &str = "file:///shared";
+/// On each server's own route.
+const DIRECT_CLIENTS: usize = 10;
 
 #[derive(Args)]
 pub struct Options {
@@ -58,6 +60,12 @@ impl Options {
         table.record(Peer::Listenmux, [resident, cpu, lasts.median()]);
         print!("{table}");
         report.exactly("Listens", upstream.counts().open_listens, self.servers);
+
+        let (direct, before) = (Fleet::default(), upstream.counts().listens);
+        for member in members.iter().take(self.clients) {
+            direct.join(&gateway.route(member), DIRECT_CLIENTS, |_| vec![Key::Tools, Key::uri(URI)]).await?;
+        }
+        report.exactly("Listens added by clients of the servers' own routes", upstream.counts().listens - before, 0);
         Ok(())
     }
 }
