@@ -89,8 +89,11 @@ fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
     let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
-    parsed.map_err(|error| match track.path().to_string().trim_end_matches(['.', '?']) {
-        "" => anyhow!("{error}"),
-        key => anyhow!("{key}: {error}"),
+    parsed.map_err(|error| {
+        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        match track.path().to_string().trim_end_matches(['.', '?']) {
+            "" => anyhow!(cause),
+            key => anyhow!("{key}: {cause}"),
+        }
     })
 }

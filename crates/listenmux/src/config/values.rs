@@ -35,8 +35,7 @@ macro_rules! scalar {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let text = Option::<String>::deserialize(deserializer)?;
-                text.ok_or_else(|| "expected a value".to_owned()).and_then(|text| text.parse()).map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
             }
         }
 

@@ -26,7 +26,7 @@ async fn a_bad_file_is_refused_with_the_file_the_key_and_what_was_expected() {
     let server = Server::start();
     let in_server = |settings| config(&server, settings, "");
     let at_top = |lines| config(&server, "", lines);
-    let cases: [(String, &[&str]); 14] = [
+    let cases: [(String, &[&str]); 15] = [
         (at_top("bnid: 127.0.0.1:0"), &["bnid", "bind"]),
         (at_top("bind: nowhere"), &["bind", "a host and a port"]),
         (at_top("default: wiki"), &["default", "wiki"]),
@@ -34,6 +34,7 @@ async fn a_bad_file_is_refused_with_the_file_the_key_and_what_was_expected() {
         (at_top("limits: {max_body_size: large}"), &["limits.max_body_size"]),
         (at_top("drain: {window: 10}"), &["drain.window"]),
         (at_top("log: {level: loud}"), &["log.level", "debug"]),
+        (in_server("timeout: ~"), &["servers.docs.timeout", "null is not allowed"]),
         (in_server("time_out: 1s"), &["servers.docs", "time_out", "timeout"]),
         (in_server("headers: {authorization: '${UNSET_TOKEN}'}"), &["servers.docs.headers", "UNSET_TOKEN"]),
         (in_server("forward_headers: ['not a name']"), &["servers.docs.forward_headers"]),
