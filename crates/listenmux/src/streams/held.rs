@@ -32,6 +32,8 @@ pub(super) struct Held {
     output: Output,
     pub(super) waker: Waker,
     pub(super) stage: Stage,
+    /// Empty until the stream is ending. Inside [`Stage`] it would cost every stream a word more.
+    pub(super) last_frame: Box<str>,
     pub(super) keep_alive_at: Coarse,
     /// Since when the sink has accepted no bytes.
     pub(super) stalled_since: Option<Coarse>,
@@ -43,8 +45,8 @@ pub(super) struct Held {
 
 pub(super) enum Stage {
     Open,
-    /// What is pending is written first, and then this last frame.
-    Ending(Box<str>),
+    /// What is pending is written first, and then the last frame.
+    Ending,
     Finishing,
 }
 
@@ -67,6 +69,7 @@ impl Held {
             output,
             waker,
             stage: Stage::Open,
+            last_frame: Box::default(),
             keep_alive_at,
             stalled_since: None,
             is_queued: false,
@@ -117,9 +120,9 @@ impl Held {
                 frames += 1;
             }
             self.stream.seat.server.metrics.deliveries.inc_by(frames);
-            match &self.stage {
-                Stage::Ending(last) if pending.is_empty() => {
-                    batch.0.extend_from_slice(last.as_bytes());
+            match self.stage {
+                Stage::Ending if pending.is_empty() => {
+                    batch.0.extend_from_slice(self.last_frame.as_bytes());
                     self.stage = Stage::Finishing;
                 }
                 Stage::Open if batch.len() == 0 && self.keep_alive_at > now.into() => {

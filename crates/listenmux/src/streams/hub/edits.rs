@@ -50,7 +50,7 @@ impl Hub {
                 keys.for_each(|key| pending.push(Change::bare(key.clone())));
             }
             Edit::Say(frame) => self.legacy(slot)?.unsaid = Some(frame),
-            Edit::End => self.release(slot, Stage::Ending("".into())),
+            Edit::End => self.release(slot, Stage::Ending),
         }
         Some(())
     }

@@ -317,8 +317,9 @@ impl Hub {
             }
         };
         held.stalled_since = held.stalled_since.map(|_| clock::now().into());
+        held.last_frame = last.into();
         enqueue(&mut self.ready, slot, held);
-        self.release(slot, Stage::Ending(last.into()));
+        self.release(slot, Stage::Ending);
         true
     }
 
