@@ -125,3 +125,20 @@ async fn a_stalled_stream_does_not_keep_a_draining_process() {
     gateway.signal(Signal::TERM);
     assert_eq!(gateway.exit().await.code, Some(0));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn memory_pressure_evicts_a_stalled_stream_before_older_ones() {
+    let (server, gateway, client) = start("", "").await;
+    let _older = open_streams(&client, 400, &[A]).await;
+    let keys = uris(20);
+    let (mut reader, mut stalled) = (client.listen(&keys).await, client.listen(&keys).await);
+    flood(&server, &mut reader, &keys, 0..2).await;
+    gateway.metric_reaches("listenmux_stalled_streams", 1).await;
+
+    gateway.reload(&config(&server, "", "limits: {max_memory: 1MiB}"));
+    let evicted = async || gateway.metric(r#"listenmux_sheds_total{reason="memory"}"#).await;
+    listenmux_testkit::eventually("evictions to begin", async || evicted().await > 0.0).await;
+    assert_eq!(stalled.closing_reason().await, "memory");
+    assert!(evicted().await < 200.0, "the stalled stream waited for its turn");
+}

@@ -54,6 +54,21 @@ struct Remembered {
     times_stood_in: u64,
 }
 
+impl Remembered {
+    fn stand_in(&mut self, now: Instant) -> Items {
+        if now - *self.failing_since.get_or_insert(now) > SHORT_OUTAGE {
+            self.items = Items::default();
+        }
+        self.times_stood_in += 1;
+        // Two that differ are enough to call for a notification.
+        let served = fingerprint::of_items(&*self.items);
+        if self.stand_ins.len() < 2 && !self.stand_ins.contains(&served) {
+            self.stand_ins.push(served);
+        }
+        self.items.clone()
+    }
+}
+
 impl Memory {
     async fn fetch(self: Arc<Self>, member: Member, catalog: Catalog, params: Object) -> Option<(Items, Hints)> {
         let pages =
@@ -72,16 +87,7 @@ impl Memory {
         if remembered.failing_since.is_none() {
             tracing::warn!(server = member.0.name, method = catalog.method(), "a group's member did not list in time");
         }
-        if remembered.failing_since.get_or_insert_with(Instant::now).elapsed() > SHORT_OUTAGE {
-            remembered.items = Items::default();
-        }
-        remembered.times_stood_in += 1;
-        // Two that differ are enough to call for a notification.
-        let served = fingerprint::of_items(&*remembered.items);
-        if remembered.stand_ins.len() < 2 && !remembered.stand_ins.contains(&served) {
-            remembered.stand_ins.push(served);
-        }
-        (remembered.items.clone(), Hints::NARROWEST)
+        (remembered.stand_in(Instant::now()), Hints::NARROWEST)
     }
 
     /// Whether clients were served something in the member's place that has now turned out to be wrong.
@@ -219,4 +225,19 @@ pub(super) async fn discover(name: &str, roster: &Roster, params: &Object) -> Ob
         .map(|part| part.as_ref().map_or(Hints::NARROWEST, Hints::of))
         .fold(Hints::WIDEST, Hints::narrowest)
         .complete(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_last_list_stands_in_for_a_minute_from_the_first_failure() {
+        let items = serde_json::from_str::<Vec<_>>(r#"[{"name":"search"}]"#).unwrap().into();
+        let mut remembered = Remembered { items, ..Remembered::default() };
+        let start = Instant::now();
+        let served = [0, 30, 60, 61].map(|seconds| remembered.stand_in(start + Duration::from_secs(seconds)).len());
+        assert_eq!(served, [1, 1, 1, 0]);
+        assert_eq!(remembered.stand_ins.len(), 2, "both answers are checked when the member returns");
+    }
 }
