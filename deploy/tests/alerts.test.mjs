@@ -133,7 +133,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
   });
 
   await t.test('the alerts for the gap, the endpoint and the reload end with their causes', async () => {
-    await startServer(t, { command: [LISTENMUX, 'demo-server', `--bind=${new URL(doomed.url).host}`] });
+    await startServer(t, SERVERS.rust, doomed.port);
     await writeFile(`${folder}/config.json`, config);
     assert.equal(await waiting.next(), TOOLS_CHANGED);
     await eventually(async () => assert.doesNotMatch(String(await firing()), /Gap|Endpoints|ReloadFailed/));
