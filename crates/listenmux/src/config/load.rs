@@ -90,7 +90,12 @@ fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
     parsed.map_err(|error| {
-        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let mut cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        // Text pasted from a web page often has one, and no editor shows it.
+        let line = error.location().and_then(|at| text.lines().zip(1..).find(|(_, number)| *number == at.line()));
+        if line.is_some_and(|(line, _)| line.contains('\u{a0}')) {
+            cause.push_str("; that line has a no-break space (U+00A0), which YAML does not take for a space");
+        }
         match track.path().to_string().trim_end_matches(['.', '?']) {
             "" => anyhow!(cause),
             key => anyhow!("{key}: {cause}"),

@@ -26,7 +26,7 @@ async fn a_bad_file_is_refused_with_the_file_the_key_and_what_was_expected() {
     let server = Server::start();
     let in_server = |settings| config(&server, settings, "");
     let at_top = |lines| config(&server, "", lines);
-    let cases: [(String, &[&str]); 15] = [
+    let cases: [(String, &[&str]); 16] = [
         (at_top("bnid: 127.0.0.1:0"), &["bnid", "bind"]),
         (at_top("bind: nowhere"), &["bind", "a host and a port"]),
         (at_top("default: wiki"), &["default", "wiki"]),
@@ -42,6 +42,7 @@ async fn a_bad_file_is_refused_with_the_file_the_key_and_what_was_expected() {
         (in_server("").replace("docs", "My_Docs"), &["My_Docs", "a-z"]),
         (in_server("").replace("workers: 2", "workers: 0"), &["workers"]),
         ("workers: 2".into(), &["servers"]),
+        ("servers:\n  docs:\n    url:\u{a0}http://127.0.0.1:1/mcp".into(), &["servers.docs", "no-break space"]),
     ];
     for (file, words) in cases {
         let exit = check(&file).await;
