@@ -111,6 +111,10 @@ impl<R: Clone> Supervisor<R> {
 
     /// Releases listens that nobody needs, and renews early those that are a quarter dead weight.
     fn shrink(&mut self, now: Time) {
+        // A search that waits out a backoff would keep its keys claimed, and their listens open, for nobody.
+        if (self.search.wants_probe() || self.search.has_suspects()) && !self.union.is_wanted_at_all() {
+            self.abandon_search();
+        }
         for id in self.listen_ids(|listen| matches!(listen.phase, Phase::Live { .. })) {
             let keys = self.covered_by(id);
             let unwanted = keys.iter().filter(|key| !self.union.is_wanted(key)).count();

@@ -60,3 +60,17 @@ fn any_bytes_are_a_schedule() {
         run_bytes(&std::iter::repeat_with(|| rng.u8(..)).take(length).collect::<Vec<_>>(), false);
     }
 }
+
+/// The last client leaves while the search for a rejected key waits out a long backoff.
+#[test]
+fn a_waiting_search_does_not_keep_the_last_listen() {
+    run_bytes(
+        &[
+            255, 255, 255, 255, 255, 181, 255, 250, 0, 255, 0, 0, 0, 192, 35, 211, 3, 74, 1, 60, 223, 179, 181, 223,
+            179, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80,
+            80, 80, 80, 80, 80, 80, 80, 80, 80, 0, 223, 2, 0, 0, 86, 202, 154, 59, 0, 0, 146, 140, 1, 53, 216, 2, 53,
+            196, 186, 186, 186, 255, 186, 255, 65, 248, 254, 130, 3, 248, 255, 230, 128, 255, 130, 88, 3, 154,
+        ],
+        false,
+    );
+}
