@@ -1,94 +1,149 @@
-//! The `mcpServers` file of a desktop client, read as it is.
+//! A file with `mcpServers`, as a desktop client writes it.
+//!
+//! The gateway's own keys count in such a file as in any other, at the top and inside an entry.
+//! The client's keys are not the gateway's business, and start-up names them as unused.
 
-use indexmap::IndexMap;
-use serde::Deserialize;
-use serde_json::Value;
+use anyhow::{anyhow, bail};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
-use super::{Config, Header, HeaderText, Name, Secret, ServerConfig};
+use super::{Config, Name, ServerConfig};
 
-/// Such a file has other settings too, which are not the gateway's business.
-#[derive(Deserialize)]
-pub(super) struct DesktopFile {
-    #[serde(rename = "mcpServers")]
-    pub(super) entries: Option<IndexMap<String, Value>>,
-}
+pub(super) const ENTRIES: &str = "mcpServers";
+
+type Members = Map<String, Value>;
 
 /// An entry that cannot be served is left out, with the reason.
-pub(super) fn convert(entries: IndexMap<String, Value>) -> Config {
-    let mut config = Config::default();
-    for (title, entry) in entries {
-        let server = server(&entry)
-            .and_then(|server| server.validate(&config).map(|()| server).map_err(|error| format!("{error:#}")));
-        match server {
-            Ok(server) => {
-                let name = free_name(&title, &config);
-                config.notes.push(format!("entry {title:?} is served at /mcp/{name}"));
-                config.servers.insert(name, server);
-            }
-            Err(reason) => config.notes.push(format!("entry {title:?} is not served: {reason}")),
-        }
+pub(super) fn convert(mut file: Members) -> anyhow::Result<Config> {
+    let Some(Value::Object(entries)) = file.shift_remove(ENTRIES) else {
+        bail!("{ENTRIES}: expected an object");
+    };
+    let unused = take_foreign_keys::<Config>(&mut file)?;
+    let mut config: Config = read(file)?;
+    if !unused.is_empty() {
+        config.notes.push(format!("these keys are not the gateway's, and have no effect: {unused:?}"));
     }
-    config
+    for (title, entry) in entries {
+        let note = match server(entry, &config) {
+            Ok((server, unused)) => {
+                let name = free_name(&title, &config);
+                let mut note = format!("entry {title:?} is served at /mcp/{name}");
+                if !unused.is_empty() {
+                    note += &format!("; these keys have no effect: {unused:?}");
+                }
+                config.servers.insert(name, server);
+                note
+            }
+            Err(reason) => format!("entry {title:?} is not served: {reason:#}"),
+        };
+        config.notes.push(note);
+    }
+    Ok(config)
+}
+
+/// Removes the keys that a `T` does not have, and returns them.
+///
+/// A near miss is refused: a misspelt `auth` or `access` would leave the servers open.
+fn take_foreign_keys<T: JsonSchema>(members: &mut Members) -> anyhow::Result<Vec<String>> {
+    let schema = schemars::schema_for!(T);
+    let own_keys = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    let foreign: Vec<String> = members.keys().filter(|key| !own_keys.contains_key(*key)).cloned().collect();
+    for key in &foreign {
+        let folded = key.to_lowercase();
+        if let Some(meant) = own_keys.keys().find(|own| strsim::damerau_levenshtein(own, &folded) <= 1) {
+            bail!("unknown key {key:?}: did you mean `{meant}`?");
+        }
+        members.shift_remove(key);
+    }
+    Ok(foreign)
+}
+
+fn read<T: DeserializeOwned>(members: Members) -> anyhow::Result<T> {
+    let mut value = Value::Object(members);
+    scalars_to_text(&mut value);
+    serde_path_to_error::deserialize(value).map_err(|error| anyhow!("{error}"))
+}
+
+/// The config reads every scalar from its text, as YAML gives it.
+fn scalars_to_text(value: &mut Value) {
+    match value {
+        Value::Bool(_) | Value::Number(_) => *value = value.to_string().into(),
+        Value::Array(items) => items.iter_mut().for_each(scalars_to_text),
+        Value::Object(members) => members.values_mut().for_each(scalars_to_text),
+        Value::Null | Value::String(_) => {}
+    }
 }
 
 fn free_name(title: &str, config: &Config) -> Name {
     let lower = title.to_ascii_lowercase();
     let mut words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    if !words.first().is_some_and(|word| word.starts_with(|c: char| c.is_ascii_alphabetic())) {
+    let starts_with_letter = words.first().is_some_and(|word| word.starts_with(|c: char| c.is_ascii_alphabetic()));
+    if !starts_with_letter {
         words.insert(0, "server");
     }
     let base = words.join("-");
-    let numbered = (2..).map(|number| Name(format!("{base}-{number}")));
-    std::iter::once(Name(base.clone()))
-        .chain(numbered)
-        .find(|name| !config.servers.contains_key(name))
-        .unwrap_or(Name(base.clone()))
+    let mut name = Name(base.clone());
+    for number in 2.. {
+        if !config.servers.contains_key(&name) && !config.groups.contains_key(&name) {
+            break;
+        }
+        name = Name(format!("{base}-{number}"));
+    }
+    name
 }
 
-fn scalar<T: std::str::FromStr<Err = String>>(key: &str, value: &Value) -> Result<T, String> {
-    let parsed = match value {
-        Value::String(text) => text.parse(),
-        Value::Number(_) | Value::Bool(_) => value.to_string().parse(),
-        _ => Err("expected text".to_owned()),
-    };
-    parsed.map_err(|error| format!("{key}: {error}"))
-}
+/// Returns the entry as a server, and its keys that have no effect.
+fn server(entry: Value, config: &Config) -> anyhow::Result<(ServerConfig, Vec<String>)> {
+    let mut entry = entry.as_object().cloned().unwrap_or_default();
+    entry.retain(|_, value| !value.is_null());
+    if entry.shift_remove("disabled").is_some_and(|disabled| disabled == true) {
+        bail!("it is disabled");
+    }
+    for key in ["type", "transport"] {
+        if entry.shift_remove(key).is_some_and(|transport| transport == "sse") {
+            bail!("it uses the HTTP+SSE transport of 2024-11-05, which the gateway does not speak");
+        }
+    }
+    if let Some(url) = entry.shift_remove("serverUrl") {
+        entry.entry("url").or_insert(url);
+    }
 
-fn members<'a>(entry: &'a Value, key: &str) -> Result<impl Iterator<Item = (&'a String, &'a Value)>, String> {
-    match &entry[key] {
-        value @ (Value::Null | Value::Object(_)) => Ok(value.as_object().into_iter().flatten()),
-        _ => Err(format!("{key}: expected an object")),
-    }
-}
-
-fn server(entry: &Value) -> Result<ServerConfig, String> {
-    if entry["disabled"] == true {
-        return Err("it is disabled".to_owned());
-    }
-    if entry["type"] == "sse" || entry["transport"] == "sse" {
-        return Err("it uses the HTTP+SSE transport of 2024-11-05, which the gateway does not speak".to_owned());
-    }
-    let optional = |key| Some(&entry[key]).filter(|value| !value.is_null());
-    let mut server = ServerConfig::default();
-    if let Some(command) = optional("command") {
-        let arguments = optional("args").map(|args| args.as_array().ok_or("args: expected a list")).transpose()?;
-        let arguments = arguments.into_iter().flatten().map(|argument| scalar("args", argument));
-        server.command = Some(std::iter::once(scalar("command", command)).chain(arguments).collect::<Result<_, _>>()?);
-        let variable =
-            |(name, value): (&String, _)| Ok((name.clone(), scalar::<Secret>(&format!("env.{name}"), value)?));
-        server.env = members(entry, "env")?.map(variable).collect::<Result<_, String>>()?;
-        server.cwd = optional("cwd").map(|directory| scalar("cwd", directory)).transpose()?;
+    let mut inapplicable = if entry.contains_key("command") {
+        join_command_and_arguments(&mut entry)?;
+        vec!["url", "headers"]
+    } else if entry.contains_key("url") || entry.contains_key("endpoints") {
+        vec!["env", "cwd"]
     } else {
-        server.url = Some(scalar(
-            "url",
-            optional("url").or(optional("serverUrl")).ok_or("it has neither `command` nor `url`")?,
-        )?);
-        let header = |(name, value): (&String, _)| {
-            Ok((name.parse::<Header>()?, scalar::<HeaderText>(&format!("headers.{name}"), value)?))
-        };
-        server.headers = members(entry, "headers")?.map(header).collect::<Result<_, String>>()?;
-        server.share_session =
-            optional("share_session").map(|flag| scalar("share_session", flag)).transpose()?.unwrap_or_default();
+        bail!("it has neither `command` nor `url`");
+    };
+    // A bare number is the client's own timeout, in seconds for some and milliseconds for others.
+    let is_bare_number =
+        |value: &Value| value.is_number() || value.as_str().is_some_and(|text| text.parse::<f64>().is_ok());
+    if entry.get("timeout").is_some_and(is_bare_number) {
+        inapplicable.push("timeout");
     }
-    Ok(server)
+    inapplicable.retain(|key| entry.shift_remove(*key).is_some());
+
+    let mut unused = take_foreign_keys::<ServerConfig>(&mut entry)?;
+    unused.extend(inapplicable.into_iter().map(str::to_owned));
+    let server: ServerConfig = read(entry)?;
+    server.validate(config)?;
+    Ok((server, unused))
+}
+
+/// Clients write the program and its arguments apart, and the gateway as one list.
+fn join_command_and_arguments(entry: &mut Members) -> anyhow::Result<()> {
+    let arguments = match entry.shift_remove("args") {
+        Some(Value::Array(arguments)) => arguments,
+        Some(_) => bail!("args: expected a list"),
+        None => Vec::new(),
+    };
+    let mut command = match entry.shift_remove("command") {
+        Some(Value::Array(command)) => command,
+        program => Vec::from_iter(program),
+    };
+    command.extend(arguments);
+    entry.insert("command".to_owned(), command.into());
+    Ok(())
 }

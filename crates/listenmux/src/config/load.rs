@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
-use super::desktop::{self, DesktopFile};
-use super::{Address, Config, Name, ServerConfig};
+use super::{Address, Config, Name, ServerConfig, desktop};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -33,17 +33,7 @@ impl Source {
             Origin::Upstream(url) => self.finish(single_server("upstream", url).context("--upstream")?),
             Origin::File(path) => {
                 let load = || {
-                    let text = read_text(path)?;
-                    let mut config = match serde_json::from_str::<DesktopFile>(&text)
-                        .or_else(|error| parse(&text).or(Err(error)))
-                        .map(|file| file.entries)
-                    {
-                        Ok(Some(entries)) => desktop::convert(entries),
-                        Err(error) if text.contains(r#""mcpServers""#) => {
-                            bail!("expected JSON without comments: {error}")
-                        }
-                        _ => parse::<Config>(&text)?,
-                    };
+                    let mut config = parse_file(&read_text(path)?)?;
                     for (key, file) in config.files_mut() {
                         file.0.path = path.with_file_name("").join(&file.path);
                         file.0.text =
@@ -80,6 +70,16 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
     ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is larger than the limit of {MAX_FILE_BYTES} bytes");
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// JSON comes first, since it allows escapes and repeated keys that YAML does not.
+fn parse_file(text: &str) -> anyhow::Result<Config> {
+    let members = serde_json::from_str::<Map<String, Value>>(text).or_else(|error| parse(text).or(Err(error)));
+    match members {
+        Ok(members) if members.contains_key(desktop::ENTRIES) => desktop::convert(members),
+        Err(error) if text.contains(r#""mcpServers""#) => bail!("expected JSON without comments: {error}"),
+        _ => parse(text),
+    }
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {

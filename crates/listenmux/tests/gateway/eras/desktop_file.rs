@@ -96,3 +96,55 @@ async fn an_entry_that_cannot_be_served_is_named_with_the_reason() {
         assert!(!output.contains("top-secret"));
     }
 }
+
+#[tokio::test]
+async fn the_gateways_own_keys_are_honoured_beside_the_entries() {
+    let server = Server::start();
+    let file = json!({
+        "mcpServers": {"files": {"url": server.url(), "access": [{"tools": ["search"]}], "expose": false}},
+        "auth": {"api_keys": [{"name": "ci", "key": "${CI_KEY}"}]},
+        "servers": {"wiki": {"url": server.url()}},
+        "groups": {"all": {"servers": ["files", "wiki"]}},
+        "limits": {"max_streams": 1},
+    });
+    let as_yaml = file.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+    for text in [file.to_string(), as_yaml] {
+        let gateway = launch().config(&text).env("CI_KEY", "ci-key").start().await;
+        let stranger = gateway.client().at("/mcp/all");
+        assert_eq!(stranger.call_tool("files__search").await.status, 401);
+
+        let client = stranger.bearer("ci-key");
+        client.call_tool("files__search").await.result();
+        client.call_tool("wiki__delete").await.result();
+        assert_eq!(client.call_tool("files__delete").await.status, 403);
+        assert_eq!(client.at("/mcp/files").call_tool("search").await.status, 404);
+        let _admitted = client.listen(&["tools"]).await;
+        let mut second = client.listen(&["tools"]).await;
+        assert_eq!(second.closing_reason().await, "overloaded");
+    }
+}
+
+#[tokio::test]
+async fn a_broken_or_misspelt_key_of_the_gateways_serves_nothing() {
+    let entry = json!({"command": "cat"});
+    for (file, words) in [
+        (json!({"mcpServers": {"a": entry}, "auth": {"api_key": []}}), ["auth", "api_keys"]),
+        (json!({"mcpServers": {"a": entry}, "Auth": {}}), ["\"Auth\"", "`auth`"]),
+        (json!({"mcpServers": {"a": entry}, "auht": {}}), ["auht", "`auth`"]),
+        (json!({"mcpServers": {"a": {"command": "cat", "acess": []}}}), ["not served", "`access`"]),
+        (json!({"mcpServers": {"a": {"command": "cat", "access": 1}}}), ["not served", "access"]),
+    ] {
+        let exit = check(&file.to_string()).await;
+        assert_eq!(exit.code, Some(1), "{file}");
+        assert_mentions(&exit.stderr, &words);
+    }
+}
+
+#[tokio::test]
+async fn the_clients_own_keys_are_named_as_having_no_effect() {
+    let file = json!({"theme": "dark", "mcpServers": {"a": {"command": "cat", "autoApprove": [], "timeout": 60}}});
+    let exit = check(&file.to_string()).await;
+    assert_eq!(exit.code, Some(0), "{exit:?}");
+    assert_line(&exit.stdout, "theme", &["no effect"]);
+    assert_line(&exit.stdout, "a", &["no effect", "autoApprove", "timeout"]);
+}
