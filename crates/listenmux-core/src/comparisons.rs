@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use listenmux_wire::Key;
@@ -16,6 +16,9 @@ pub struct Comparisons {
     interval: Duration,
     watched: HashMap<Key, Watched>,
     schedule: BTreeSet<(Time, Key)>,
+    /// The keys whose last fetch failed.
+    failing: HashSet<Key>,
+    failing_since: Option<Time>,
     rng: fastrand::Rng,
 }
 
@@ -40,7 +43,7 @@ enum Baseline {
 
 impl Comparisons {
     pub fn new(interval: Duration, seed: u64) -> Self {
-        Self { interval, watched: HashMap::new(), schedule: BTreeSet::new(), rng: fastrand::Rng::with_seed(seed) }
+        Self { interval, watched: HashMap::new(), schedule: BTreeSet::new(), failing: HashSet::new(), failing_since: None, rng: fastrand::Rng::with_seed(seed) }
     }
 
     pub fn set_interval(&mut self, now: Time, interval: Duration) {
@@ -76,6 +79,12 @@ impl Comparisons {
     pub fn forget(&mut self, key: &Key) {
         self.reschedule(key, None);
         self.watched.remove(key);
+        self.failing.remove(key);
+    }
+
+    /// Since when some key could not be fetched. Where comparisons stand in for a listen, that is a gap.
+    pub fn failing_since(&self) -> Option<Time> {
+        self.failing_since.filter(|_| !self.failing.is_empty())
     }
 
     /// Clients were told that `key` changed, so the baseline is taken again without telling them twice.
@@ -103,6 +112,12 @@ impl Comparisons {
     /// Takes a fingerprint, or `None` if the fetch failed. Returns whether clients must be notified.
     pub fn fetched(&mut self, now: Time, key: &Key, fingerprint: Option<u64>) -> bool {
         let Some(watched) = self.watched.get_mut(key) else { return false };
+        if fingerprint.is_some() {
+            self.failing.remove(key);
+        } else if self.failing.insert(key.clone()) && self.failing.len() == 1 {
+            // Only the first key to fail begins the gap, and a key that fails again does not.
+            self.failing_since = Some(now);
+        }
         let is_announced = std::mem::take(&mut watched.is_announced);
         let before = watched.baseline;
         let is_first = matches!(before, Baseline::Awaited(_));
@@ -163,6 +178,16 @@ mod tests {
         comparisons.announced(Duration::from_secs(10), &TOOLS);
         assert_eq!(fetch(&mut comparisons, Some(2)), (Duration::from_secs(12), false));
         assert!(fetch(&mut comparisons, Some(1)).1);
+    }
+
+    #[test]
+    fn failing_lasts_from_the_first_failure_to_the_next_success() {
+        let mut comparisons = watching(Some(1));
+        let (failed_at, _) = fetch(&mut comparisons, None);
+        fetch(&mut comparisons, None);
+        assert_eq!(comparisons.failing_since(), Some(failed_at));
+        fetch(&mut comparisons, Some(1));
+        assert_eq!(comparisons.failing_since(), None);
     }
 
     #[test]

@@ -1,11 +1,15 @@
 //! Who hears what. Nothing here does I/O or reads a clock: time and randomness are arguments.
 //!
 //! A [`Supervisor`] keeps one scope's union covered by upstream listens and turns what it hears into [`Change`]s.
+//! A [`Merge`] makes one such listen out of several, for replicas and for groups.
 //! A [`Fanout`] holds one worker's streams and gives each the changes that it asked for.
 
 mod change;
 mod comparisons;
 mod fanout;
+pub mod listen;
+mod liveness;
+pub mod merge;
 mod pending;
 mod retry;
 pub mod shed;
@@ -16,6 +20,7 @@ mod window;
 pub use change::Change;
 pub use comparisons::Comparisons;
 pub use fanout::{Fanout, Slot};
+pub use merge::Merge;
 pub use pending::Pending;
 pub use retry::Retry;
 pub use sight::{Seen, Sight};

@@ -8,11 +8,13 @@ use crate::{Filter, Id, Key};
 
 pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
-const OPEN: &str = "event: message\ndata: ";
-const CLOSE: &str = "\n\n";
+/// What comes before the message in a frame.
+pub const OPEN: &str = "event: message\ndata: ";
+/// What comes after it.
+pub const CLOSE: &str = "\n\n";
 
 /// A notification, parsed once and cut open where a stream's id goes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Notice {
     pub key: Key,
     /// The frame up to the subscription id, which is made the last member of all.
@@ -48,11 +50,30 @@ impl Notice {
         Object::parse(text.as_bytes()).unwrap_or_default()
     }
 
+    /// The same notification about another URI.
+    pub fn with_uri(&self, uri: &str) -> Self {
+        let message = self.message(&Id::from(0));
+        let params = message.object("params").with("uri", uri);
+        Self::new(Key::Uri(uri.into()), message, params)
+    }
+
+    /// The message in three pieces, around the subscription id. A legacy stream has none.
+    pub fn pieces<'a>(&'a self, id: Option<&'a Id>) -> [&'a str; 3] {
+        let head = &self.head[OPEN.len()..];
+        let tail = &Self::TAIL[..Self::TAIL.len() - CLOSE.len()];
+        let Some(id) = id else {
+            let tag = SUBSCRIPTION_ID.len() + r#""":"#.len();
+            return [head[..head.len().saturating_sub(tag)].trim_end_matches(','), "", tail];
+        };
+        [head, id.as_json(), tail]
+    }
+
     /// The frame without a subscription id, as a legacy stream has it.
     pub fn write_untagged(&self, out: &mut Vec<u8>) {
-        let tag = SUBSCRIPTION_ID.len() + r#""":"#.len();
-        out.extend_from_slice(self.head[..self.head.len().saturating_sub(tag)].trim_end_matches(',').as_bytes());
-        out.extend_from_slice(Self::TAIL.as_bytes());
+        let [head, _, tail] = self.pieces(None);
+        for piece in [OPEN, head, tail, CLOSE] {
+            out.extend_from_slice(piece.as_bytes());
+        }
     }
 
     pub fn write(&self, id: &Id, out: &mut Vec<u8>) {
@@ -67,18 +88,31 @@ pub fn event(line: &str) -> String {
     [OPEN, line, CLOSE].concat()
 }
 
+/// The first frame of a stream.
 pub fn ack(id: &Id, honoured: &Filter) -> String {
+    event(&ack_line(id, honoured))
+}
+
+/// The message in [`ack`].
+pub fn ack_line(id: &Id, honoured: &Filter) -> String {
     let honoured = json::to_line(honoured);
-    event(&format!(
+    format!(
         r#"{{"jsonrpc":"2.0","method":"{ACKNOWLEDGED}","params":{{"_meta":{{"{SUBSCRIPTION_ID}":{id}}},"notifications":{honoured}}}}}"#
-    ))
+    )
 }
 
 /// The result that ends a stream cleanly, with a reason and a retry hint if the gateway chose to end it.
 pub fn closing(id: &Id, shed: Option<(&str, Duration)>) -> String {
-    let why = shed.map(|(reason, retry)| format!(r#","{REASON}":"{reason}","{RETRY_AFTER_MS}":{}"#, retry.as_millis()));
-    let why = why.unwrap_or_default();
-    event(&format!(
+    event(&closing_line(id, shed))
+}
+
+/// The message in [`closing`].
+pub fn closing_line(id: &Id, shed: Option<(&str, Duration)>) -> String {
+    let why = match shed {
+        Some((reason, retry)) => format!(r#","{REASON}":"{reason}","{RETRY_AFTER_MS}":{}"#, retry.as_millis()),
+        None => String::new(),
+    };
+    format!(
         r#"{{"jsonrpc":"2.0","id":{id},"result":{{"resultType":"complete","_meta":{{"{SUBSCRIPTION_ID}":{id}{why}}}}}}}"#
-    ))
+    )
 }

@@ -62,6 +62,11 @@ impl Object {
         outcome
     }
 
+    /// About how many bytes it has as text.
+    pub fn weight(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.get().len()).sum()
+    }
+
     pub fn to_line(&self) -> String {
         to_line(self)
     }
@@ -83,9 +88,13 @@ pub fn to_line(value: &impl Serialize) -> String {
 
 /// The value's text, if it is a JSON string.
 pub fn string(raw: &RawValue) -> Option<Cow<'_, str>> {
-    let quoted = raw.get().strip_prefix('"')?.strip_suffix('"')?;
+    unquote(raw.get())
+}
+
+pub(crate) fn unquote(json: &str) -> Option<Cow<'_, str>> {
+    let quoted = json.strip_prefix('"')?.strip_suffix('"')?;
     if quoted.contains('\\') {
-        serde_json::from_str::<String>(raw.get()).ok().map(Cow::Owned)
+        serde_json::from_str::<String>(json).ok().map(Cow::Owned)
     } else {
         Some(quoted.into())
     }

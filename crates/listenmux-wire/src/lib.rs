@@ -13,6 +13,8 @@ pub mod json;
 mod listen;
 mod message;
 pub mod meta;
+mod method;
+mod request;
 pub mod sse;
 
 pub use catalog::{Catalog, has_cache_hints};
@@ -22,6 +24,8 @@ pub use frame::Notice;
 pub use id::Id;
 pub use listen::ListenMessage;
 pub use message::{Era, Message};
+pub use method::Method;
+pub use request::Request;
 
 /// The protocol revision that the gateway speaks.
 pub const VERSION: &str = "2026-07-28";

@@ -29,7 +29,8 @@ pub struct Message<'a> {
     is_json_rpc_2: bool,
     has_capabilities: bool,
     params: Params<'a>,
-    raw_params: Option<&'a RawValue>,
+    pub(crate) raw_params: Option<&'a RawValue>,
+    pub(crate) raw_version: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +104,7 @@ impl<'a> Message<'a> {
             has_capabilities: meta.capabilities.is_some_and(is_object),
             params,
             raw_params: envelope.params,
+            raw_version: meta.version,
         })
     }
 
@@ -112,12 +114,15 @@ impl<'a> Message<'a> {
 
     /// The tool, prompt, URI or task that the request is about.
     pub fn name(&self) -> Option<Cow<'a, str>> {
-        let raw = match header::name_field(self.method.as_deref()?)? {
+        json::string(self.raw_name()?)
+    }
+
+    pub(crate) fn raw_name(&self) -> Option<&'a RawValue> {
+        match header::name_field(self.method.as_deref()?)? {
             "name" => self.params.name,
             "uri" => self.params.uri,
             _ => self.params.task_id,
-        };
-        json::string(raw?)
+        }
     }
 
     /// All of `params`.

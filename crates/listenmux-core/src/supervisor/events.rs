@@ -4,14 +4,36 @@ use std::sync::Arc;
 
 use listenmux_wire::{Key, Notice};
 
+use super::listens::Phase;
 use super::{Action, ListenId, Supervisor};
+use crate::listen::Event;
 use crate::{Change, Time};
 
 impl<R: Clone> Supervisor<R> {
+    /// An acknowledged listen brought an event.
+    pub fn heard(&mut self, now: Time, id: ListenId, event: Event) {
+        if !self.listens.contains_key(&id) {
+            return;
+        }
+        match event {
+            Event::Changed(notice) => self.event(now, id, notice),
+            Event::KeepAlive => self.comment(now, id),
+            Event::Activity { is_mid_event } => self.read(now, id, is_mid_event),
+            Event::Gap(keys, cause) => self.gap_in(&keys, cause),
+            Event::Absent(absence) => self.part_absent(now, id, absence),
+            Event::Back(part) => self.part_back(id, part),
+            Event::Narrowed(keys) => self.narrow(now, id, &keys),
+            Event::Outdated => self.renew_now(now, id),
+            Event::Ended(end) => self.lost(now, id, end.cause),
+        }
+    }
+
     /// A listen brought a notification.
     pub fn event(&mut self, now: Time, id: ListenId, notice: Notice) {
         let Some(listen) = self.listens.get_mut(&id) else { return };
-        (listen.heard_at, listen.busy_at, listen.is_mid_event) = (now, Some(now), false);
+        listen.liveness.heard(now);
+        listen.busy_at = Some(now);
+        listen.is_mid_event = false;
         // A URI that the listen named may be another client's business, so an ancestor's clients do not learn it.
         let is_named = listen.keys.contains(&notice.key);
         let notice = Arc::new(notice);
@@ -29,16 +51,16 @@ impl<R: Clone> Supervisor<R> {
     /// A listen brought a keep-alive comment.
     pub fn comment(&mut self, now: Time, id: ListenId) {
         let Some(listen) = self.listens.get_mut(&id) else { return };
-        listen.heard_at = now;
-        if let Some(sample) = listen.keep_alive_sample(now) {
-            self.keep_alive = Some(sample.max(self.keep_alive.unwrap_or_default() / 2));
+        if !matches!(listen.phase, Phase::Opening { .. }) {
+            listen.liveness.kept_alive(now, &mut self.keep_alive);
         }
     }
 
     /// A listen brought bytes, which may have stopped in the middle of an event.
     pub fn read(&mut self, now: Time, id: ListenId, is_mid_event: bool) {
         if let Some(listen) = self.listens.get_mut(&id) {
-            (listen.heard_at, listen.is_mid_event) = (now, is_mid_event);
+            listen.liveness.heard(now);
+            listen.is_mid_event = is_mid_event;
         }
     }
 

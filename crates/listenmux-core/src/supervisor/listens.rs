@@ -1,12 +1,16 @@
 //! The life of one listen: opened, acknowledged, handed over or lost.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use indexmap::IndexSet;
 use listenmux_wire::{Filter, Key};
 
+use super::parts::Debt;
 use super::union::Cover;
 use super::{Action, Cause, Ending, Failure, ListenId, RETRY_FOR_JOINERS, Supervisor};
+use crate::listen::{Honoured, PartId};
+use crate::liveness::Liveness;
 use crate::shed::Reason;
 use crate::{Change, Retry, Time, jittered};
 
@@ -33,11 +37,11 @@ pub(super) struct Listen {
     pub(super) phase: Phase,
     /// How many keys have this listen as their cover.
     pub(super) covering: usize,
-    acked_at: Time,
-    pub(super) heard_at: Time,
+    pub(super) liveness: Liveness,
     pub(super) busy_at: Option<Time>,
     pub(super) is_mid_event: bool,
-    pub(super) comment_at: Option<Time>,
+    /// One for each part that the listen has to do without.
+    pub(super) debts: BTreeMap<PartId, Debt>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,17 +73,10 @@ impl Listen {
     }
 
     fn silent_at(&self, keep_alive: Option<Duration>) -> Option<Time> {
-        let usual = keep_alive.filter(|_| !matches!(self.phase, Phase::Opening { .. }))?;
-        Some(self.heard_at + usual * 2 + Duration::from_secs(1))
-    }
-
-    /// Learns the usual time between comments, erring on the long side.
-    pub(super) fn keep_alive_sample(&mut self, now: Time) -> Option<Duration> {
-        let previous = self.comment_at.replace(now);
-        let sample = now.saturating_sub(previous.unwrap_or(self.acked_at));
-        // A greeting, or a comment of several lines, says nothing about a rhythm.
-        let shortest = Duration::from_millis(if previous.is_some() { 50 } else { 1_000 });
-        (sample >= shortest && !matches!(self.phase, Phase::Opening { .. })).then_some(sample)
+        match self.phase {
+            Phase::Opening { .. } => None,
+            _ => self.liveness.silent_at(keep_alive),
+        }
     }
 }
 
@@ -94,14 +91,27 @@ impl<R: Clone> Supervisor<R> {
             keys: keys.into_iter().collect(),
             phase: Phase::Opening { deadline: now + self.policy.ack_timeout, is_growth },
             covering: 0,
-            acked_at: now,
-            heard_at: now,
+            liveness: Liveness::new(now),
             busy_at: None,
             is_mid_event: false,
-            comment_at: None,
+            debts: BTreeMap::new(),
         };
         self.listens.insert(id, listen);
         id
+    }
+
+    /// The upstream acknowledged a listen, perhaps only a piece of it. The rest is asked for again at once.
+    pub fn acked_piece(&mut self, now: Time, id: ListenId, honoured: &Honoured) {
+        let is_opening = |listen: &&mut Listen| matches!(listen.phase, Phase::Opening { .. });
+        let Some(listen) = self.listens.get_mut(&id).filter(is_opening) else { return };
+        let deferred: HashSet<&Key> = honoured.deferred.keys().iter().collect();
+        let (rest, piece): (Vec<Key>, Vec<Key>) = listen.keys.iter().cloned().partition(|key| deferred.contains(key));
+        if piece.is_empty() && !rest.is_empty() {
+            return self.failed(now, id, Failure::Unreachable, None);
+        }
+        listen.keys = piece.into_iter().collect();
+        self.union.set_claimed(&rest, false);
+        self.acked(now, id, &honoured.keys);
     }
 
     /// The upstream acknowledged a listen.
@@ -114,7 +124,7 @@ impl<R: Clone> Supervisor<R> {
         listen.weight = listen.keys.iter().map(Key::weight).sum();
         listen.covering = listen.keys.len();
         listen.phase = Phase::Live { renew_at: now + jittered(self.policy.max_listen_age, &mut self.rng) };
-        (listen.acked_at, listen.heard_at, listen.comment_at) = (now, now, None);
+        listen.liveness = Liveness::new(now);
         if listen.covering == 0 {
             self.close(id);
         }
@@ -158,7 +168,7 @@ impl<R: Clone> Supervisor<R> {
         let Some(listen) = self.listens.get(&id).filter(|listen| !matches!(listen.phase, Phase::Opening { .. })) else {
             return;
         };
-        let (is_live, age) = (matches!(listen.phase, Phase::Live { .. }), now.saturating_sub(listen.acked_at));
+        let (is_live, age) = (matches!(listen.phase, Phase::Live { .. }), now.saturating_sub(listen.liveness.acked_at));
         self.drop_with_gap(now, id, cause);
         // Listens that die together count as one failure.
         if is_live && self.retry_at <= now {
@@ -242,6 +252,12 @@ impl<R: Clone> Supervisor<R> {
     fn repair(&mut self, keys: Vec<Key>) {
         if !keys.is_empty() {
             self.mark_gap();
+        }
+        self.notify_of_repair(keys);
+    }
+
+    pub(super) fn notify_of_repair(&mut self, keys: Vec<Key>) {
+        if !keys.is_empty() {
             self.actions.push_back(Action::Repaired(keys.len()));
             self.actions.extend(keys.into_iter().map(|key| Action::Publish(Change::bare(key))));
         }
@@ -259,7 +275,9 @@ impl<R: Clone> Supervisor<R> {
 
     pub(super) fn close(&mut self, id: ListenId) -> Option<Listen> {
         self.actions.push_back(Action::Close(id));
-        self.listens.remove(&id)
+        let mut listen = self.listens.remove(&id)?;
+        self.settle_debts(&mut listen);
+        Some(listen)
     }
 
     /// Closes a listen that was being opened, and returns its keys, still claimed.

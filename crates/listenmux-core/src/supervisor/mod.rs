@@ -4,10 +4,12 @@
 //! [`Supervisor::next_deadline`], and carries out the [`Action`]s in order.
 //!
 //! Invariant: a key that a stream holds is on an acknowledged listen, or it is *stale*. A stale key is notified when
-//! a listen next acknowledges it, or its streams are ended.
+//! a listen next acknowledges it, or its streams are ended. A listen that has parts also owes a notification for the
+//! keys of each part that it has to do without.
 
 mod events;
 mod listens;
+mod parts;
 mod plan;
 mod refusals;
 mod types;
@@ -185,9 +187,9 @@ impl<R: Clone> Supervisor<R> {
         self.union.is_empty() && self.listens.is_empty() && self.actions.is_empty()
     }
 
-    /// When the current gap began.
+    /// When the oldest gap that is still open began.
     pub fn gap_since(&self) -> Option<Time> {
-        self.gap_since
+        self.gap_since.into_iter().chain(self.deaf_since()).min()
     }
 
     /// The keys of the union, each with the number of streams that hold it.

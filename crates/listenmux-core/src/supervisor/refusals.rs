@@ -1,7 +1,8 @@
 //! What to do when a listen is not acknowledged.
 //!
 //! A rejection may be about one key, about the filter's size, or about any listen at all. A probe with an empty
-//! filter rules out the last, and halving the filter finds the first.
+//! filter rules out the last, and halving the filter finds the first. A timeout is searched in the same way, so that
+//! a union which the server cannot acknowledge in time is covered in pieces.
 
 use std::time::Duration;
 
@@ -46,6 +47,22 @@ impl Search {
         self.stage != Stage::Off
     }
 
+    /// Takes up keys that were not acknowledged together.
+    fn begin(&mut self, keys: &[Key]) {
+        let weight = keys.iter().map(Key::weight).sum::<usize>();
+        if !self.is_on() {
+            self.stage = Stage::WantsProbe;
+            self.lightest_rejected = weight;
+            self.is_explained = false;
+        }
+        self.lightest_rejected = self.lightest_rejected.min(weight);
+    }
+
+    fn halve(&mut self, keys: &[Key]) {
+        let half = keys.len().div_ceil(2).max(1);
+        self.suspects.extend(keys.chunks(half).map(<[Key]>::to_vec));
+    }
+
     pub(super) fn wants_probe(&self) -> bool {
         self.stage == Stage::WantsProbe
     }
@@ -87,9 +104,10 @@ impl Search {
 impl<R: Clone> Supervisor<R> {
     /// A listen was not acknowledged. `refusal` is what a client should be told, if the upstream said anything.
     pub fn failed(&mut self, now: Time, id: ListenId, failure: Failure, refusal: Option<R>) {
-        if !self.listens.get(&id).is_some_and(|listen| matches!(listen.phase, Phase::Opening { .. })) {
+        let Some(Phase::Opening { deadline, .. }) = self.listens.get(&id).map(|listen| listen.phase) else {
             return;
-        }
+        };
+        let is_timeout = failure == Failure::Unreachable && deadline <= now;
         let mut keys = self.abandon(id);
         let is_probe = self.search.stage == Stage::Probing(id);
         if is_probe {
@@ -103,6 +121,7 @@ impl<R: Clone> Supervisor<R> {
                 self.end_all(Reason::CredentialRejected, Denial::Refused(refusal.clone()));
                 self.back_off(now, Some(refusal));
             }
+            _ if is_timeout && !is_probe && keys.len() > 1 => self.too_slow(now, &keys),
             (Failure::Unreachable, refusal) | (_, refusal @ None) => self.unreachable(now, &keys, refusal),
             (failure, Some(refusal)) => {
                 // During a gap, a busy answer is most likely a load balancer in front of a restart.
@@ -128,6 +147,16 @@ impl<R: Clone> Supervisor<R> {
         self.back_off(now, refusal);
     }
 
+    /// Each timeout is followed by a probe, or a server that has hung would have the union cut into single keys.
+    fn too_slow(&mut self, now: Time, keys: &[Key]) {
+        self.note_refusal(now, keys);
+        self.search.begin(keys);
+        self.search.halve(keys);
+        if self.search.stage == Stage::Halving {
+            self.search.stage = Stage::WantsProbe;
+        }
+    }
+
     fn rejected(&mut self, now: Time, keys: Vec<Key>, refusal: R) {
         self.note_refusal(now, &keys);
         if let Some(ticket) = self.sole_client(&keys) {
@@ -136,15 +165,10 @@ impl<R: Clone> Supervisor<R> {
             self.search.is_explained = true;
             return;
         }
-        let weight = keys.iter().map(Key::weight).sum::<usize>();
-        if !self.search.is_on() {
-            (self.search.stage, self.search.lightest_rejected, self.search.is_explained) =
-                (Stage::WantsProbe, weight, false);
-        }
-        self.search.lightest_rejected = self.search.lightest_rejected.min(weight);
+        self.search.begin(&keys);
         match keys.as_slice() {
             [key] if self.search.stage == Stage::Halving => self.convict(now, key, refusal),
-            _ => self.search.suspects.extend(keys.chunks(keys.len().div_ceil(2).max(1)).map(<[Key]>::to_vec)),
+            _ => self.search.halve(&keys),
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use listenmux_wire::{Filter, Key};
 
 use crate::Change;
+pub use crate::listen::{Cause, Failure};
 use crate::shed::Reason;
 
 pub type ListenId = u64;
@@ -65,62 +66,4 @@ pub enum Action<R> {
     Gap(Cause),
     /// This many keys were notified to make up for a gap. For the record only.
     Repaired(usize),
-}
-
-/// Why a listen was not acknowledged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// No answer, or a broken one.
-    Unreachable,
-    /// The upstream is busy or broken: 429, 5xx or -32603.
-    Busy,
-    /// The upstream will take no listen, whatever its filter.
-    Unwilling,
-    /// 401.
-    Unauthorized,
-    /// 403, which may be about the credential or about one key.
-    Forbidden,
-    /// Any other error, which may be about the filter's content.
-    Rejected,
-}
-
-/// Why changes may have been missed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The upstream sent the closing result.
-    Ended,
-    Broken,
-    /// The stream was compressed, oversized or not valid.
-    Malformed,
-    /// Two of the usual keep-alives did not come.
-    Silent,
-    /// A renewal could not connect.
-    Unreachable,
-    /// The old listen of a hand-over was still busy when it was dropped.
-    HandOver,
-    Reconfigured,
-}
-
-impl Cause {
-    pub const ALL: [Self; 7] = [
-        Self::Ended,
-        Self::Broken,
-        Self::Malformed,
-        Self::Silent,
-        Self::Unreachable,
-        Self::HandOver,
-        Self::Reconfigured,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ended => "ended",
-            Self::Broken => "broken",
-            Self::Malformed => "malformed",
-            Self::Silent => "silent",
-            Self::Unreachable => "unreachable",
-            Self::HandOver => "hand_over",
-            Self::Reconfigured => "reconfigured",
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 mod gaps;
 mod growth;
+mod parts;
 mod refusals;
 mod scenario;
 mod sim;

@@ -96,3 +96,26 @@ fn refusing_all_waiters_releases_their_keys() {
     world.wait(secs(5));
     assert_eq!(world.server.listens(), 0);
 }
+
+#[test]
+fn a_search_that_waits_out_a_backoff_does_not_keep_the_last_listen() {
+    let mut world = World::nearby(1);
+    let client = world.join(["a", "b", "c", "d"]);
+    world.wait(secs(1));
+    // Renewals are refused until the backoff is at its longest.
+    world.apply(Step::Mood(Mood::Failing(Failure::Busy)));
+    world.apply(Step::RenewWithin(secs(0)));
+    world.wait(secs(120));
+    // The next is rejected, the probe passes, and both halves are rejected, which leaves four suspects.
+    for key in ["a", "c"] {
+        world.apply(Step::Reject(uri(key), Failure::Rejected));
+    }
+    world.apply(Step::Mood(Mood::Well));
+    world.time_until(|world| world.log.opens.last().is_some_and(|(_, keys)| *keys == 2));
+    // The first two of those meet a busy server, so the others wait.
+    world.apply(Step::Mood(Mood::Failing(Failure::Busy)));
+    world.wait(secs(1));
+
+    world.apply(Step::Leave(client));
+    assert_eq!(world.time_until(|world| world.server.listens() == 0), secs(5));
+}

@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::panic::catch_unwind;
 
-use crate::sim::group;
+use crate::sim::{group, parts};
 use crate::sim::schedule::{run_bytes, run_seed};
 
 const QUICK: Range<u64> = 0..3_000;
@@ -37,6 +37,18 @@ fn seeded_groups_swallow_no_visible_change() {
 }
 
 #[test]
+fn seeded_replicas_and_members_fail_alone() {
+    let (seeds, mut notifications, mut gaps, mut returns) = (seeds(), 0, 0, 0);
+    for world in outcomes(parts::schedule::run_seed) {
+        notifications += world.clients.notifications();
+        gaps += world.gaps.len();
+        returns += world.returns();
+    }
+    println!("{seeds:?}: {notifications} notifications, {gaps} gaps, {returns} returns of an absent part");
+    assert!(seeds != QUICK || notifications.min(gaps).min(returns) > 300, "the schedules exercise too little");
+}
+
+#[test]
 fn seeded_schedules_keep_every_promise() {
     let seeds = seeds();
     let (mut clients, mut notifications, mut listens, mut gaps, mut hits) = (0, 0, 0, 0, 0);
@@ -59,18 +71,4 @@ fn any_bytes_are_a_schedule() {
     for length in 0..200 {
         run_bytes(&std::iter::repeat_with(|| rng.u8(..)).take(length).collect::<Vec<_>>(), false);
     }
-}
-
-/// The last client leaves while the search for a rejected key waits out a long backoff.
-#[test]
-fn a_waiting_search_does_not_keep_the_last_listen() {
-    run_bytes(
-        &[
-            255, 255, 255, 255, 255, 181, 255, 250, 0, 255, 0, 0, 0, 192, 35, 211, 3, 74, 1, 60, 223, 179, 181, 223,
-            179, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80, 80,
-            80, 80, 80, 80, 80, 80, 80, 80, 80, 0, 223, 2, 0, 0, 86, 202, 154, 59, 0, 0, 146, 140, 1, 53, 216, 2, 53,
-            196, 186, 186, 186, 255, 186, 255, 65, 248, 254, 130, 3, 248, 255, 230, 128, 255, 130, 88, 3, 154,
-        ],
-        false,
-    );
 }

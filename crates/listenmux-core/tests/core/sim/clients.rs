@@ -45,6 +45,8 @@ pub(super) struct Facts {
     pub(super) unnamed: BTreeSet<Key>,
     /// The first of the refusals since the server last took a listen or was unreachable.
     pub(super) refusing_since: Option<Time>,
+    /// When the server first took longer for more keys.
+    pub(super) slow_since: Option<Time>,
     /// The last moment when the gateway had cause to end every stream, and that cause.
     pub(super) all_ended: Option<(Time, Reason)>,
     /// When a listen was last refused.
@@ -144,7 +146,10 @@ impl Clients {
                 let declined = client.honoured.keys().iter().filter_map(|key| facts.declined.get(key).copied());
                 declined.chain(missed).any(is_recent)
             }
-            Ending::Shed(Reason::UpstreamRefused) => facts.refusing_since.is_some_and(|since| since + secs(300) <= now),
+            Ending::Shed(Reason::UpstreamRefused) => {
+                let mut troubles = facts.refusing_since.into_iter().chain(facts.slow_since);
+                troubles.any(|since| since + secs(300) <= now)
+            }
             Ending::Shed(reason) => facts.all_ended == Some((now, *reason)),
         };
         assert!(is_fair, "client {id} was ended for no fault of its own: {ending:?}");

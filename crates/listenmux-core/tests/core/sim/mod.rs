@@ -1,11 +1,13 @@
 //! The real `Supervisor` and `Fanout` between model clients and a model server, on a virtual clock.
 //!
-//! A [`scope::Scope`] only takes [`Report`]s and gives `Output`s, and a [`World`] carries them. In [`group`], a
-//! second world, one scope's listens are other scopes' clients.
+//! A [`scope::Scope`] only takes [`Report`]s and gives `Output`s, and a [`World`] carries them. In [`parts`] its
+//! listens are merged from replicas or members that fail, and in [`group`] its clients see only part of a list.
 //! This module is also a fuzz target, so it stands alone.
 
 mod clients;
 pub mod group;
+mod merged;
+pub mod parts;
 pub mod schedule;
 mod scope;
 mod server;
@@ -14,6 +16,7 @@ mod world;
 
 use std::time::Duration;
 
+use listenmux_core::listen::{Event, Honoured};
 use listenmux_core::supervisor::{Cause, Failure, Policy};
 use listenmux_wire::{Filter, Key};
 
@@ -41,6 +44,9 @@ enum Report {
     Partial,
     Comment,
     Lost(Cause),
+    /// The ack of a merged listen.
+    Piece(Honoured),
+    Merged(Event),
 }
 
 /// The true reason for a refusal. The supervisor cannot look inside, so it shows who was blamed for what.

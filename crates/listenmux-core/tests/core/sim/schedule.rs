@@ -155,7 +155,7 @@ impl<'a> Schedule<'a> {
                 Step::Cut(None, self.dice.pick(&[Cause::Broken, Cause::Ended]))
             }
             3 => Step::Mood(Mood::Failing(self.dice.pick(&FAILURES))),
-            4 => Step::Mood(self.dice.pick(&[Mood::Mute, Mood::Late(millis(900)), Mood::Late(secs(7)), Mood::Well])),
+            4 => Step::Mood(self.dice.pick(&[Mood::Mute, Mood::Late(millis(900)), Mood::Late(secs(7)), Mood::SlowPerKey(secs(3)), Mood::Well])),
             5 => {
                 let length = millis(self.dice.pick(&[500, 2_000, 6_000]));
                 Step::Backlog { listen: nth, length, is_one_event: self.dice.one_in(2) }

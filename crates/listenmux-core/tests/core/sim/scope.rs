@@ -113,6 +113,8 @@ impl Scope {
             Report::Partial => self.supervisor.read(now, id, true),
             Report::Comment => self.supervisor.comment(now, id),
             Report::Lost(cause) => self.supervisor.lost(now, id, cause),
+            Report::Piece(honoured) => self.supervisor.acked_piece(now, id, &honoured),
+            Report::Merged(event) => self.supervisor.heard(now, id, event),
         }
         self.tick(now);
     }

@@ -15,6 +15,8 @@ pub enum Mood {
     Well,
     /// Takes this long to act on a listen.
     Late(Duration),
+    /// Takes this long for each key of a listen.
+    SlowPerKey(Duration),
     /// Accepts the connection and says nothing.
     Mute,
     Failing(Failure),
@@ -96,12 +98,17 @@ impl Server {
         self.listens.len()
     }
 
+    pub(super) fn is_open(&self, id: ListenId) -> bool {
+        self.listens.contains_key(&id)
+    }
+
     pub(super) fn open(&mut self, now: Time, id: ListenId, filter: Filter) {
         let longest = self.max_latency.as_millis() as u64;
         let latency = millis(if self.rng.bool() { self.rng.u64(1..=longest) } else { 1 });
         let answer_at = match self.mood {
             Mood::Mute => None,
             Mood::Late(delay) => Some(now + delay),
+            Mood::SlowPerKey(delay) => Some(now + delay * filter.keys().len() as u32),
             _ => Some(now),
         };
         assert!(self.listens.insert(id, Listen { filter, latency, answer_at, ..Listen::default() }).is_none());

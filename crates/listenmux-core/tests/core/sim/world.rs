@@ -153,7 +153,13 @@ impl World {
                 self.scope.supervisor.found_change(now, key);
                 self.scope.tick(now);
             }
-            Step::Mood(mood) => self.server.mood = mood,
+            Step::Mood(mood) => {
+                // A server that acknowledges only small listens in time is refusing the others.
+                if matches!(mood, Mood::SlowPerKey(_)) {
+                    self.clients.facts.slow_since.get_or_insert(now);
+                }
+                self.server.mood = mood;
+            }
             Step::Cut(listen, cause) => self.server.cut(now, listen, cause),
             Step::BlackHole(listen) => {
                 self.clients.facts.troubled_at = Some(now);
@@ -292,7 +298,7 @@ impl World {
                 self.merging_until = now + self.longest_window;
             }
             Report::Lost(_) => facts.troubled_at = Some(now),
-            Report::Partial | Report::Comment => {}
+            Report::Partial | Report::Comment | Report::Piece(_) | Report::Merged(_) => {}
         }
         self.scope.report(now, id, report);
     }

@@ -20,8 +20,6 @@ pub(super) struct Member {
     /// While down, it leaves a listen unanswered rather than refuse it.
     hangs: bool,
     pub(super) lists_to_fail: u8,
-    /// When a listen of the group last had to do without it.
-    pub(super) missed_at: Option<Time>,
     /// Each with whether it is acknowledged.
     pub(super) listens: BTreeMap<ListenId, (Filter, bool)>,
     last_list: Share,
@@ -40,7 +38,6 @@ impl Member {
             is_up: true,
             hangs: false,
             lists_to_fail: 0,
-            missed_at: None,
             listens: BTreeMap::new(),
             last_list: Share::default(),
             stand_ins: Vec::new(),
@@ -128,13 +125,13 @@ impl World {
 
     /// A listen that follows the member's list announces it, if a stand-in turns out to have been wrong.
     pub(super) fn correct(&mut self, at: usize) {
-        let Some(listen) = self.listen_following_list(at) else { return };
+        let Some(attempt) = self.attempt_following_list(at) else { return };
         if !self.read_member(at) {
             return self.plan_correction(at);
         }
         let member = &mut self.members[at];
         if member.stand_ins.drain(..).any(|served| served != member.last_list) {
-            self.say(listen, LIST);
+            self.say(attempt, LIST);
         }
     }
 }

@@ -1,24 +1,25 @@
 //! A group of two members, and clients that see parts of its list.
 //!
-//! The three supervisors and each view's `Sight` are real. What the program puts between them does I/O, so `members`,
-//! `listens` and `views` model it.
+//! The three supervisors, the merges and each view's `Sight` are real. Listing does I/O, so `members` and `views` model it.
 
 mod listens;
 mod members;
 pub mod schedule;
 mod views;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::once;
 use std::time::Duration;
 
 use listenmux_core::Time;
+use listenmux_core::merge::Kind;
 use listenmux_core::supervisor::{ListenId, Policy};
 use listenmux_wire::{Key, List};
 
-use self::listens::{Part, PartId};
+use self::listens::Attempt;
 use self::members::Member;
 use self::views::{Fetch, Views};
+use super::merged::{AttemptId, Merges};
 use super::scope::{Output, Scope};
 use super::{ClientId, State, millis};
 
@@ -41,8 +42,6 @@ enum Task {
     AnswerListen(usize, ListenId),
     Event(usize, ListenId, Key),
     Correct(usize),
-    AckDeadline(ListenId),
-    Rejoin(PartId),
     Attach(ClientId),
     List(ClientId),
     /// A list reaches the members.
@@ -75,7 +74,10 @@ struct World {
     now: Time,
     group: Scope,
     members: [Member; MEMBERS],
-    parts: BTreeMap<PartId, Part>,
+    merges: Merges,
+    attempts: BTreeMap<AttemptId, Attempt>,
+    /// The listens that have had their ack.
+    acked: BTreeSet<ListenId>,
     views: Views,
     clients: Vec<Client>,
     tools: Tools,
@@ -94,7 +96,9 @@ impl World {
             now: Time::ZERO,
             group: Scope::new(policy, rng.u64(..)),
             members: std::array::from_fn(|at| Member::new(at, rng.u64(..))),
-            parts: BTreeMap::new(),
+            merges: Merges::new(Kind::Members),
+            attempts: BTreeMap::new(),
+            acked: BTreeSet::new(),
             views: Views::default(),
             clients: Vec::new(),
             tools: Tools::default(),
@@ -134,7 +138,7 @@ impl World {
             }
             let task_at = self.tasks.first_key_value().map(|((at, _), _)| *at);
             let deadlines = self.members.iter().map(|member| member.scope.deadline);
-            let next = deadlines.chain([self.group.deadline, task_at]).flatten().min().filter(|next| *next <= end);
+            let next = deadlines.chain([self.group.deadline, self.merges.deadline(), task_at]).flatten().min().filter(|next| *next <= end);
             self.now = next.unwrap_or(end);
             if next.is_none() {
                 return assert!(!stops_at_quiet, "the group does not settle");
@@ -142,6 +146,8 @@ impl World {
             let mut scopes = self.members.iter_mut().map(|member| &mut member.scope).chain(once(&mut self.group));
             if let Some(scope) = scopes.find(|scope| scope.deadline == next) {
                 scope.tick(self.now);
+            } else if self.merges.deadline() == next {
+                self.merges.tick(self.now);
             } else if let Some((_, task)) = self.tasks.pop_first() {
                 self.perform(task);
             }
@@ -151,6 +157,7 @@ impl World {
     fn is_quiet(&self) -> bool {
         let is_settled = |scope: &Scope| scope.supervisor.gap_since().is_none() && !scope.has_waiters();
         self.tasks.is_empty()
+            && !self.merges.is_anyone_absent()
             && is_settled(&self.group)
             && self.members.iter().all(|member| member.is_up && is_settled(&member.scope))
     }
@@ -169,8 +176,6 @@ impl World {
             Task::AnswerListen(member, id) => self.members[member].answer_listen(self.now, id),
             Task::Event(member, id, key) => self.members[member].deliver(self.now, id, key),
             Task::Correct(member) => self.correct(member),
-            Task::AckDeadline(id) => self.ack(id),
-            Task::Rejoin(part) => self.join_member(part),
             Task::Attach(client) => self.group.attach(self.now, client),
             Task::List(client) => self.list(client),
             Task::Read(fetch) => {
@@ -187,6 +192,9 @@ impl World {
             if let Some(output) = self.group.outputs.pop_front() {
                 self.trace("group", &output);
                 self.carry_from_group(output);
+            } else if let Some(order) = self.merges.orders.pop_front() {
+                self.trace("merge", &order);
+                self.carry_order(order);
             } else if let Some((at, output)) =
                 (0..MEMBERS).find_map(|at| Some((at, self.members[at].scope.outputs.pop_front()?)))
             {
@@ -201,7 +209,7 @@ impl World {
     fn carry_from_group(&mut self, output: Output) {
         match output {
             Output::Open(id, filter) => self.open(id, &filter),
-            Output::Close(id) => self.close(id),
+            Output::Close(id) => self.merges.close(id),
             Output::Granted(client, _) => {
                 self.enter_view(client);
                 self.soon(Task::Attach(client));

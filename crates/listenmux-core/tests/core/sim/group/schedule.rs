@@ -50,7 +50,7 @@ pub fn run_seed(seed: u64, is_traced: bool) -> Tally {
     (0..MEMBERS).for_each(|member| world.apply(Step::Return(member)));
     // An ack timeout and the longest backoff may be due.
     world.run(secs(60), true);
-    world.tally
+    Tally { returns: world.merges.returns, ..world.tally }
 }
 
 fn draw(rng: &mut fastrand::Rng, clients: usize, has_faults: bool) -> Step {

@@ -1,0 +1,77 @@
+use std::fmt;
+
+use crate::Catalog;
+
+macro_rules! methods {
+    ($($variant:ident => $name:literal,)*) => {
+        /// The method of a client's message.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Method {
+            $(#[doc = concat!("`", $name, "`")] $variant,)*
+            /// One of the four paginated listings.
+            List(Catalog),
+            /// A method that the gateway only passes on.
+            Other(Box<str>),
+        }
+
+        impl Method {
+            /// The method with this name. Each name has exactly one.
+            pub fn named(name: &str) -> Self {
+                match name {
+                    $($name => Self::$variant,)*
+                    _ => Catalog::of_method(name).map_or_else(|| Self::Other(name.into()), Self::List),
+                }
+            }
+
+            /// Its name on the wire.
+            pub fn name(&self) -> &str {
+                match self {
+                    $(Self::$variant => $name,)*
+                    Self::List(catalog) => catalog.method(),
+                    Self::Other(name) => name,
+                }
+            }
+        }
+    };
+}
+
+methods! {
+    CallTool => "tools/call",
+    GetPrompt => "prompts/get",
+    ReadResource => "resources/read",
+    Complete => "completion/complete",
+    Discover => "server/discover",
+    Listen => "subscriptions/listen",
+    GetTask => "tasks/get",
+    UpdateTask => "tasks/update",
+    CancelTask => "tasks/cancel",
+    ListTasks => "tasks/list",
+    Initialize => "initialize",
+    Ping => "ping",
+    SetLogLevel => "logging/setLevel",
+    Subscribe => "resources/subscribe",
+    Unsubscribe => "resources/unsubscribe",
+    Initialized => "notifications/initialized",
+    Cancelled => "notifications/cancelled",
+    Progress => "notifications/progress",
+    RootsChanged => "notifications/roots/list_changed",
+}
+
+impl Method {
+    /// Whether its complete results carry `ttlMs` and `cacheScope`.
+    pub fn has_cache_hints(&self) -> bool {
+        matches!(self, Self::ReadResource | Self::Discover | Self::List(_))
+    }
+
+    /// Whether it is about one task, which `params.taskId` names.
+    pub fn is_about_task(&self) -> bool {
+        matches!(self, Self::GetTask | Self::UpdateTask | Self::CancelTask)
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
