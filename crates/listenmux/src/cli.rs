@@ -3,12 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
+use listenmux_config::{Address, Config, Origin, Source};
+use listenmux_runtime::threads;
 
-use crate::config::{Address, Config, Header, HeaderText, Origin, Source};
-use crate::{demo, lifecycle, stdio, watch, worker};
+use crate::header_args::HeaderArgs;
+use crate::signals::Stop;
+use crate::{demo, lifecycle, stdio, watch};
 
 /// A reverse proxy and subscription gateway for MCP: one listen upstream, however many clients listen.
 #[derive(Parser)]
@@ -63,23 +66,6 @@ enum Command {
     },
 }
 
-#[derive(Args)]
-pub struct HeaderArgs {
-    /// Send this header; may be repeated, and ${VAR} reads the environment
-    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
-    headers: Vec<String>,
-}
-
-impl HeaderArgs {
-    pub fn parse(&self) -> anyhow::Result<Vec<(Header, HeaderText)>> {
-        let parse = |line: &String| {
-            let (name, value) = line.split_once(':').ok_or("expected NAME: VALUE")?;
-            Ok((name.trim().parse()?, value.trim().parse()?))
-        };
-        self.headers.iter().map(parse).collect::<Result<_, String>>().map_err(|error| anyhow!("--header: {error}"))
-    }
-}
-
 impl SourceArgs {
     fn into_source(self, demo: bool) -> anyhow::Result<Source> {
         let origin = match (demo, self.upstream, self.config) {
@@ -96,23 +82,22 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         let mut out = std::io::stdout();
         match self.command {
-            None => worker::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
-            Some(Command::Watch(options)) => worker::block_on(watch::run(options))?,
+            None => threads::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
+            Some(Command::Watch(options)) => threads::block_on(watch::run(options))?,
             Some(Command::Check(source)) => {
-                let config = source.into_source(false)?.load()?;
+                let config = lifecycle::load(&source.into_source(false)?)?;
                 Ok(writeln!(out, "{}\nthe configuration is valid", config.describe_routes())?)
             }
             Some(Command::Stdio { upstream, headers }) => {
-                let mut config = Source { origin: Origin::Upstream(upstream), bind: None, admin_bind: None }.load()?;
-                config.servers[0].headers.extend(headers.parse()?);
-                config.validate()?;
-                worker::block_on(stdio::serve(config))?
+                let origin = Origin::ForLocalClient { url: upstream, headers: headers.parse()? };
+                let config = Source { origin, bind: None, admin_bind: None }.load()?;
+                threads::block_on(stdio::serve(config))?
             }
             Some(Command::Schema) => Ok(writeln!(out, "{:#}", schemars::schema_for!(Config).as_value())?),
             Some(Command::DemoServer { bind }) => {
                 let address = demo::spawn(*bind)?;
-                worker::block_on(async {
-                    let mut stop = lifecycle::Stop::new()?;
+                threads::block_on(async {
+                    let mut stop = Stop::new()?;
                     writeln!(out, "listening on http://{address}")?;
                     stop.signalled().await;
                     Ok(())

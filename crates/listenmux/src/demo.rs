@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use listenmux_runtime::threads;
 use rmcp::model::*;
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -14,7 +15,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::sync::watch;
 
-use crate::{downstream, worker};
+use crate::sockets;
 
 const CONFIG_URI: &str = "file:///project/config.json";
 
@@ -37,8 +38,8 @@ struct Demo {
 
 /// Starts the server on a thread of its own, and returns its address.
 pub fn spawn(address: SocketAddr) -> anyhow::Result<SocketAddr> {
-    let runtime = worker::runtime()?;
-    let listener = runtime.block_on(async { downstream::bind(address) })?;
+    let runtime = threads::runtime()?;
+    let listener = runtime.block_on(async { sockets::bind(address) })?;
     let address = listener.local_addr()?;
     let state = Arc::new(State::default());
     let make = move || {

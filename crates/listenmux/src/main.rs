@@ -2,30 +2,32 @@
 
 mod admin;
 mod admission;
-mod auth;
-mod body;
 mod bridge;
+mod buffers;
 mod cache;
+mod caller;
 mod cli;
-mod clock;
-mod config;
 mod demo;
 mod downstream;
-mod fingerprint;
-mod gateway;
+mod guard;
+mod header_args;
 mod lifecycle;
-mod lines;
+mod listen;
+mod memory;
 mod metrics;
-mod refusal;
-mod scope;
+mod phase;
+mod rates;
+mod relay;
+mod reply;
 mod server;
+mod signals;
+mod snapshot;
+mod sockets;
+mod stack;
 mod stdio;
-mod streams;
 mod telemetry;
-mod tls;
-mod upstream;
 mod watch;
-mod worker;
+mod wiring;
 
 use std::process::ExitCode;
 

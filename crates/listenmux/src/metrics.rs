@@ -1,20 +1,16 @@
 //! Every metric. All are exported from start-up, and no label value comes from a client.
 
-use std::collections::VecDeque;
-
 use http::StatusCode;
+use listenmux_auth::{Audit, Denial};
+use listenmux_core::listen::Cause;
 use listenmux_core::shed::Reason;
-use listenmux_core::supervisor::Cause;
-use parking_lot::Mutex;
+use listenmux_hub::{HubMetrics, StreamMetrics};
+use listenmux_wire::Method;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
     Registry,
 };
-use serde::Serialize;
-
-use crate::auth::audit::Denial;
-use crate::clock;
 
 /// Any other method is counted as `other`.
 const METHODS: [&str; 12] = [
@@ -35,14 +31,12 @@ const OUTCOMES: [&str; 5] = ["ok", "client_error", "limited", "server_error", "c
 const REFUSAL_STATUSES: [u16; 11] = [400, 401, 403, 404, 405, 408, 413, 429, 502, 503, 504];
 const CALL_BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0];
 const FANOUT_BUCKETS: [f64; 12] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
-const RECENT_INCIDENTS: usize = 20;
 
 pub struct Metrics {
     pub registry: Registry,
-    pub fanout_duration: Histogram,
+    pub hubs: HubMetrics,
     pub connections: IntGauge,
     pub calls_in_flight: IntGauge,
-    pub stalled_streams: IntGauge,
     pub cache_bytes: IntGauge,
     pub accept_errors: IntCounter,
     pub ready: IntGauge,
@@ -50,8 +44,7 @@ pub struct Metrics {
     pub limit_usage: GaugeVec,
     pub reload_success: IntGauge,
     pub reload_time: Gauge,
-    /// The server is empty where the path named none.
-    pub denials: IntCounterVec,
+    pub audit: Audit,
     refusals: IntCounterVec,
     per_server: ServerFamilies,
 }
@@ -77,9 +70,8 @@ struct ServerFamilies {
     call_duration: HistogramVec,
 }
 
-/// One server's series, looked up once.
+/// One server's series, looked up once. Its audience has those about streams.
 pub struct ServerMetrics {
-    pub streams: IntGauge,
     pub listens: IntGauge,
     pub scopes: IntGauge,
     pub union_keys: IntGauge,
@@ -87,53 +79,18 @@ pub struct ServerMetrics {
     pub gap_age: Gauge,
     pub endpoints_up: IntGauge,
     pub endpoints_down: IntGauge,
-    pub streams_opened: IntCounter,
-    pub listens_opened: IntCounter,
-    pub listen_failures: IntCounter,
-    pub events: IntCounter,
-    pub deliveries: IntCounter,
-    pub repairs: IntCounter,
-    pub gaps: [IntCounter; Cause::ALL.len()],
-    pub sheds: [IntCounter; Reason::ALL.len()],
     pub call_duration: Histogram,
     pub cache: CacheCounts,
     calls: [[IntCounter; OUTCOMES.len()]; METHODS.len()],
-    /// The newest gaps and sheds, oldest first.
-    pub incidents: Mutex<VecDeque<Incident>>,
 }
 
 /// How lists and reads were answered.
+#[derive(Clone)]
 pub struct CacheCounts {
     pub hit: IntCounter,
     pub collapsed: IntCounter,
     pub fetched: IntCounter,
     pub relayed: IntCounter,
-}
-
-/// Like events within ten seconds are counted as one incident.
-#[derive(Clone, Serialize)]
-pub struct Incident {
-    /// When it began, in seconds since 1970.
-    at: f64,
-    kind: &'static str,
-    reason: &'static str,
-    count: u64,
-}
-
-/// Raises a gauge for as long as it lives.
-pub struct Raised(IntGauge);
-
-impl Raised {
-    pub fn new(gauge: &IntGauge) -> Self {
-        gauge.inc();
-        Self(gauge.clone())
-    }
-}
-
-impl Drop for Raised {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
 }
 
 fn opts(name: &str, help: &str) -> Opts {
@@ -162,20 +119,26 @@ impl Metrics {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
         let refusals = counters("refusals_total", "Requests that the gateway answered with an error.", &["status"])?;
-        REFUSAL_STATUSES.iter().for_each(|status| _ = refusals.with_label_values(&[status.to_string()]));
+        for status in REFUSAL_STATUSES {
+ refusals.with_label_values(&[status.to_string()]);
+ }
         let denials =
             counters("denials_total", "Requests that were not authenticated or not allowed.", &["server", "reason"])?;
-        Denial::ALL.iter().for_each(|denial| _ = denials.with_label_values(&["", denial.name()]));
+        for denial in Denial::ALL {
+ denials.with_label_values(&["", denial.name()]);
+ }
         let fanout =
             timing("fanout_duration_seconds", "From an event to a worker's last write for it.", &FANOUT_BUCKETS);
         let call = timing("call_duration_seconds", "From a call's body to the end of its response.", &CALL_BUCKETS);
         let reload_time = opts("config_last_reload_timestamp_seconds", "When the config in force was loaded.");
 
         Ok(Self {
-            fanout_duration: add(&registry, Histogram::with_opts(fanout))?,
+            hubs: HubMetrics {
+                fanout_duration: add(&registry, Histogram::with_opts(fanout))?,
+                stalled_streams: gauge("stalled_streams", "Streams that accept no bytes at the moment.")?,
+            },
             connections: gauge("connections", "Client connections, not counting HTTP/1.1 streams.")?,
             calls_in_flight: gauge("calls_in_flight", "Calls that have not finished.")?,
-            stalled_streams: gauge("stalled_streams", "Streams that accept no bytes at the moment.")?,
             cache_bytes: gauge("cache_bytes", "The size of the results in the store.")?,
             accept_errors: add(&registry, IntCounter::with_opts(opts("accept_errors_total", "Failures to accept.")))?,
             ready: gauge("ready", "1 while serving, 0 once draining.")?,
@@ -183,7 +146,7 @@ impl Metrics {
             limit_usage: floats("limit_usage", "What counts against a limit.", &["limit"])?,
             reload_success: gauge("config_last_reload_successful", "0 if the last reload was refused.")?,
             reload_time: add(&registry, Gauge::with_opts(reload_time))?,
-            denials,
+            audit: Audit { denials },
             refusals,
             per_server: ServerFamilies {
                 streams: gauges("downstream_streams", "Open client streams.", server)?,
@@ -220,16 +183,14 @@ impl Metrics {
     }
 
     pub fn server(&self, name: &str) -> ServerMetrics {
-        fn of<B: MetricVecBuilder>(family: &MetricVec<B>, server: &str) -> B::M {
-            family.with_label_values(&[server])
+        for denial in Denial::ALL {
+            self.audit.denials.with_label_values(&[name, denial.name()]);
         }
-        Denial::ALL.iter().for_each(|denial| _ = self.denials.with_label_values(&[name, denial.name()]));
         let all = &self.per_server;
         let [hit, collapsed, fetched, relayed] =
             ["hit", "collapsed", "fetched", "relayed"].map(|result| all.cache.with_label_values(&[name, result]));
         ServerMetrics {
             cache: CacheCounts { hit, collapsed, fetched, relayed },
-            streams: of(&all.streams, name),
             listens: of(&all.listens, name),
             scopes: of(&all.scopes, name),
             union_keys: of(&all.union_keys, name),
@@ -237,6 +198,15 @@ impl Metrics {
             gap_age: of(&all.gap_age, name),
             endpoints_up: all.endpoints.with_label_values(&[name, "up"]),
             endpoints_down: all.endpoints.with_label_values(&[name, "down"]),
+            call_duration: of(&all.call_duration, name),
+            calls: METHODS.map(|method| OUTCOMES.map(|outcome| all.calls.with_label_values(&[name, method, outcome]))),
+        }
+    }
+
+    pub fn streams(&self, name: &str) -> StreamMetrics {
+        let all = &self.per_server;
+        StreamMetrics {
+            streams: of(&all.streams, name),
             streams_opened: of(&all.streams_opened, name),
             listens_opened: of(&all.listens_opened, name),
             listen_failures: of(&all.listen_failures, name),
@@ -245,20 +215,23 @@ impl Metrics {
             repairs: of(&all.repairs, name),
             gaps: Cause::ALL.map(|cause| all.gaps.with_label_values(&[name, cause.name()])),
             sheds: Reason::ALL.map(|reason| all.sheds.with_label_values(&[name, reason.name()])),
-            call_duration: of(&all.call_duration, name),
-            calls: METHODS.map(|method| OUTCOMES.map(|outcome| all.calls.with_label_values(&[name, method, outcome]))),
-            incidents: Mutex::default(),
+            incidents: Default::default(),
         }
     }
 }
 
+fn of<B: MetricVecBuilder>(family: &MetricVec<B>, server: &str) -> B::M {
+    family.with_label_values(&[server])
+}
+
 /// One of the methods that metrics tell apart.
 #[derive(Clone, Copy)]
-pub struct Method(usize);
+pub struct MethodLabel(usize);
 
-impl Method {
-    pub fn of(method: Option<&str>) -> Self {
-        Self(METHODS.iter().position(|known| Some(*known) == method).unwrap_or(METHODS.len() - 1))
+impl MethodLabel {
+    pub fn of(method: Option<&Method>) -> Self {
+        let place = method.and_then(|method| METHODS.iter().position(|known| *known == method.name()));
+        Self(place.unwrap_or(METHODS.len() - 1))
     }
 
     pub fn name(self) -> &'static str {
@@ -267,18 +240,8 @@ impl Method {
 }
 
 impl ServerMetrics {
-    pub fn shed(&self, reason: Reason) {
-        self.sheds[reason as usize].inc();
-        self.record("shed", reason.name());
-    }
-
-    pub fn gap(&self, cause: Cause) {
-        self.gaps[cause as usize].inc();
-        self.record("gap", cause.name());
-    }
-
     /// Without a status, the client left before the answer.
-    pub fn called(&self, method: Method, status: Option<StatusCode>, seconds: f64) {
+    pub fn called(&self, method: MethodLabel, status: Option<StatusCode>, seconds: f64) {
         let outcome = match status.map(|status| status.as_u16()) {
             Some(..400) => 0,
             Some(429) => 2,
@@ -292,22 +255,9 @@ impl ServerMetrics {
 
     /// The gauges that are worked out on demand would otherwise keep their last values.
     pub fn clear_derived(&self) {
-        [&self.scopes, &self.union_keys, &self.scopes_in_gap, &self.endpoints_up, &self.endpoints_down]
-            .iter()
-            .for_each(|gauge| gauge.set(0));
-        self.gap_age.set(0.0);
-    }
-
-    fn record(&self, kind: &'static str, reason: &'static str) {
-        let (at, mut incidents) = (clock::unix_seconds(), self.incidents.lock());
-        match incidents.iter_mut().rfind(|like| (like.kind, like.reason) == (kind, reason) && at - like.at < 10.0) {
-            Some(like) => like.count += 1,
-            None => {
-                if incidents.len() == RECENT_INCIDENTS {
-                    incidents.pop_front();
-                }
-                incidents.push_back(Incident { at, kind, reason, count: 1 });
-            }
+        for gauge in [&self.scopes, &self.union_keys, &self.scopes_in_gap, &self.endpoints_up, &self.endpoints_down] {
+            gauge.set(0);
         }
+        self.gap_age.set(0.0);
     }
 }

@@ -3,169 +3,203 @@
 //! Each line becomes a request to a gateway within the process, so the client gets all of its supervision.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
-use http_body_util::Full;
+use http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use listenmux_config::{Config, Count, Size};
 use listenmux_core::Retry;
 use listenmux_core::shed::Reason;
-use listenmux_wire::{Id, Message, RpcError, header};
-use tokio::io::{AsyncWriteExt, BufReader};
+use listenmux_hub::Hubs;
+use listenmux_runtime::lines::{self, MAX_LINE_BYTES};
+use listenmux_upstream::{Answer, Content, messages, rpc};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Id, Method, Request, RpcError, header};
+use tokio::io::{AsyncBufRead, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::body::Body;
-use crate::config::{Config, Count, Flag, LegacyClients, Size};
-use crate::downstream::{self, Headerless, Reply};
-use crate::gateway::Gateway;
-use crate::lifecycle::Stop;
-use crate::lines::{self, MAX_LINE_BYTES};
-use crate::upstream::{messages, rpc};
-use crate::{streams, telemetry};
-use listenmux_wire::json::Object;
+use crate::reply::{self, Reply};
+use crate::signals::Stop;
+use crate::stack::{Headerless, RequestBody, Stack};
+use crate::{telemetry, wiring};
 
 /// Requests and listens in flight. Beyond it, input waits.
 const MAX_IN_FLIGHT: usize = 10_000;
 const OUTPUT_QUEUE: usize = 64;
 
+/// The local client, as a client of the gateway.
 #[derive(Clone)]
 struct Local {
-    gateway: &'static Gateway,
+    stack: Stack,
+    hubs: &'static Hubs,
     output: mpsc::Sender<String>,
     /// A legacy client's session, once it has one.
     session: Option<HeaderValue>,
 }
 
-pub async fn serve(mut config: Config) -> anyhow::Result<()> {
-    (config.workers, config.limits.max_body_size) = (Some(Count(0)), Size(MAX_LINE_BYTES));
-    for server in config.servers.values_mut() {
-        // With one client nothing is shared, and the gateway's own session is the one that it can rebuild.
-        (server.share_session, server.legacy_clients) = (Flag(true), LegacyClients::Bridge);
-    }
-    let (mut stop, patience) = (Stop::new()?, *config.drain.timeout);
-    telemetry::start_logs(&config.log);
-    let gateway = Gateway::start(config)?;
-    gateway.is_ready.store(true, Ordering::Relaxed);
-    tokio::spawn(streams::run_hub(gateway, 0));
+/// The requests and listens that are being served.
+#[derive(Default)]
+struct InFlight {
+    /// Each returns its request's id.
+    tasks: JoinSet<Option<Id>>,
+    by_id: HashMap<Id, AbortHandle>,
+    /// A legacy client's GET stream.
+    notifications: Option<AbortHandle>,
+}
 
-    let (output, mut lines) = mpsc::channel::<String>(OUTPUT_QUEUE);
-    let write = async {
-        let mut stdout = tokio::io::stdout();
-        while let Some(line) = lines.recv().await {
-            if stdout.write_all((line + "\n").as_bytes()).await.and(stdout.flush().await).is_err() {
-                break;
-            }
-        }
-    };
+pub async fn serve(mut config: Config) -> anyhow::Result<()> {
+    config.workers = Some(Count(0));
+    config.limits.max_body_size = Size(MAX_LINE_BYTES);
+    let patience = *config.drain.timeout;
+    let mut stop = Stop::new()?;
+    telemetry::start_logs(&config.log);
+    let (stack, factory, status) = wiring::start(config)?;
+    let hubs = factory.hubs;
+
+    let (output, lines) = mpsc::channel(OUTPUT_QUEUE);
     let read = async {
-        let mut in_flight = Local { gateway, output, session: None }.read_input().await;
-        gateway.draining.cancel();
-        let finish = async {
-            loop {
-                gateway.inboxes[0].evict(usize::MAX, Reason::Draining);
-                if let Ok(None) = tokio::time::timeout(Duration::from_millis(20), in_flight.join_next()).await {
-                    break;
-                }
-            }
-        };
-        let _ = tokio::time::timeout(patience, finish).await;
-        in_flight.shutdown().await;
+        let mut in_flight = Local { stack, hubs, output, session: None }.read_input().await;
+        status.phase.draining.cancel();
+        let _ = tokio::time::timeout(patience, in_flight.finish(hubs)).await;
+        in_flight.tasks.shutdown().await;
         std::future::pending().await
     };
     // Writing ends when everything has been said, or when the client stops reading.
     tokio::select! {
-        () = write => {}
+        _ = write_output(lines) => {}
         () = read => {}
         () = stop.signalled() => {}
     }
     Ok(())
 }
 
-impl Local {
-    /// Returns what is still in flight at the end of the input.
-    async fn read_input(mut self) -> JoinSet<Option<Id>> {
-        let (mut input, mut tasks, mut by_id) =
-            (BufReader::new(tokio::io::stdin()), JoinSet::new(), HashMap::<Id, AbortHandle>::new());
-        let mut notifications: Option<AbortHandle> = None;
-        while let Some(line) = lines::next(&mut input, MAX_LINE_BYTES).await.map(Bytes::from) {
-            while let Some(finished) =
-                if tasks.len() >= MAX_IN_FLIGHT { tasks.join_next().await } else { tasks.try_join_next() }
-            {
-                let id = finished.ok().flatten().filter(|id| by_id.get(id).is_some_and(AbortHandle::is_finished));
-                id.iter().for_each(|id| drop(by_id.remove(id)));
-            }
-            if line.len() > MAX_LINE_BYTES {
-                while lines::next(&mut input, MAX_LINE_BYTES).await.is_some_and(|piece| piece.len() > MAX_LINE_BYTES) {}
-                self.say(
-                    RpcError::invalid_request(format!("a line is longer than the limit of {MAX_LINE_BYTES} bytes"))
-                        .response(None),
-                )
-                .await;
-                continue;
-            }
-            let message = match Message::parse(&line) {
-                Ok(message) => message,
-                Err(_) if line.trim_ascii().is_empty() => continue,
-                Err(error) => {
-                    self.say(error.response(None)).await;
-                    continue;
-                }
-            };
-            if message.is("notifications/cancelled") {
-                message
-                    .params()
-                    .raw("requestId")
-                    .and_then(Id::new)
-                    .and_then(|id| by_id.remove(&id))
-                    .iter()
-                    .for_each(AbortHandle::abort);
-                continue;
-            }
-            let request = self.request(Method::POST, mirrored_headers(&message), line.clone());
-            let id = message.id.clone().filter(|_| message.method.is_some());
-            if message.is("initialize") {
-                let response = self.send(request).await;
-                self.session = response.headers().get(header::SESSION_ID).cloned();
-                self.pass_on(response, id).await;
-                let following = self.session.is_some().then(|| tasks.spawn(self.clone().follow_notifications()));
-                std::mem::replace(&mut notifications, following).iter().for_each(AbortHandle::abort);
-                continue;
-            }
-            let (local, expects_answer, key) = (self.clone(), id.is_some() || message.is_batch, id.clone());
-            let task = tasks.spawn(async move {
-                let response = local.send(request).await;
-                if expects_answer {
-                    local.pass_on(response, id.clone()).await;
-                }
-                id
-            });
-            by_id.extend(key.map(|id| (id, task)));
+async fn write_output(mut lines: mpsc::Receiver<String>) -> std::io::Result<()> {
+    let mut stdout = tokio::io::stdout();
+    while let Some(line) = lines.recv().await {
+        stdout.write_all((line + "\n").as_bytes()).await?;
+        stdout.flush().await?;
+    }
+    Ok(())
+}
+
+/// `None` at the end of the input. Blank lines are passed over.
+async fn next_request(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Result<Request, RpcError>> {
+    loop {
+        let line = lines::next(input, MAX_LINE_BYTES).await?;
+        if line.len() > MAX_LINE_BYTES {
+            while lines::next(input, MAX_LINE_BYTES).await.is_some_and(|piece| piece.len() > MAX_LINE_BYTES) {}
+            let message = format!("a line is longer than the limit of {MAX_LINE_BYTES} bytes");
+            return Some(Err(RpcError::invalid_request(message)));
         }
-        notifications.iter().for_each(AbortHandle::abort);
-        tasks
+        if !line.trim_ascii().is_empty() {
+            return Some(Request::parse(line.into()));
+        }
+    }
+}
+
+impl InFlight {
+    /// Forgets what has finished, and waits for a place if there is none.
+    async fn make_room(&mut self) {
+        loop {
+            let is_full = self.tasks.len() >= MAX_IN_FLIGHT;
+            let finished = if is_full { self.tasks.join_next().await } else { self.tasks.try_join_next() };
+            match finished {
+                None => return,
+                // The client may have used the id again since.
+                Some(Ok(Some(id))) if self.by_id.get(&id).is_some_and(AbortHandle::is_finished) => {
+                    self.by_id.remove(&id);
+                }
+                Some(_) => {}
+            }
+        }
     }
 
-    fn request(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+    fn cancel(&mut self, cancellation: &Request) {
+        let id = cancellation.params().raw("requestId").and_then(Id::new);
+        if let Some(task) = id.and_then(|id| self.by_id.remove(&id)) {
+            task.abort();
+        }
+    }
+
+    fn stop_notifications(&mut self) {
+        if let Some(task) = self.notifications.take() {
+            task.abort();
+        }
+    }
+
+    /// Ends the streams, including those that are yet to be acknowledged, and waits for the calls.
+    async fn finish(&mut self, hubs: &Hubs) {
+        while !self.tasks.is_empty() {
+            hubs.evict_all(Reason::Draining);
+            let _ = tokio::time::timeout(Duration::from_millis(20), self.tasks.join_next()).await;
+        }
+    }
+}
+
+impl Local {
+    /// Returns what is still in flight at the end of the input.
+    async fn read_input(mut self) -> InFlight {
+        let mut input = BufReader::new(tokio::io::stdin());
+        let mut in_flight = InFlight::default();
+        while let Some(request) = next_request(&mut input).await {
+            in_flight.make_room().await;
+            match request {
+                Err(error) => self.say(error.response(None)).await,
+                Ok(request) if request.is(&Method::Cancelled) => in_flight.cancel(&request),
+                Ok(request) if request.is(&Method::Initialize) => self.initialize(&request, &mut in_flight).await,
+                Ok(request) => self.start(request, &mut in_flight),
+            }
+        }
+        in_flight.stop_notifications();
+        in_flight
+    }
+
+    /// No more input is read meanwhile, since what follows needs the session.
+    async fn initialize(&mut self, request: &Request, in_flight: &mut InFlight) {
+        let answer = self.post(request).await;
+        self.session = answer.headers().get(header::SESSION_ID).cloned();
+        self.pass_on(answer, request.id().cloned()).await;
+        in_flight.stop_notifications();
+        if self.session.is_some() {
+            in_flight.notifications = Some(in_flight.tasks.spawn(self.clone().follow_notifications()));
+        }
+    }
+
+    fn start(&self, request: Request, in_flight: &mut InFlight) {
+        // A message without a method is the client's answer to a question.
+        let id = request.id().filter(|_| request.method().is_some()).cloned();
+        let (local, own_id) = (self.clone(), id.clone());
+        let task = in_flight.tasks.spawn(async move {
+            let answer = local.post(&request).await;
+            if own_id.is_some() || request.is_batch() {
+                local.pass_on(answer, own_id.clone()).await;
+            }
+            own_id
+        });
+        in_flight.by_id.extend(id.map(|id| (id, task)));
+    }
+
+    async fn post(&self, request: &Request) -> Answer {
+        self.send(http::Method::POST, mirrored_headers(request), Some(request.body().clone())).await
+    }
+
+    async fn send(&self, verb: http::Method, mut headers: HeaderMap, body: Option<Bytes>) -> Answer {
         headers.insert(CONTENT_TYPE, header::JSON);
         headers.insert(ACCEPT, header::JSON_OR_EVENT_STREAM);
         if !headers.contains_key(header::PROTOCOL_VERSION) {
             headers.extend(self.session.clone().map(|session| (header::SESSION_ID, session)));
         }
-        let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (method, Uri::from_static("/mcp"), headers);
+        let mut request = http::Request::new(RequestBody::Whole(body));
+        *request.method_mut() = verb;
+        *request.uri_mut() = Uri::from_static("/mcp");
+        *request.headers_mut() = headers;
         request.extensions_mut().insert(Headerless);
-        request
-    }
-
-    async fn send(&self, request: Request<Full<Bytes>>) -> Response<Body> {
-        downstream::handle(self.gateway, request).await.map(|reply| match reply {
-            Reply::Body(body) => body,
-            Reply::Stream(stream) => stream.into_body(),
+        self.stack.handle(request).await.map(|reply| match reply {
+            Reply::Content(content) => content,
+            Reply::Stream(stream) => Content::Many(reply::items_of(self.hubs, *stream).map(Ok).boxed()),
         })
     }
 
@@ -175,7 +209,7 @@ impl Local {
     }
 
     /// A request always gets a reply, under its own id, whatever the remote end made of it.
-    async fn pass_on(&self, response: Response<Body>, id: Option<Id>) {
+    async fn pass_on(&self, response: Answer, id: Option<Id>) {
         let broken = format!("the upstream answered {} and no reply", response.status());
         let answers = messages::of(response).filter(|message| std::future::ready(message.has("jsonrpc"))).boxed();
         let mut answers = match &id {
@@ -191,7 +225,7 @@ impl Local {
     async fn follow_notifications(self) -> Option<Id> {
         let mut told = None;
         loop {
-            let response = self.send(self.request(Method::GET, HeaderMap::new(), Bytes::new())).await;
+            let response = self.send(http::Method::GET, HeaderMap::new(), None).await;
             if response.status() == StatusCode::METHOD_NOT_ALLOWED {
                 return None;
             }
@@ -219,12 +253,11 @@ impl Local {
 }
 
 /// The headers that a modern request would have had over HTTP.
-fn mirrored_headers(message: &Message<'_>) -> HeaderMap {
-    let mirrored = [
-        (header::PROTOCOL_VERSION, message.version.clone()),
-        (header::METHOD, message.method.clone()),
-        (header::NAME, message.name()),
-    ];
-    let mirrored = mirrored.into_iter().filter(|_| message.version.is_some());
-    mirrored.filter_map(|(name, value)| Some((name, header::encode(&value?)))).collect()
+fn mirrored_headers(request: &Request) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    let Some(version) = request.version() else { return headers };
+    headers.insert(header::PROTOCOL_VERSION, header::encode(&version));
+    headers.extend(request.method().map(|method| (header::METHOD, header::encode(method.name()))));
+    headers.extend(request.name().map(|name| (header::NAME, header::encode(&name))));
+    headers
 }

@@ -4,18 +4,18 @@ use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::bail;
-use http::header::RETRY_AFTER;
-use http::{HeaderMap, StatusCode};
+use listenmux_config::Url;
 use listenmux_core::Retry;
-use listenmux_core::supervisor::Failure;
-use listenmux_wire::{Filter, Key, List, ListenMessage, header, meta};
+use listenmux_core::listen::Failure;
+use listenmux_upstream::answer::ReadError;
+use listenmux_upstream::http_transport::{Client, HttpServer};
+use listenmux_upstream::messages::Reader;
+use listenmux_upstream::{Credential, Fault, listen};
+use listenmux_wire::{Filter, Key, List, ListenMessage, meta};
 use serde_json::{Value, json};
 
-use crate::cli::HeaderArgs;
-use crate::config::Url;
-use crate::lifecycle::Stop;
-use crate::refusal::Refusal;
-use crate::upstream::{Client, HttpServer, listen};
+use crate::header_args::HeaderArgs;
+use crate::signals::Stop;
 
 const ACK_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_HINT: Duration = Duration::from_secs(300);
@@ -53,11 +53,17 @@ struct End {
     is_clean: bool,
 }
 
+impl End {
+    fn broken(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), hint: None, is_clean: false }
+    }
+}
+
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let url: Url = options.url.parse().map_err(anyhow::Error::msg)?;
+    let url: Url = options.url.parse()?;
     let server = HttpServer::new(
         Client::new(&url, &Default::default(), 1)?,
-        url.0,
+        &url,
         options.headers.parse()?.into_iter().map(|(name, value)| (name.0, value.0)).collect(),
         ACK_TIMEOUT,
     );
@@ -110,16 +116,16 @@ impl Options {
 
     /// Follows one stream to its end. Fails if listening again could not help.
     async fn follow(&self, server: &HttpServer, filter: &Filter) -> anyhow::Result<End> {
-        let broken = |reason: String| Ok(End { reason, hint: None, is_clean: false });
-        let (honoured, mut events) =
-            match tokio::time::timeout(ACK_TIMEOUT, listen::open(server, HeaderMap::new(), filter)).await {
-                Err(_) => return broken("no ack in time".to_owned()),
-                Ok(Ok(opened)) => opened,
-                Ok(Err((Failure::Unreachable | Failure::Busy, refusal))) => {
-                    return Ok(End { reason: refusal.to_string(), hint: retry_after(refusal), is_clean: false });
-                }
-                Ok(Err((_, refusal))) => bail!("the server refused the listen: {}", printable(&refusal.to_string())),
-            };
+        let nobody = Credential::default();
+        let opened = tokio::time::timeout(ACK_TIMEOUT, listen::request(server, &nobody, filter)).await;
+        let (honoured, reader) = match opened {
+            Err(_) => return Ok(End::broken("no ack in time")),
+            Ok(Ok(opened)) => opened,
+            Ok(Err(fault)) if may_pass(&fault) => {
+                return Ok(End { hint: fault.retry_after, ..End::broken(fault.to_string()) });
+            }
+            Ok(Err(fault)) => bail!("the server refused the listen: {}", printable(&fault.to_string())),
+        };
         let ignored = filter.narrowed(|key| !honoured.keys().contains(key));
         let mut line = format!("listening to: {}", describe(honoured.keys().iter()));
         if !ignored.is_empty() {
@@ -129,36 +135,34 @@ impl Options {
         if honoured.is_empty() {
             bail!("the server honours nothing of the filter");
         }
+        Ok(self.print_notifications(reader).await?)
+    }
+
+    async fn print_notifications(&self, mut reader: Reader) -> std::io::Result<End> {
         loop {
-            let data = match events.next_data().await {
-                Ok(Some(data)) => data,
-                Ok(None) => return broken("closed without a result".to_owned()),
-                Err(error) => return broken(format!("broken: {error}")),
+            let message = match reader.next_message().await {
+                Ok(Some(message)) => message,
+                Ok(None) => return Ok(End::broken("closed without a result")),
+                Err(ReadError::Malformed) => return Ok(End::broken("a malformed event")),
+                Err(error) => return Ok(End::broken(format!("broken: {error}"))),
             };
-            match ListenMessage::parse(&data) {
+            let fields = json!({"method": message.get::<Value>("method"), "params": message.get::<Value>("params")});
+            match ListenMessage::of(message) {
                 Some(ListenMessage::Change(notice)) => {
                     let line = match &notice.key {
                         Key::List(list) => format!("{} list changed", list.name()),
                         Key::Uri(uri) => format!("resource updated: {uri}"),
                     };
-                    let message: Value = serde_json::from_slice(&data).unwrap_or_default();
-                    self.print(
-                        "notification",
-                        &line,
-                        json!({"method": message["method"], "params": message["params"]}),
-                    )?;
+                    self.print("notification", &line, fields)?;
                 }
                 Some(ListenMessage::Closed(result)) => {
                     let reason = result.get(meta::REASON).unwrap_or_else(|| "closed by the server".to_owned());
-                    return Ok(End {
-                        reason,
-                        hint: result.get(meta::RETRY_AFTER_MS).map(Duration::from_millis),
-                        is_clean: true,
-                    });
+                    let hint = result.get(meta::RETRY_AFTER_MS).map(Duration::from_millis);
+                    return Ok(End { reason, hint, is_clean: true });
                 }
-                Some(ListenMessage::Error(error)) => return broken(format!("{error} (code {})", error.code)),
+                Some(ListenMessage::Error(error)) => return Ok(End::broken(format!("{error} (code {})", error.code))),
                 Some(ListenMessage::Ack(_) | ListenMessage::Other) => {}
-                None => return broken("a malformed event".to_owned()),
+                None => return Ok(End::broken("a malformed event")),
             }
         }
     }
@@ -180,7 +184,8 @@ fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-fn retry_after(refusal: Refusal) -> Option<Duration> {
-    let response = Some(refusal).filter(|refusal| refusal.status != StatusCode::OK)?.into_response(None);
-    header::text(response.headers(), &RETRY_AFTER)?.parse().ok().map(Duration::from_secs)
+/// A URL that leads nowhere is more likely mistyped here than restarting.
+fn may_pass(fault: &Fault) -> bool {
+    let leads_nowhere = matches!(fault.refusal.status.as_u16(), 404 | 405 | 410);
+    matches!(fault.failure, Failure::Unreachable | Failure::Busy) && !leads_nowhere
 }

@@ -8,32 +8,32 @@ use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use listenmux_upstream::http_transport::into_body;
+use listenmux_upstream::{Answer, Refusal, answer};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::body::{self, Body};
-use crate::downstream::{self, guard};
-use crate::gateway::Gateway;
-use crate::refusal::Refusal;
+pub use self::status::Status;
+use crate::{guard, sockets};
 
 const MAX_CONNECTIONS: usize = 256;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-pub async fn serve(gateway: &'static Gateway, listener: TcpListener) {
+pub async fn serve(status: Status, listener: TcpListener) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let socket = downstream::accept(gateway, &listener).await;
+        let socket = sockets::accept(&listener, &status.metrics.accept_errors).await;
         let service = service_fn(move |request: Request<_>| async move {
             let mut response =
-                answer(gateway, &request.into_parts().0).unwrap_or_else(|refusal| refusal.into_response(None));
+                respond(&status, &request.into_parts().0).unwrap_or_else(|refusal| refusal.into_answer(None));
             let headers =
                 [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
             response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-            Ok::<_, Infallible>(response)
+            Ok::<_, Infallible>(response.map(into_body))
         });
         let mut builder = Builder::new();
         let connection = builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10));
@@ -42,27 +42,27 @@ pub async fn serve(gateway: &'static Gateway, listener: TcpListener) {
     }
 }
 
-fn answer(gateway: &Gateway, head: &Parts) -> Result<Response<Body>, Refusal> {
-    let snapshot = gateway.snapshot.load();
+fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
+    let snapshot = status.current.load();
     guard::check_host(&snapshot.config, snapshot.config.admin_bind, head)?;
     if ![Method::GET, Method::HEAD].contains(&head.method) {
         return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the admin listener answers only GET"));
     }
     let text =
-        |status, text: &'static str| body::typed(status, HeaderValue::from_static("text/plain; charset=utf-8"), text);
-    let asset = |kind, content: &'static str| body::typed(StatusCode::OK, HeaderValue::from_static(kind), content);
+        |status, text: &'static str| answer::typed(status, HeaderValue::from_static("text/plain; charset=utf-8"), text);
+    let asset = |kind, content: &'static str| answer::typed(StatusCode::OK, HeaderValue::from_static(kind), content);
     Ok(match head.uri.path() {
         "/healthz" => text(StatusCode::OK, "ok\n"),
-        "/readyz" if gateway.is_ready() => text(StatusCode::OK, "ready\n"),
+        "/readyz" if status.phase.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/metrics" => {
-            status::refresh_gauges(gateway);
-            let metrics = prometheus::TextEncoder::new().encode_to_string(&gateway.metrics.registry.gather());
+            status.refresh_gauges();
+            let metrics = prometheus::TextEncoder::new().encode_to_string(&status.metrics.registry.gather());
             let metrics =
                 metrics.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-            body::typed(StatusCode::OK, HeaderValue::from_static(prometheus::TEXT_FORMAT), metrics)
+            answer::typed(StatusCode::OK, HeaderValue::from_static(prometheus::TEXT_FORMAT), metrics)
         }
-        "/status.json" => body::json(StatusCode::OK, status::report(gateway).to_string()),
+        "/status.json" => answer::json(StatusCode::OK, status.report().to_string()),
         "/" | "/status" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
         "/status.js" => asset("text/javascript; charset=utf-8", include_str!("page/status.js")),
         "/status.css" => asset("text/css; charset=utf-8", include_str!("page/status.css")),

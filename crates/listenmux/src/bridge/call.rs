@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
+use listenmux_upstream::{Answer, Refusal, RequestParts, answer, messages, rpc};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, RpcError, code, header, meta};
 use tokio::sync::{mpsc, oneshot};
@@ -14,10 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::session_id::{Description, unguessable};
 use super::sessions::Session;
 use super::{mirror, refused};
-use crate::body;
-use crate::downstream::Caller;
-use crate::refusal::Refusal;
-use crate::upstream::{Answer, messages, rpc};
+use crate::caller::Caller;
 
 const MAX_ROUNDS: usize = 32;
 /// How long the client, and so perhaps a person, has to answer one question.
@@ -29,7 +27,7 @@ struct Conversation {
     caller: Caller,
     session: Arc<Session>,
     headers: HeaderMap,
-    request: rpc::Request,
+    request: RequestParts,
     question: Option<Id>,
 }
 
@@ -37,7 +35,9 @@ impl Drop for Conversation {
     fn drop(&mut self) {
         let mut state = self.session.state.lock();
         state.calls.remove(&self.request.id);
-        self.question.iter().for_each(|question| drop(state.questions.remove(question)));
+        if let Some(question) = &self.question {
+ state.questions.remove(question);
+ }
     }
 }
 
@@ -46,15 +46,15 @@ pub(super) async fn relay(
     session: Arc<Session>,
     description: &Description,
     mut headers: HeaderMap,
-    mut request: rpc::Request,
-) -> Answer {
+    mut request: RequestParts,
+) -> Result<Answer, Refusal> {
     let (id, cancelled) = (request.id.clone(), CancellationToken::new());
     let mut meta = description.meta(request.params.object("_meta"));
     {
         let mut state = session.state.lock();
         state.calls.insert(id.clone(), cancelled.clone());
         // A legacy server logs until it is told otherwise, and a modern one only when asked.
-        if let Some(level) = state.log_level.filter(|_| !listenmux_wire::has_cache_hints(&request.method)) {
+        if let Some(level) = state.log_level.filter(|_| !request.method.has_cache_hints()) {
             meta.set(meta::LOG_LEVEL, level);
         }
     }
@@ -66,7 +66,7 @@ pub(super) async fn relay(
     let first = match cancelled.run_until_cancelled(conversation.send()).await {
         Some(Ok(first)) => first,
         Some(Err(refusal)) => return refused(&id, refusal),
-        None => return Ok(body::empty(StatusCode::ACCEPTED)),
+        None => return Ok(answer::empty(StatusCode::ACCEPTED)),
     };
     let replies = messages::generate(|out| async move {
         let mut conversation = conversation;
@@ -76,7 +76,7 @@ pub(super) async fn relay(
         };
         let _ = out.send(reply).await;
     });
-    Ok(messages::event_stream(replies.take_until(cancelled.cancelled_owned()).boxed()))
+    Ok(answer::many(replies.take_until(cancelled.cancelled_owned())))
 }
 
 impl Conversation {

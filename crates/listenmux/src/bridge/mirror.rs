@@ -1,18 +1,18 @@
 //! `Mcp-Param-*` headers, for clients that cannot send them: legacy ones, and those on stdio.
 
 use http::{HeaderMap, HeaderName, StatusCode};
+use listenmux_upstream::{Answer, Call, Refusal, rpc};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Catalog, code, header};
+use listenmux_wire::{Catalog, Method, code, header};
 use serde_json::Value;
 
-use crate::downstream::Caller;
-use crate::upstream::{Answer, Call, rpc};
+use crate::caller::Caller;
 
 /// Makes a call. If the server refuses it for its headers, and so has not run it, adds those that the tool's schema asks for.
-pub async fn call(caller: &Caller, mut call: Call) -> Answer {
+pub async fn call(caller: &Caller, mut call: Call) -> Result<Answer, Refusal> {
     let response = caller.call(call.clone()).await?;
     if response.status() != StatusCode::BAD_REQUEST
-        || header::text(&call.headers, &header::METHOD) != Some("tools/call")
+        || !call.request.is(&Method::CallTool)
     {
         return Ok(response);
     }
@@ -20,8 +20,8 @@ pub async fn call(caller: &Caller, mut call: Call) -> Answer {
     if refusal.error.code != code::HEADER_MISMATCH {
         return Err(refusal);
     }
-    let params = Object::parse(&call.body).unwrap_or_default().object("params");
-    let tools = rpc::list(&*caller.settings.upstream, &caller.credential, Catalog::Tools).await?;
+    let params = call.request.params();
+    let tools = rpc::list(&*caller.server.upstream, &caller.credential, Catalog::Tools).await?;
     let mut tools = tools.iter().filter_map(|tool| Object::parse(tool.get().as_bytes()));
     let schema =
         tools.find(|tool| tool.string("name") == params.string("name")).and_then(|tool| tool.get("inputSchema"));

@@ -6,27 +6,29 @@ mod session_id;
 mod sessions;
 mod stream;
 
-use http::{Method, Response, StatusCode};
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+use listenmux_config::LegacyClients;
+use listenmux_core::shed::Reason;
+use listenmux_hub::endings;
+use listenmux_upstream::{Answer, Call, Refusal, RequestParts, answer, messages, rpc};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Id, LEGACY_VERSIONS, Message, RpcError, header, meta};
+use listenmux_wire::{Id, LEGACY_VERSIONS, Method, Request, RpcError, header, meta};
 
 use self::session_id::Description;
-pub use self::sessions::{Sessions, expire_sessions};
-use crate::body::{self, Body};
-use crate::config::LegacyClients;
-use crate::downstream::{Caller, Reply};
-use crate::refusal::Refusal;
-use crate::streams;
-use crate::upstream::{Answer, Call, messages, rpc};
-use listenmux_core::shed::Reason;
+use self::sessions::Session;
+pub use self::sessions::Sessions;
+use crate::caller::Caller;
+use crate::reply::{self, Outcome};
 
 /// Whether a legacy request is the gateway's to answer. Otherwise it is relayed.
-pub async fn takes(caller: &Caller, call: &Call, message: &Message<'_>) -> Result<bool, Refusal> {
-    Ok(match caller.settings.config.legacy_clients() {
+pub async fn takes(caller: &Caller, call: &Call) -> Result<bool, Refusal> {
+    Ok(match caller.server.config.legacy_clients {
         LegacyClients::Relay => false,
         LegacyClients::Bridge => true,
-        LegacyClients::Auto if message.is("initialize") => {
-            !caller.settings.upstream.is_legacy_over_http(&caller.credential).await?
+        LegacyClients::Auto if call.request.is(&Method::Initialize) => {
+            !caller.server.upstream.is_legacy_over_http(&caller.credential).await?
         }
         LegacyClients::Auto => header::text(&call.headers, &header::SESSION_ID).is_some_and(session_id::is_ours),
     })
@@ -36,107 +38,121 @@ fn unknown_session() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "unknown session: initialize again")
 }
 
-pub async fn serve(caller: Caller, call: Call, message: &Message<'_>) -> Result<Response<Reply>, Refusal> {
-    if message.is_batch {
+pub async fn serve(sessions: &'static Sessions, caller: Caller, call: Call) -> Outcome {
+    let request = &call.request;
+    if request.is_batch() {
         return Err(RpcError::invalid_request("batches are not supported").into());
     }
-    if let Some(id) = message.id.clone().filter(|_| message.is("initialize")) {
-        return Ok(initialize(&caller, call, id, message.params()).await?.map(Reply::Body));
+    if let Some(id) = request.id().filter(|_| request.is(&Method::Initialize)).cloned() {
+        return initialize(sessions, &caller, call, &id).await.map(reply::with_answer);
     }
-    let named = header::text(&call.headers, &header::SESSION_ID);
-    let named =
-        named.ok_or_else(|| RpcError::invalid_request("the Mcp-Session-Id header is missing: initialize first"))?;
-    let description = Description::read(named, &caller).ok_or_else(unknown_session)?;
-    if header::text(&call.headers, &header::PROTOCOL_VERSION).is_some_and(|version| !LEGACY_VERSIONS.contains(&version))
-    {
+    let (session_id, description) = named_session(&caller, &call.headers)?;
+    let session = sessions.resume(caller.limits(), session_id);
+    let answer = match call.verb {
+        http::Method::GET => {
+            // A legacy client never retries an error on its GET. One that has subscriptions to lose must hear of it.
+            let is_full = session.as_ref().is_err_and(|refusal| refusal.status.is_server_error());
+            if is_full && !stream::had_subscriptions(&call.headers) {
+                return Ok(stream::only(endings::legacy_farewell(&caller.server.audience, Reason::Overloaded)));
+            }
+            return stream::attach(caller, session?, &description, &call.headers).await;
+        }
+        http::Method::DELETE => {
+            session?.delete();
+            answer::empty(StatusCode::OK)
+        }
+        _ => post(sessions, caller, session?, &description, call).await?,
+    };
+    Ok(reply::with_answer(answer))
+}
+
+fn named_session<'a>(caller: &Caller, headers: &'a HeaderMap) -> Result<(&'a str, Description), Refusal> {
+    let missing = || RpcError::invalid_request("the Mcp-Session-Id header is missing: initialize first");
+    let session_id = header::text(headers, &header::SESSION_ID).ok_or_else(missing)?;
+    let description = Description::read(session_id, caller).ok_or_else(unknown_session)?;
+    let version = header::text(headers, &header::PROTOCOL_VERSION);
+    if version.is_some_and(|version| !LEGACY_VERSIONS.contains(&version)) {
         return Err(RpcError::invalid_request("the MCP-Protocol-Version header names an unsupported revision").into());
     }
-    let session = match caller.server.gateway.sessions.resume(&caller, named) {
-        // A legacy client never retries an error on its GET. One that has subscriptions to lose must hear of it.
-        Err(full)
-            if full.status.is_server_error()
-                && call.method == Method::GET
-                && !stream::had_subscriptions(&call.headers) =>
-        {
-            return Ok(body::event_stream(Reply::Body(body::full(streams::legacy_farewell(
-                &caller.server,
-                Reason::Overloaded,
-            )))));
-        }
-        session => session?,
+    Ok((session_id, description))
+}
+
+async fn post(
+    sessions: &'static Sessions,
+    caller: Caller,
+    session: Arc<Session>,
+    description: &Description,
+    call: Call,
+) -> Result<Answer, Refusal> {
+    let (Some(id), Some(method)) = (call.request.id().cloned(), call.request.method().cloned()) else {
+        take_note(&session, &call.request)?;
+        return Ok(answer::empty(StatusCode::ACCEPTED));
     };
-    let response = match (&call.method, message.method.as_deref(), message.id.clone()) {
-        (&Method::GET, ..) => return stream::attach(caller, session, &description, &call.headers).await,
-        (&Method::DELETE, ..) => {
-            session.delete();
-            body::empty(StatusCode::OK)
+    let params = call.request.params();
+    let outcome = match method {
+        Method::Ping => Ok(()),
+        Method::SetLogLevel => session.set_log_level(&params),
+        Method::Subscribe => stream::subscribe(sessions, &caller, &session, description, &params).await,
+        Method::Unsubscribe => stream::unsubscribe(&session, description, &params).await,
+        _ => {
+            let request = RequestParts { id, method, params };
+            return call::relay(caller, session, description, call.headers, request).await;
         }
-        (_, None, Some(id)) => {
-            session.answered(&id, Object::parse(&call.body).unwrap_or_default());
-            body::empty(StatusCode::ACCEPTED)
-        }
-        (_, None, None) => return Err(RpcError::invalid_request("a message needs a method or an id").into()),
-        (_, Some(method), None) => {
-            if let Some(id) =
-                message.params().raw("requestId").and_then(Id::new).filter(|_| method == "notifications/cancelled")
-            {
+    };
+    match outcome {
+        Ok(()) => Ok(with_result(&id, Object::default())),
+        Err(refusal) => refused(&id, refusal),
+    }
+}
+
+/// Takes a notification, or the client's answer to a question.
+fn take_note(session: &Session, message: &Request) -> Result<(), RpcError> {
+    match (message.method(), message.id()) {
+        (None, None) => return Err(RpcError::invalid_request("a message needs a method or an id")),
+        (None, Some(id)) => session.answered(id, message.to_object()),
+        (Some(Method::Cancelled), _) => {
+            if let Some(id) = message.params().raw("requestId").and_then(Id::new) {
                 session.cancel(&id);
             }
-            body::empty(StatusCode::ACCEPTED)
         }
-        (_, Some(method), Some(id)) => {
-            let params = message.params();
-            match method {
-                "ping" => done(&id, Ok(()))?,
-                "logging/setLevel" => done(&id, session.set_log_level(&params))?,
-                "resources/subscribe" => done(&id, stream::subscribe(&caller, &session, &description, &params).await)?,
-                "resources/unsubscribe" => done(&id, stream::unsubscribe(&session, &description, &params).await)?,
-                _ => {
-                    call::relay(
-                        caller,
-                        session,
-                        &description,
-                        call.headers,
-                        rpc::Request { id, method: method.to_owned(), params },
-                    )
-                    .await?
-                }
-            }
-        }
-    };
-    Ok(response.map(Reply::Body))
+        (Some(_), _) => {}
+    }
+    Ok(())
 }
 
 /// A legacy client expects an error about its request with 200, and takes 404 for the end of its session.
-fn refused(id: &Id, refusal: Refusal) -> Answer {
+fn refused(id: &Id, refusal: Refusal) -> Result<Answer, Refusal> {
     match refusal.status.as_u16() {
         401 | 403 | 429 | 500.. => Err(refusal),
-        _ => Ok(body::json(StatusCode::OK, refusal.error.response(Some(id)))),
+        _ => Ok(answer::one(StatusCode::OK, messages::error(id, &refusal.error))),
     }
 }
 
-fn done(id: &Id, outcome: Result<(), Refusal>) -> Answer {
-    outcome.map_or_else(|refusal| refused(id, refusal), |()| Ok(json_result(id, Object::default())))
+fn with_result(id: &Id, result: Object) -> Answer {
+    answer::one(StatusCode::OK, messages::result(id, result))
 }
 
-fn json_result(id: &Id, result: Object) -> Response<Body> {
-    body::json(StatusCode::OK, messages::result(id, result).to_line())
-}
-
-async fn initialize(caller: &Caller, call: Call, id: Id, hello: Object) -> Answer {
-    let description = Description::new(&hello);
+async fn initialize(sessions: &Sessions, caller: &Caller, call: Call, id: &Id) -> Result<Answer, Refusal> {
+    let description = Description::new(&call.request.params());
     let params = Object::default().with("_meta", description.meta(Object::default()));
-    let discovery =
-        rpc::result_of(caller.call(rpc::modern(call.headers, rpc::next_id(), "server/discover", params)).await?).await;
-    let discovery = match discovery {
+    let discover = rpc::modern(call.headers, rpc::next_id(), &Method::Discover, params);
+    let discovery = match rpc::result_of(caller.call(discover).await?).await {
         Ok(discovery) => discovery,
-        Err(refusal) => return refused(&id, refusal),
+        Err(refusal) => return refused(id, refusal),
     };
+    let session_id = description.write(caller);
+    sessions.begin(caller.limits(), &session_id)?;
+    let mut answer = with_result(id, greeting(&description, &discovery));
+    answer.headers_mut().insert(header::SESSION_ID, header::encode(&session_id));
+    Ok(answer)
+}
+
+/// The result of `initialize`, from that of `server/discover`.
+fn greeting(description: &Description, discovery: &Object) -> Object {
     let mut capabilities = discovery.object("capabilities");
     // Extensions, tasks among them, work differently in this era.
     capabilities.remove("extensions");
-    let server =
-        discovery.object("_meta").get::<serde_json::Value>(meta::SERVER_INFO).unwrap_or_else(rpc::implementation);
+    let server = discovery.object("_meta").get(meta::SERVER_INFO).unwrap_or_else(rpc::implementation);
     let mut greeting = Object::default()
         .with("protocolVersion", &description.version)
         .with("capabilities", capabilities)
@@ -144,9 +160,5 @@ async fn initialize(caller: &Caller, call: Call, id: Id, hello: Object) -> Answe
     if let Some(instructions) = discovery.raw("instructions") {
         greeting.set("instructions", instructions);
     }
-    let session_id = description.write(caller);
-    caller.server.gateway.sessions.begin(caller, &session_id)?;
-    let mut response = json_result(&id, greeting);
-    response.headers_mut().insert(header::SESSION_ID, header::encode(&session_id));
-    Ok(response)
+    greeting
 }

@@ -7,7 +7,7 @@ use listenmux_wire::json::{self, Object};
 use listenmux_wire::{LEGACY_VERSIONS, meta};
 use serde::{Deserialize, Serialize};
 
-use crate::downstream::Caller;
+use crate::caller::Caller;
 
 const PREFIX: &str = "lm1.";
 const MAX_ID_BYTES: usize = 2048;

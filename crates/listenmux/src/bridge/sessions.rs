@@ -2,10 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use indexmap::IndexMap;
+use listenmux_config::Limits;
+use listenmux_hub::legacy::{Edit, Mailbox};
+use listenmux_runtime::Share;
+use listenmux_upstream::Refusal;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, Key, LOG_LEVELS, RpcError};
 use parking_lot::Mutex;
@@ -13,14 +18,15 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::unknown_session;
-use crate::admission::Share;
-use crate::downstream::Caller;
-use crate::gateway::Gateway;
-use crate::refusal::Refusal;
-use crate::streams::legacy::{Edit, Mailbox};
+use crate::snapshot::Current;
 
+/// The sessions of all servers' legacy clients.
 #[derive(Default)]
-pub struct Sessions(Mutex<HashMap<Box<str>, Arc<Session>>>);
+pub struct Sessions {
+    by_id: Mutex<HashMap<Box<str>, Arc<Session>>>,
+    /// The size of all their subscriptions.
+    pub(super) subscribed_bytes: AtomicUsize,
+}
 
 pub(super) struct Session {
     pub(super) state: Mutex<State>,
@@ -47,22 +53,22 @@ pub(super) struct State {
 
 impl Sessions {
     pub fn len(&self) -> usize {
-        self.0.lock().len()
+        self.by_id.lock().len()
     }
 
-    pub(super) fn begin(&self, caller: &Caller, id: &str) -> Result<(), Refusal> {
-        self.resume(caller, id).map(|session| session.state.lock().has_history = false)
+    pub(super) fn begin(&self, limits: &Limits, id: &str) -> Result<(), Refusal> {
+        self.resume(limits, id).map(|session| session.state.lock().has_history = false)
     }
 
     /// A session that this process does not know is taken up from its id.
-    pub(super) fn resume(&self, caller: &Caller, id: &str) -> Result<Arc<Session>, Refusal> {
-        let mut sessions = self.0.lock();
+    pub(super) fn resume(&self, limits: &Limits, id: &str) -> Result<Arc<Session>, Refusal> {
+        let mut sessions = self.by_id.lock();
         if let Some(session) = sessions.get(id) {
             let mut state = session.state.lock();
             state.idle_since = None;
             return if state.is_deleted { Err(unknown_session()) } else { Ok(session.clone()) };
         }
-        let limit = *caller.snapshot.config.limits.max_sessions;
+        let limit = *limits.max_sessions;
         // Below a crowd the sweep leaves the table alone, so a small one is tidied here.
         if sessions.len() >= limit && limit < 100 {
             sessions.retain(|_, session| !session.state.lock().is_deleted);
@@ -78,23 +84,30 @@ impl Sessions {
         sessions.insert(id.into(), session.clone());
         Ok(session)
     }
-}
 
-/// Forgets the sessions that nothing has used for `limits.session_timeout`. Many clients never send DELETE.
-pub async fn expire_sessions(gateway: &'static Gateway) {
-    loop {
-        let limits = gateway.snapshot.load().config.limits.clone();
-        let (timeout, now) = (*limits.session_timeout, Instant::now());
-        let is_crowded = gateway.sessions.len() > *limits.max_sessions / 10 * 9 + *limits.max_sessions % 10;
-        gateway.sessions.0.lock().retain(|_, session| {
+    /// Forgets the sessions that nothing has used for `limits.session_timeout`. Many clients never send DELETE.
+    pub async fn keep_expiring(&self, current: &Current) {
+        loop {
+            let limits = current.load().config.limits.clone();
+            self.expire(&limits, Instant::now());
+            tokio::time::sleep((*limits.session_timeout / 4).min(Duration::from_secs(5))).await;
+        }
+    }
+
+    fn expire(&self, limits: &Limits, now: Instant) {
+        let mut sessions = self.by_id.lock();
+        let is_crowded = sessions.len() > *limits.max_sessions - *limits.max_sessions / 10;
+        sessions.retain(|_, session| {
             let mut state = session.state.lock();
-            let idle = state.idle_since.map(|since| now - since);
-            state.idle_since = (Arc::strong_count(session) == 1).then(|| state.idle_since.unwrap_or(now));
+            let is_in_use = Arc::strong_count(session) > 1;
+            let Some(idle_since) = state.idle_since.filter(|_| !is_in_use) else {
+                state.idle_since = (!is_in_use).then_some(now);
+                return true;
+            };
             // A session without subscriptions loses nothing that its id cannot restore.
-            let patience = if is_crowded && state.uris.is_empty() { Duration::ZERO } else { timeout };
-            state.idle_since.is_none() || idle.is_none_or(|idle| idle < patience)
+            let can_go_early = is_crowded && state.uris.is_empty();
+            !can_go_early && now - idle_since < *limits.session_timeout
         });
-        tokio::time::sleep((timeout / 4).min(Duration::from_secs(5))).await;
     }
 }
 
@@ -102,11 +115,15 @@ impl Session {
     pub(super) fn delete(&self) {
         let before = std::mem::replace(&mut *self.state.lock(), State { is_deleted: true, ..State::default() });
         before.calls.values().for_each(CancellationToken::cancel);
-        before.stream.iter().for_each(|stream| drop(stream.post(vec![Edit::End])));
+        if let Some(stream) = before.stream {
+ drop(stream.post(vec![Edit::End]));
+ }
     }
 
     pub(super) fn cancel(&self, id: &Id) {
-        self.state.lock().calls.get(id).into_iter().for_each(CancellationToken::cancel);
+        if let Some(call) = self.state.lock().calls.get(id) {
+ call.cancel();
+ }
     }
 
     pub(super) fn answered(&self, id: &Id, response: Object) {

@@ -9,19 +9,17 @@ use std::sync::Arc;
 use http::{HeaderMap, Response, StatusCode};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Failure};
+use listenmux_hub::legacy::{Edit, Legacy, Mailbox};
+use listenmux_hub::{Lease, Stream, endings};
+use listenmux_runtime::Share;
+use listenmux_upstream::{Content, Fault, Refusal, answer, body, rpc};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Filter, Id, Key, LEGACY_VERSIONS, List, MAX_URI_BYTES, RpcError, code, header};
 
 use super::session_id::Description;
-use super::sessions::Session;
-use crate::admission::Share;
-use crate::body;
-use crate::downstream::{Caller, Reply};
-use crate::refusal::Refusal;
-use crate::scope::Lease;
-use crate::streams::legacy::{Edit, Legacy, Mailbox};
-use crate::streams::{self, Stream};
-use crate::upstream::{listen, rpc};
+use super::sessions::{Session, Sessions};
+use crate::caller::Caller;
+use crate::reply::{self, Outcome, Reply};
 
 /// Each subscription has a lease of its own, so a session has fewer than a filter may.
 const MAX_SUBSCRIPTIONS: usize = 10_000;
@@ -54,12 +52,17 @@ fn subscriptions_lost() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "the session's resource subscriptions are gone: initialize and subscribe again")
 }
 
+/// A stream that ends after these frames.
+pub(super) fn only(frames: String) -> Response<Reply> {
+    reply::with_answer(answer::event_stream(Content::Bytes(body::full(frames))))
+}
+
 pub(super) async fn attach(
     caller: Caller,
     session: Arc<Session>,
     description: &Description,
     headers: &HeaderMap,
-) -> Result<Response<Reply>, Refusal> {
+) -> Outcome {
     let last_id = header::text(headers, &header::LAST_EVENT_ID);
     if had_subscriptions(headers) && last_id.is_some_and(|id| !id.starts_with(&subscribed_prefix(&session))) {
         return Err(subscriptions_lost());
@@ -67,10 +70,10 @@ pub(super) async fn attach(
     // A legacy client does not retry an error on its GET. It does come back after an empty stream.
     let come_back = |reason: Reason| {
         session.state.lock().has_history = true;
-        let frames = current_marker(&session, description) + &streams::legacy_farewell(&caller.server, reason);
-        Ok(body::event_stream(Reply::Body(body::full(frames))))
+        let frames = current_marker(&session, description) + &endings::legacy_farewell(&caller.server.audience, reason);
+        Ok(only(frames))
     };
-    let (seat, terms) = match caller.seat() {
+    let (permit, terms) = match caller.admit_stream() {
         Ok(admitted) => admitted,
         Err(reason) => return come_back(reason),
     };
@@ -80,8 +83,8 @@ pub(super) async fn attach(
         Ok(joined) => joined,
         Err(Denial::Shed(reason)) => return come_back(reason),
         Err(Denial::Timeout) => return come_back(Reason::UpstreamRefused),
-        Err(Denial::Refused(refusal)) => match listen::classify(&refusal) {
-            Failure::Unauthorized | Failure::Forbidden => return Err(Refusal::clone(&refusal)),
+        Err(Denial::Refused(fault)) => match fault.failure {
+            Failure::Unauthorized | Failure::Forbidden => return Err(fault.refusal.clone()),
             Failure::Unreachable | Failure::Busy => return come_back(Reason::UpstreamRefused),
             _ if uris.is_empty() => {
                 return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this server sends no notifications"));
@@ -106,17 +109,19 @@ pub(super) async fn attach(
         }
         (state.stream.replace(mailbox.clone()), std::mem::replace(&mut state.has_history, true))
     };
-    replaced.iter().for_each(|stream| drop(stream.post(vec![Edit::End])));
+    if let Some(replaced) = replaced {
+ drop(replaced.post(vec![Edit::End]));
+ }
     let mut edits: Vec<_> = subscriptions.into_iter().map(Edit::Subscribe).collect();
     edits.push(Edit::Say(current_marker(&session, description)));
     edits.extend((has_history || last_id.is_some() || !uris.is_empty()).then_some(Edit::Repair));
     drop(mailbox.post(edits));
     let legacy = Some(Legacy::new(mailbox, session.clone()));
-    Ok(body::event_stream(Reply::Stream(Box::new(Stream { id: Id::from(0), lease: Some(lease), seat, terms, legacy }))))
+    Ok(reply::with_stream(Stream { id: Id::from(0), lease: Some(lease), permit, terms, legacy }))
 }
 
 /// A lease on the lists, and one on each URI.
-async fn join_all(caller: &Caller, uris: &[Key]) -> Result<(Lease, Vec<Lease>), Denial<Arc<Refusal>>> {
+async fn join_all(caller: &Caller, uris: &[Key]) -> Result<(Lease, Vec<Lease>), Denial<Arc<Fault>>> {
     let lists = List::ALL.map(Key::List);
     let join = async |keys: &[Key]| caller.join(&caller.audible(keys.iter().cloned().collect())).await;
     // One request upstream covers everything, and the others are then answered from the union.
@@ -136,6 +141,7 @@ fn uri_in(params: &Object) -> Result<Key, RpcError> {
 }
 
 pub(super) async fn subscribe(
+    sessions: &'static Sessions,
     caller: &Caller,
     session: &Session,
     description: &Description,
@@ -143,8 +149,8 @@ pub(super) async fn subscribe(
 ) -> Result<(), Refusal> {
     let uri = uri_in(params)?;
     let lease = caller.join(&Filter::from_iter([uri.clone()])).await.map_err(|denial| match denial {
-        Denial::Refused(refusal) => Refusal::clone(&refusal),
-        Denial::Timeout => listen::ack_timed_out(),
+        Denial::Refused(fault) => fault.refusal.clone(),
+        Denial::Timeout => Fault::ack_timed_out().into(),
         Denial::Shed(reason) => {
             Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, format!("cannot subscribe now: {}", reason.name()))
         }
@@ -153,14 +159,14 @@ pub(super) async fn subscribe(
         return Err(RpcError::new(code::INVALID_PARAMS, "the server does not send updates for this resource").into());
     }
     let _turn = session.turn.lock().await;
-    let limit = MAX_SUBSCRIPTIONS.min(*caller.snapshot.config.limits.max_uris);
+    let limit = MAX_SUBSCRIPTIONS.min(*caller.limits().max_uris);
     {
         let uris = &mut session.state.lock().uris;
         if uris.len() >= limit && !uris.contains_key(&uri) {
             return Err(RpcError::invalid_params(format!("a session may have at most {limit} subscriptions")).into());
         }
         let share = Share::take(
-            &caller.server.gateway.admission.subscribed,
+            &sessions.subscribed_bytes,
             uri.weight() + SUBSCRIPTION_OVERHEAD_BYTES,
             MAX_SUBSCRIBED_BYTES,
         );

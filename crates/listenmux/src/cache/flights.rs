@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use listenmux_upstream::{Answer, Call, Fault};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::reply::{SharedReply, capture};
 use super::request::{Read, Signature};
-use crate::refusal::Refusal;
-use crate::upstream::{Answer, Call};
 
 /// How long a slow call holds up the next.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -20,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const SPACING: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub struct Flights(Mutex<HashMap<Arc<Signature>, Lane>>);
+pub(super) struct Flights(Mutex<HashMap<Arc<Signature>, Lane>>);
 
 struct Lane {
     /// The newest flight.
@@ -33,7 +32,7 @@ struct Lane {
 enum Outcome {
     Fetched(Arc<SharedReply>),
     Stored(Arc<SharedReply>),
-    Failed(Refusal),
+    Failed(Fault),
     /// The answer is for the request that was sent, and for no other.
     Private,
 }
@@ -52,8 +51,8 @@ impl Drop for Flight {
 }
 
 impl Flights {
-    pub(super) async fn share(&self, read: Read, call: Call) -> Answer {
-        let counts = &read.server.metrics.cache;
+    pub(super) async fn share(&self, read: Read, call: Call) -> Result<Answer, Fault> {
+        let counts = &read.cache.layer.counts;
         let (original_sender, original) = oneshot::channel();
         let mut outcome = {
             let mut lanes = self.0.lock();
@@ -86,10 +85,10 @@ impl Flights {
                 counts.hit.inc();
                 Ok(reply.respond(&read.id))
             }
-            Outcome::Failed(refusal) => Err(refusal),
+            Outcome::Failed(fault) => Err(fault),
             Outcome::Private => {
                 counts.relayed.inc();
-                read.settings.upstream.call(call).await
+                read.cache.server.call(call).await
             }
         }
     }
@@ -97,34 +96,34 @@ impl Flights {
 
 impl Flight {
     /// Is cancelled only when every request that waits for it has gone.
-    async fn run(self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Answer>) {
+    async fn run(self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Result<Answer, Fault>>) {
         tokio::select! {
             () = self.outcome.closed() => {}
             outcome = self.fly(ahead, call, original) => drop(self.outcome.send_replace(Some(outcome))),
         }
     }
 
-    async fn fly(&self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Answer>) -> Outcome {
-        let Read { server, settings, signature, .. } = &self.read;
+    async fn fly(&self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Result<Answer, Fault>>) -> Outcome {
+        let Read { cache, signature, .. } = &self.read;
         if let Some(Lane { flight, departed_at: Some(departed_at) }) = ahead {
             let _ = timeout(LONGEST_WAIT, flight.subscribe().wait_for(Option::is_some)).await;
             sleep_until(departed_at + SPACING).await;
         }
         let departed_at = Instant::now();
-        if let Some(lane) = server.flights.0.lock().get_mut(signature) {
+        if let Some(lane) = cache.flights.0.lock().get_mut(signature) {
             lane.departed_at = Some(departed_at);
         }
-        let store = &server.gateway.store;
+        let store = cache.layer.store;
         if let Some(stored) = store.get(&self.read) {
             return Outcome::Stored(stored);
         }
-        server.metrics.cache.fetched.inc();
+        cache.layer.counts.fetched.inc();
         let stamp = store.stamp_before_fetch(&self.read);
-        let response = match settings.upstream.call(call).await {
+        let response = match cache.server.call(call).await {
             Ok(response) => response,
-            Err(refusal) => return Outcome::Failed(refusal),
+            Err(fault) => return Outcome::Failed(fault),
         };
-        let (response, reply) = capture(&server.gateway.admission, response, departed_at.into_std()).await;
+        let (response, reply) = capture(cache.layer.buffered, response, departed_at.into_std()).await;
         let reply = reply.map(Arc::new);
         if let (Some(reply), Some(stamp)) = (&reply, stamp) {
             store.put(&self.read, stamp, reply.clone());
@@ -136,7 +135,7 @@ impl Flight {
     }
 
     fn leave_lane(&self) {
-        let mut lanes = self.read.server.flights.0.lock();
+        let mut lanes = self.read.cache.flights.0.lock();
         if lanes.get(&self.read.signature).is_some_and(|lane| Arc::ptr_eq(&lane.flight, &self.outcome)) {
             lanes.remove(&self.read.signature);
         }

@@ -3,17 +3,15 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::stream;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, SET_COOKIE};
-use http::response::Parts;
-use http::{HeaderMap, Response, StatusCode};
-use http_body_util::BodyExt;
+use http::{HeaderMap, StatusCode};
+use listenmux_runtime::Share;
+use listenmux_upstream::{Answer, Content, answer, body, messages};
 use listenmux_wire::json::Object;
-use listenmux_wire::sse::{Decoder, Item};
 use listenmux_wire::{Id, header};
 
-use crate::admission::{Admission, MAX_BUFFERED_BYTES, Share};
-use crate::body::{self, Body};
+use crate::buffers::{Buffered, MAX_BUFFERED_BYTES};
 
 /// A larger answer is neither shared nor stored.
 pub(super) const MAX_SHARED_BYTES: usize = 8 << 20;
@@ -31,7 +29,7 @@ pub struct SharedReply {
 }
 
 impl SharedReply {
-    fn new(head: &Parts, reply: &Object, asked_at: Instant) -> Option<Self> {
+    fn new(answer: &Answer, reply: &Object, asked_at: Instant) -> Option<Self> {
         let member = ["result", "error"].into_iter().find(|member| reply.has(member))?;
         let mut content: Object = reply.get(member)?;
         if content.string("resultType").is_some_and(|kind| kind != "complete") {
@@ -44,11 +42,11 @@ impl SharedReply {
         // Copied, since the values point into the connection's read buffer.
         let is_shared =
             |name: &_| ![CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, SET_COOKIE, header::SESSION_ID].contains(name);
-        let headers = head.headers.iter().filter(|(name, _)| is_shared(name));
+        let headers = answer.headers().iter().filter(|(name, _)| is_shared(name));
         let headers =
             headers.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect();
         Some(Self {
-            status: head.status,
+            status: answer.status(),
             headers,
             member,
             rest: Bytes::from(content.to_line()).slice(1..),
@@ -68,55 +66,28 @@ impl SharedReply {
     }
 
     /// The reply as JSON, with what remains of its `ttlMs`. The bulk of it is not copied.
-    pub(super) fn respond(&self, id: &Id) -> Response<Body> {
+    pub(super) fn respond(&self, id: &Id) -> Answer {
         let ttl =
             self.ttl.map(|ttl| format!(r#""ttlMs":{},"#, ttl.saturating_sub(self.asked_at.elapsed()).as_millis()));
         let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"{}":{{{}"#, self.member, ttl.unwrap_or_default());
         let parts = [start.into(), self.rest.clone(), Bytes::from_static(b"}")];
-        let mut response = body::empty(self.status);
+        let mut response = answer::empty(self.status);
         *response.headers_mut() = self.headers.clone();
         response.headers_mut().insert(CONTENT_TYPE, header::JSON);
         response.headers_mut().insert(CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>().into());
-        response.map(|_| body::from_stream(stream::iter(parts.map(Ok))))
+        response.map(|_| Content::Bytes(body::from_stream(stream::iter(parts.map(Ok)))))
     }
 }
 
-/// Reads a response as far as its reply. Returns the response as if untouched, and the reply if others may have it.
-pub(super) async fn capture(
-    admission: &'static Admission,
-    response: Response<Body>,
-    asked_at: Instant,
-) -> (Response<Body>, Option<SharedReply>) {
-    let (head, body) = response.into_parts();
-    let mut decoder = header::is_event_stream(&head.headers).then(|| Decoder::new(MAX_SHARED_BYTES));
-    let (mut chunks, mut read) = (body.into_data_stream().fuse(), Vec::new());
-    let mut share = Share::take(&admission.buffered, 0, MAX_BUFFERED_BYTES);
-    let mut failure = None;
-    let reply = 'reading: loop {
-        let chunk = match chunks.next().await {
-            Some(Ok(chunk)) => chunk,
-            Some(Err(error)) => {
-                failure = Some(Err(error));
-                break None;
-            }
-            None => break Object::parse(&read),
-        };
-        read.extend_from_slice(&chunk);
-        if read.len() > MAX_SHARED_BYTES
-            || !share.as_mut().is_some_and(|share| share.grow(chunk.len(), MAX_BUFFERED_BYTES))
-        {
-            break None;
-        }
-        let mut unread = &chunk[..];
-        while let Some(Ok(Some(item))) = decoder.as_mut().map(|decoder| decoder.next(&mut unread)) {
-            let Item::Data(data) = item else { continue };
-            match Object::parse(&data) {
-                Some(notification) if notification.has("method") => {}
-                reply => break 'reading reply,
-            }
-        }
+/// Returns the answer as if untouched, and its reply if others may have it.
+pub(super) async fn capture(buffered: &'static Buffered, answer: Answer, asked_at: Instant) -> (Answer, Option<SharedReply>) {
+    let Some(mut share) = Share::take(buffered, 0, MAX_BUFFERED_BYTES) else { return (answer, None) };
+    let mut read = 0;
+    let may_hold = |bytes| {
+        read += bytes;
+        share.grow(bytes, MAX_BUFFERED_BYTES) && read <= MAX_SHARED_BYTES
     };
-    let shared = reply.and_then(|reply| SharedReply::new(&head, &reply, asked_at));
-    let replay = stream::iter([Ok(read.into())].into_iter().chain(failure)).chain(chunks);
-    (Response::from_parts(head, body::holding(body::from_stream(replay), share)), shared)
+    let (answer, reply) = messages::peek_reply(answer, may_hold).await;
+    let shared = reply.and_then(|reply| SharedReply::new(&answer, &reply, asked_at));
+    (answer.map(|content| content.holding(share)), shared)
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
+use listenmux_upstream::{Call, Credential};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Catalog, Id, Key, List, VERSION, header, meta};
+use listenmux_wire::{Id, Key, List, Method, header, meta};
 
-use crate::server::{Credential, Server, Settings};
-use crate::upstream::Call;
+use super::Cache;
 
 /// A longer request is only relayed, which bounds the size of keys.
 const MAX_REQUEST_BYTES: usize = 32 << 10;
@@ -15,7 +16,6 @@ const MAX_REQUEST_BYTES: usize = 32 << 10;
 /// Requests are identical if all of this is.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Signature {
-    /// Changes with the server's settings, and differs between servers.
     generation: u64,
     credential: Credential,
     pub(super) request: String,
@@ -24,8 +24,7 @@ pub(super) struct Signature {
 /// A request that may share an answer.
 #[derive(Clone)]
 pub(super) struct Read {
-    pub(super) server: Arc<Server>,
-    pub(super) settings: Arc<Settings>,
+    pub(super) cache: Arc<Cache>,
     pub(super) signature: Arc<Signature>,
     pub(super) id: Id,
     /// The key whose notification outdates the answer. `server/discover` has none.
@@ -33,51 +32,29 @@ pub(super) struct Read {
 }
 
 impl Read {
-    pub(super) fn of(
-        server: &Arc<Server>,
-        settings: &Arc<Settings>,
-        credential: &Credential,
-        call: &Call,
-    ) -> Option<Self> {
-        // A request that the server might refuse for its headers must not speak for others.
-        let accept = header::text(&call.headers, &ACCEPT)?;
-        let is_ordinary = accept.contains("application/json")
-            && accept.contains("text/event-stream")
-            && header::text(&call.headers, &CONTENT_TYPE)?.starts_with("application/json")
-            && call.headers.keys().all(|name| !name.as_str().starts_with("mcp-param-") && name != header::SESSION_ID)
-            && call.body.len() <= MAX_REQUEST_BYTES;
-        let message = Object::parse(&call.body).filter(|_| is_ordinary)?;
-        let (method, mut params) = (message.string("method")?, message.object("params"));
-        let mut meta = params.object("_meta");
-        let is_personal = [meta::PROGRESS_TOKEN, meta::LOG_LEVEL].iter().any(|key| meta.has(key))
-            || ["inputResponses", "requestState"].iter().any(|key| params.has(key));
-        if is_personal || meta.string(meta::PROTOCOL_VERSION)? != VERSION {
+    pub(super) fn of(cache: &Arc<Cache>, call: &Call) -> Option<Self> {
+        let request = &call.request;
+        if !has_ordinary_headers(&call.headers) || request.body().len() > MAX_REQUEST_BYTES {
             return None;
         }
-        let topic = match &*method {
-            "resources/read" => Some(Key::Uri(params.string("uri")?.into())),
-            "server/discover" => None,
-            method => Some(Key::List(Catalog::of_method(method)?.list())),
+        request.check_version().ok()?;
+        let method = request.method()?;
+        let topic = match method {
+            Method::ReadResource => Some(Key::Uri(request.name()?.into())),
+            Method::List(catalog) => Some(Key::List(catalog.list())),
+            _ => None,
         };
-        meta.0.retain(|key, _| key != meta::CLIENT_INFO && !meta::TRACE_CONTEXT.contains(&key.as_str()));
-        meta.0.sort_keys();
-        params.set("_meta", meta);
-        params.0.sort_keys();
-        let request = format!("{method} {}", params.to_line());
-        let signature =
-            Arc::new(Signature { generation: settings.generation, credential: credential.detached(), request });
-        Some(Self {
-            server: server.clone(),
-            settings: settings.clone(),
-            signature,
-            id: Id::new(message.raw("id")?)?,
-            topic,
-        })
+        let signature = Signature {
+            generation: cache.generation,
+            credential: Credential::in_call(call).detached(),
+            request: format!("{method} {}", canonical(request.params())?),
+        };
+        Some(Self { cache: cache.clone(), signature: Arc::new(signature), id: request.id()?.clone(), topic })
     }
 
     /// Changes before any client hears that the answer may have. `None` while no listen would tell.
     pub(super) fn stamp(&self) -> Option<(u64, u64)> {
-        let scope = self.server.scope(&self.signature.credential)?;
+        let scope = self.cache.layer.audience.scope(&self.signature.credential)?;
         let version = match &self.topic {
             Some(key) => scope.version(key),
             // What a server offers changes with a deploy, which any listen sees as a gap.
@@ -85,4 +62,29 @@ impl Read {
         };
         Some((scope.id, version?))
     }
+}
+
+/// A request that the server might refuse for its headers must not speak for others.
+fn has_ordinary_headers(headers: &HeaderMap) -> bool {
+    let accept = header::text(headers, &ACCEPT).unwrap_or_default();
+    let content_type = header::text(headers, &CONTENT_TYPE).unwrap_or_default();
+    accept.contains("application/json")
+        && accept.contains("text/event-stream")
+        && content_type.starts_with("application/json")
+        && headers.keys().all(|name| !name.as_str().starts_with("mcp-param-") && name != header::SESSION_ID)
+}
+
+/// The parameters in one order, less what cannot change the answer. `None` if the answer is for one client alone.
+fn canonical(mut params: Object) -> Option<String> {
+    let mut meta = params.object("_meta");
+    let wants_messages = meta.has(meta::PROGRESS_TOKEN) || meta.has(meta::LOG_LEVEL);
+    let is_follow_up = params.has("inputResponses") || params.has("requestState");
+    if wants_messages || is_follow_up {
+        return None;
+    }
+    meta.0.retain(|key, _| key != meta::CLIENT_INFO && !meta::TRACE_CONTEXT.contains(&key.as_str()));
+    meta.0.sort_keys();
+    params.set("_meta", meta);
+    params.0.sort_keys();
+    Some(params.to_line())
 }

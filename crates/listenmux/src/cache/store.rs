@@ -5,12 +5,12 @@
 
 use std::sync::{Arc, OnceLock};
 
+use listenmux_config::CacheMode;
 use prometheus::IntGauge;
 use tinyufo::TinyUfo;
 
 use super::reply::SharedReply;
 use super::request::{Read, Signature};
-use crate::config::CacheMode;
 
 /// The unit of TinyUFO's weights, which have 16 bits.
 const UNIT_BYTES: usize = 1024;
@@ -50,7 +50,7 @@ impl Store {
 
     /// `None` if the answer will not be stored.
     pub(super) fn stamp_before_fetch(&self, read: &Read) -> Option<(u64, u64)> {
-        (read.settings.config.cache.mode == CacheMode::Store).then(|| read.stamp()).flatten()
+        (read.cache.layer.mode == CacheMode::Store).then(|| read.stamp()).flatten()
     }
 
     pub(super) fn put(&self, read: &Read, stamp: (u64, u64), reply: Arc<SharedReply>) {

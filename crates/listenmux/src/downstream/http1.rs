@@ -16,14 +16,16 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use listenmux_hub::sink::Socket;
+use listenmux_hub::{Framing, Stream};
+use listenmux_upstream::body::Body;
+use listenmux_upstream::http_transport::into_body;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 
-use super::{MAX_HEAD_BYTES, Reply, Transport, route};
-use crate::body::Body;
-use crate::gateway::Gateway;
-use crate::streams::Stream;
-use crate::streams::sink::Socket;
+use super::{Downstream, MAX_HEAD_BYTES, Transport};
+use crate::reply::Reply;
+use crate::stack::RequestBody;
 
 /// Caps what the kernel holds for a stream whose client does not read. Linux doubles it.
 const SEND_BUFFER_BYTES: usize = 32 << 10;
@@ -38,12 +40,12 @@ struct Accepted {
 }
 
 pub(super) async fn serve(
-    gateway: &'static Gateway,
+    downstream: &'static Downstream,
     transport: impl Transport,
     request_timeout: Duration,
 ) -> io::Result<()> {
     let accepted = Arc::new(Mutex::new(None));
-    let service = service_fn(|request| respond(gateway, request, accepted.clone()));
+    let service = service_fn(|request| respond(downstream, request, accepted.clone()));
     let mut connection = Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(request_timeout)
@@ -51,7 +53,7 @@ pub(super) async fn serve(
         // Copying a small message into one buffer costs less than a vectored write.
         .writev(false)
         .serve_connection(TokioIo::new(transport), service);
-    let mut closing = pin!(gateway.closing.cancelled().fuse());
+    let mut closing = pin!(downstream.phase.closing.cancelled().fuse());
     let outcome = poll_fn(|cx| {
         if closing.as_mut().poll(cx).is_ready() {
             Pin::new(&mut connection).graceful_shutdown();
@@ -66,12 +68,13 @@ pub(super) async fn serve(
     let mut transport = connection.into_parts().io.into_inner();
     if let Ok(Some(Accepted { head, stream, is_chunked })) = outcome {
         socket2::SockRef::from(transport.tcp()).set_send_buffer_size(SEND_BUFFER_BYTES)?;
-        stream.attach(Socket(transport.detached()?), encode_head(&head, is_chunked)?, is_chunked);
+        let framing = if is_chunked { Framing::ChunkedEvents } else { Framing::Events };
+        downstream.hubs.attach(*stream, Socket(transport.detached()?), encode_head(&head, is_chunked)?, framing);
         return Ok(());
     }
     let linger = async {
         transport.shutdown().await?;
-        match gateway.closing.is_cancelled() {
+        match downstream.phase.closing.is_cancelled() {
             true => Ok(0),
             false => tokio::io::copy(&mut transport, &mut tokio::io::sink()).await,
         }
@@ -82,20 +85,20 @@ pub(super) async fn serve(
 
 /// A stream's response never reaches hyper.
 fn respond(
-    gateway: &'static Gateway,
+    downstream: &'static Downstream,
     request: Request<Incoming>,
     accepted: Arc<Mutex<Option<Accepted>>>,
 ) -> impl Future<Output = Result<Response<Body>, Infallible>> + Unpin {
     let is_chunked = request.version() != Version::HTTP_10;
-    let mut handling = route::handle(gateway, request).fuse();
+    let mut handling = downstream.stack.handle(request.map(RequestBody::Http1)).fuse();
     poll_fn(move |cx| {
         let (mut head, reply) = ready!(handling.poll_unpin(cx)).into_parts();
         match reply {
-            Reply::Body(body) => {
-                if !gateway.is_ready() {
+            Reply::Content(content) => {
+                if !downstream.phase.is_ready() {
                     head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                Poll::Ready(Ok(Response::from_parts(head, body)))
+                Poll::Ready(Ok(Response::from_parts(head, into_body(content))))
             }
             Reply::Stream(stream) => {
                 *accepted.lock() = Some(Accepted { head, stream, is_chunked });

@@ -2,8 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,12 +12,15 @@ use h2::server::{Builder, SendResponse};
 use http::header::CONNECTION;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame};
+use hyper::body::Body as _;
+use listenmux_hub::Framing;
+use listenmux_hub::sink::Http2;
+use listenmux_upstream::body::{Body, BoxError};
+use listenmux_upstream::http_transport::into_body;
 
-use super::{MAX_HEAD_BYTES, Reply, Transport, route};
-use crate::body::{Body, BoxError};
-use crate::gateway::Gateway;
-use crate::streams::sink::Http2;
+use super::{Downstream, MAX_HEAD_BYTES, Transport};
+use crate::reply::Reply;
+use crate::stack::RequestBody;
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 16_384;
 /// What `h2` holds for one stream whose connection is not being read.
@@ -26,7 +28,7 @@ const SEND_BUFFER_BYTES: usize = 16 << 10;
 const WINDOW_BYTES: u32 = 1 << 20;
 
 pub(super) async fn serve(
-    gateway: &'static Gateway,
+    downstream: &'static Downstream,
     transport: impl Transport,
     request_timeout: Duration,
 ) -> io::Result<()> {
@@ -43,7 +45,8 @@ pub(super) async fn serve(
     let mut connection = tokio::time::timeout(request_timeout, handshake).await?.map_err(io::Error::other)?;
 
     // GOAWAY comes before the first stream is drained, so that its client listens again elsewhere.
-    let leaving = if gateway.draining.is_cancelled() { &gateway.closing } else { &gateway.draining };
+    let phase = downstream.phase;
+    let leaving = if phase.draining.is_cancelled() { &phase.closing } else { &phase.draining };
     let mut leaving = pin!(leaving.cancelled().fuse());
     let mut idle_check = tokio::time::interval(request_timeout / 2);
     let mut idle_checks = 0;
@@ -64,7 +67,7 @@ pub(super) async fn serve(
                 let (request, sender) = accepted.map_err(io::Error::other)?;
                 idle_checks = 0;
                 // A future that the stream's wakers may outlive is boxed, so that they keep only its shell.
-                tokio::spawn(Box::pin(respond(gateway, request, sender)));
+                tokio::spawn(Box::pin(respond(downstream, request, sender)));
                 tokio::task::coop::consume_budget().await;
             }
         }
@@ -72,24 +75,31 @@ pub(super) async fn serve(
 }
 
 async fn respond(
-    gateway: &'static Gateway,
+    downstream: &'static Downstream,
     request: Request<RecvStream>,
     mut sender: SendResponse<Bytes>,
 ) -> Result<(), BoxError> {
     let (mut head, reply) = tokio::select! {
         biased;
-        response = route::handle(gateway, request.map(RequestBody)) => response.into_parts(),
+        response = downstream.stack.handle(request.map(RequestBody::Http2)) => response.into_parts(),
         _ = poll_fn(|cx| sender.poll_reset(cx)) => return Ok(()),
     };
     head.headers.remove(CONNECTION);
-    let is_empty = matches!(&reply, Reply::Body(body) if body.is_end_stream());
-    let sink = Http2(sender.send_response(Response::from_parts(head, ()), is_empty)?);
-    match reply {
-        Reply::Stream(stream) => stream.attach(sink, Vec::new(), false),
-        Reply::Body(_) if is_empty => {}
-        Reply::Body(body) => pipe(body, sink, *gateway.snapshot.load().config.limits.stall_timeout).await?,
+    let head = Response::from_parts(head, ());
+    let body = match reply {
+        Reply::Content(content) => into_body(content),
+        Reply::Stream(stream) => {
+            let sink = Http2(sender.send_response(head, false)?);
+            downstream.hubs.attach(*stream, sink, Vec::new(), Framing::Events);
+            return Ok(());
+        }
+    };
+    let sink = Http2(sender.send_response(head, body.is_end_stream())?);
+    if body.is_end_stream() {
+        return Ok(());
     }
-    Ok(())
+    let stall_timeout = *downstream.current.load().config.limits.stall_timeout;
+    pipe(body, sink, stall_timeout).await
 }
 
 /// On an error the sink is dropped unfinished, which resets the stream.
@@ -110,22 +120,5 @@ async fn pipe(mut body: Body, mut sink: Http2, stall_timeout: Duration) -> Resul
                 return Ok(());
             }
         }
-    }
-}
-
-struct RequestBody(RecvStream);
-
-impl hyper::body::Body for RequestBody {
-    type Data = Bytes;
-    type Error = h2::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-        let Some(data) = ready!(self.0.poll_data(cx)?) else { return Poll::Ready(None) };
-        self.0.flow_control().release_capacity(data.len())?;
-        Poll::Ready(Some(Ok(Frame::data(data))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
     }
 }

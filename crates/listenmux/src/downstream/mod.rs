@@ -1,32 +1,28 @@
-//! Clients' connections and requests.
+//! Clients' connections.
 
-mod accept;
-mod caller;
-pub mod guard;
 mod http1;
 mod http2;
-mod listen;
-mod relay;
-mod route;
-mod session_seal;
-mod unshared;
 
 use std::io;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::Response;
+use listenmux_hub::Hubs;
+use listenmux_runtime::{Raised, threads};
+use prometheus::{IntCounter, IntGauge};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
-pub use self::accept::{accept, bind};
-pub use self::caller::Caller;
-pub use self::route::{Headerless, handle};
-use crate::admission::Share;
-use crate::body::Body;
-use crate::gateway::Gateway;
-use crate::streams::Stream;
+use crate::phase::Phase;
+use crate::snapshot::Current;
+use crate::sockets;
+use crate::stack::Stack;
+
+/// Accepted sockets that a worker has yet to take. Beyond it, they wait in the kernel's backlog.
+const HANDOFF_QUEUE: usize = 128;
 
 /// The largest request head.
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -63,63 +59,88 @@ impl Transport for Box<TlsStream<TcpStream>> {
     }
 }
 
-/// The body of an answer. A stream leaves its connection's task and goes to the hub.
-pub enum Reply {
-    Body(Body),
-    Stream(Box<Stream>),
+/// What a connection needs.
+pub struct Downstream {
+    pub stack: Stack,
+    pub hubs: &'static Hubs,
+    pub current: &'static Current,
+    pub phase: &'static Phase,
+    pub connections: IntGauge,
 }
 
-impl Default for Reply {
-    fn default() -> Self {
-        Self::Body(Body::default())
+impl Downstream {
+    /// Starts the workers. The future gives them connections in turn, until the gateway closes.
+    pub fn serve(
+        &'static self,
+        listener: TcpListener,
+        workers: usize,
+        accept_errors: IntCounter,
+    ) -> io::Result<impl Future<Output = Option<()>>> {
+        let workers: Vec<_> = (1..=workers).map(|index| self.start_worker(index)).collect::<Result<_, _>>()?;
+        Ok(self.phase.closing.run_until_cancelled(async move {
+            for worker in workers.iter().cycle() {
+                if let Ok(socket) = sockets::accept(&listener, &accept_errors).await.into_std() {
+                    let _ = worker.send(socket).await;
+                }
+            }
+        }))
     }
-}
 
-fn reply(response: Response<Body>) -> Response<Reply> {
-    response.map(Reply::Body)
-}
-
-pub async fn serve_connection(gateway: &'static Gateway, socket: std::net::TcpStream) {
-    let _counted = Share::take(&gateway.admission.connections, 1, usize::MAX);
-    if let Err(error) = negotiate(gateway, socket).await {
-        tracing::debug!(%error, "a connection failed");
+    fn start_worker(&'static self, index: usize) -> io::Result<mpsc::Sender<std::net::TcpStream>> {
+        let (sender, mut sockets) = mpsc::channel(HANDOFF_QUEUE);
+        threads::spawn_worker(index, async move {
+            tokio::spawn(self.hubs.run(self.current));
+            while let Some(socket) = sockets.recv().await {
+                tokio::spawn(self.serve_connection(socket));
+            }
+        })?;
+        Ok(sender)
     }
-}
 
-async fn negotiate(gateway: &'static Gateway, socket: std::net::TcpStream) -> io::Result<()> {
-    let limits = gateway.snapshot.load().config.limits.clone();
-    let socket = TcpStream::from_std(socket)?;
-    socket.set_nodelay(true)?;
-    // Frees what a vanished or frozen peer holds. The hub's own timeout comes first, so that streams are counted.
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
-    let timeout = *limits.request_timeout;
-    let acceptor = gateway.snapshot.load().tls.clone();
-    if let Some(acceptor) = acceptor {
-        let handshake = Box::pin(acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES))));
-        let Some(socket) = gateway.closing.run_until_cancelled(tokio::time::timeout(timeout, handshake)).await else {
-            return Ok(());
+    async fn serve_connection(&'static self, socket: std::net::TcpStream) {
+        let _counted = Raised::new(&self.connections);
+        if let Err(error) = self.negotiate(socket).await {
+            tracing::debug!(%error, "a connection failed");
+        }
+    }
+
+    /// Finds out which protocol the client speaks, and serves it.
+    async fn negotiate(&'static self, socket: std::net::TcpStream) -> io::Result<()> {
+        let socket = TcpStream::from_std(socket)?;
+        socket.set_nodelay(true)?;
+        let (patience, acceptor) = {
+            let snapshot = self.current.load();
+            let limits = &snapshot.config.limits;
+            // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
+            #[cfg(target_os = "linux")]
+            socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
+            (*limits.request_timeout, snapshot.tls.clone())
         };
+        let closing = &self.phase.closing;
+        let Some(acceptor) = acceptor else {
+            let sniff = timeout(patience, starts_with_http2_preface(&socket));
+            let Some(is_http2) = closing.run_until_cancelled(sniff).await else { return Ok(()) };
+            return self.speak(socket, is_http2??, patience).await;
+        };
+        let handshake = Box::pin(acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES))));
+        let Some(socket) = closing.run_until_cancelled(timeout(patience, handshake)).await else { return Ok(()) };
         let socket = Box::new(socket??);
         let is_http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
-        return serve(gateway, socket, is_http2, timeout).await;
+        self.speak(socket, is_http2, patience).await
     }
-    let sniff = tokio::time::timeout(timeout, starts_with_http2_preface(&socket));
-    let Some(is_http2) = gateway.closing.run_until_cancelled(sniff).await else { return Ok(()) };
-    serve(gateway, socket, is_http2??, timeout).await
-}
 
-/// Boxed, so that a connection pays only for the protocol that it speaks.
-fn serve(
-    gateway: &'static Gateway,
-    transport: impl Transport,
-    is_http2: bool,
-    timeout: Duration,
-) -> BoxFuture<'static, io::Result<()>> {
-    if is_http2 {
-        Box::pin(http2::serve(gateway, transport, timeout))
-    } else {
-        Box::pin(http1::serve(gateway, transport, timeout))
+    /// Boxed, so that a connection pays only for the protocol that it speaks.
+    fn speak(
+        &'static self,
+        transport: impl Transport,
+        is_http2: bool,
+        request_timeout: Duration,
+    ) -> BoxFuture<'static, io::Result<()>> {
+        if is_http2 {
+            Box::pin(http2::serve(self, transport, request_timeout))
+        } else {
+            Box::pin(http1::serve(self, transport, request_timeout))
+        }
     }
 }
 

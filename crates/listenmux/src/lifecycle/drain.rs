@@ -4,44 +4,53 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use listenmux_core::shed::{Reason, drained_by};
+use listenmux_hub::Hubs;
+use prometheus::IntGauge;
 use tokio::time::{Instant, sleep};
 
-use crate::gateway::Gateway;
+use crate::phase::Phase;
+use crate::snapshot::Current;
 
 const STEP: Duration = Duration::from_millis(10);
 
-pub(super) async fn run(gateway: &'static Gateway) {
-    let drain = gateway.snapshot.load().config.drain.clone();
-    gateway.is_ready.store(false, Relaxed);
+pub(super) async fn run(current: &Current, phase: &Phase, hubs: &Hubs, connections: &IntGauge) {
+    let drain = current.load().config.drain.clone();
+    phase.set_ready(false);
     tracing::info!(delay = ?*drain.delay, window = ?*drain.window, "draining");
     sleep(*drain.delay).await;
-    gateway.draining.cancel();
+    phase.draining.cancel();
+    end_streams_evenly(hubs, *drain.window).await;
 
-    let (started, inboxes) = (Instant::now(), gateway.worker_inboxes());
-    let shares: Vec<usize> = inboxes.iter().map(|inbox| inbox.open_streams()).collect();
-    let (total, mut ended) = (shares.iter().sum::<usize>(), 0);
-    while ended < total && inboxes.iter().any(|inbox| inbox.open_streams() > 0) {
-        sleep(STEP).await;
-        let due = drained_by(started.elapsed(), total, *drain.window);
-        for (inbox, share) in inboxes.iter().zip(&shares) {
-            inbox.evict(share * due / total - share * ended / total, Reason::Draining);
-        }
-        ended = due;
-    }
-
-    gateway.closing.cancel();
-    let (admission, deadline) = (&gateway.admission, Instant::now() + *drain.timeout);
+    phase.closing.cancel();
+    let deadline = Instant::now() + *drain.timeout;
     loop {
         // Clients that were still waiting for their ack are the last to go.
-        gateway.snapshot.load().servers.values().for_each(|server| server.refuse_waiters(Reason::Draining));
-        inboxes.iter().for_each(|inbox| inbox.evict(usize::MAX, Reason::Draining));
+        for server in current.load().servers.values() {
+            server.audience.refuse_waiters(Reason::Draining);
+        }
+        hubs.evict_all(Reason::Draining);
         sleep(STEP).await;
-        let (streams, connections) = (admission.streams.load(Relaxed), admission.connections.load(Relaxed));
-        if streams + connections == 0 {
+        let (streams, connections) = (hubs.occupancy.streams.load(Relaxed), connections.get());
+        if streams == 0 && connections == 0 {
             return tracing::info!("drained");
         }
         if Instant::now() >= deadline {
             return tracing::warn!(streams, connections, "drain.timeout has passed: closing what is left");
         }
+    }
+}
+
+async fn end_streams_evenly(hubs: &Hubs, window: Duration) {
+    let started = Instant::now();
+    let by_thread = hubs.open_streams();
+    let total: usize = by_thread.iter().sum();
+    let mut ended = 0;
+    while ended < total && hubs.open_streams().iter().any(|open| *open > 0) {
+        sleep(STEP).await;
+        let due = drained_by(started.elapsed(), total, window);
+        for (thread, held) in by_thread.iter().enumerate() {
+            hubs.evict(thread, held * due / total - held * ended / total, Reason::Draining);
+        }
+        ended = due;
     }
 }

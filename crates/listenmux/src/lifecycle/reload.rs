@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use listenmux_config::{Config, Source, read_text};
+use listenmux_runtime::clock;
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
-use crate::clock;
-use crate::config::{Config, Source, read_text};
-use crate::gateway::Gateway;
+use crate::server::Factory;
+use crate::snapshot::{Current, Snapshot};
 
 /// Reading the content sees every way to change a file, a ConfigMap's swap of symlinks included.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -35,60 +36,81 @@ impl Watched {
     }
 }
 
-pub(super) async fn watch(gateway: &'static Gateway, source: Source, mut seen: Watched, mut hangup: Signal) {
-    record_success(gateway);
-    let paths = || source.paths(&gateway.snapshot.load().config);
-    loop {
-        let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv()).await.is_ok();
+pub(super) struct Reloader {
+    pub(super) source: Source,
+    pub(super) current: &'static Current,
+    pub(super) factory: Factory,
+}
+
+impl Reloader {
+    pub(super) async fn watch(&'static self, mut seen: Watched, mut hangup: Signal) {
+        self.record_success();
+        loop {
+            let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv()).await.is_ok();
+            // Reading files and building servers blocks, and this thread also reads the listens.
+            match tokio::task::spawn_blocking(move || self.reload_if_due(seen, is_asked)).await {
+                Ok(latest) => seen = latest,
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// Returns the files as they were before the last attempt.
+    fn reload_if_due(&self, seen: Watched, is_asked: bool) -> Watched {
         if !is_asked && !seen.has_changed() {
-            continue;
+            return seen;
         }
-        let latest = Watched::read(paths());
+        let paths = || self.source.paths(&self.current.load().config);
+        let mut latest = Watched::read(paths());
         if !is_asked {
-            tokio::time::sleep(SETTLE).await;
+            std::thread::sleep(SETTLE);
             if latest.has_changed() {
-                continue;
+                return seen;
             }
         }
-        seen = latest;
-        match reload(gateway, &source) {
-            Ok(()) => {
-                record_success(gateway);
-                seen.follow(paths());
-            }
+        match self.reload() {
+            Ok(()) => latest.follow(paths()),
             Err(error) => {
-                gateway.metrics.reload_success.set(0);
+                self.factory.metrics.reload_success.set(0);
                 error!(error = format!("{error:#}"), "reload failed: the old configuration stays in force");
             }
         }
+        latest
     }
-}
 
-fn record_success(gateway: &Gateway) {
-    gateway.metrics.reload_success.set(1);
-    gateway.metrics.reload_time.set(clock::unix_seconds());
-}
-
-fn reload(gateway: &'static Gateway, source: &Source) -> anyhow::Result<()> {
-    let mut config = source.load()?;
-    if keep_fixed_settings(&mut config, &gateway.snapshot.load().config) {
-        warn!(
-            "bind, admin_bind, workers, log.level, log.format, traces and limits.max_cache_size change only with a restart"
-        );
-        // What is safe depends on the bind that is really in use.
-        config.validate()?;
+    fn reload(&self) -> anyhow::Result<()> {
+        let before = self.current.load_full();
+        let mut config = self.source.load()?;
+        if keep_fixed_settings(&mut config, &before.config) {
+            warn!(
+                "bind, admin_bind, workers, log.level, log.format, traces and limits.max_cache_size \
+                 change only with a restart"
+            );
+            // What is safe depends on the bind that is really in use.
+            config.validate()?;
+        }
+        let routes = config.describe_routes();
+        self.current.replace(Snapshot::build(config, &before, &self.factory)?, &self.factory);
+        self.record_success();
+        info!(routes, "configuration reloaded");
+        Ok(())
     }
-    let routes = config.describe_routes();
-    gateway.configure(config)?;
-    info!(routes, "configuration reloaded");
-    Ok(())
+
+    fn record_success(&self) {
+        self.factory.metrics.reload_success.set(1);
+        self.factory.metrics.reload_time.set(clock::unix_seconds());
+    }
 }
 
 /// Returns whether the file tried to change any.
 fn keep_fixed_settings(config: &mut Config, running: &Config) -> bool {
     let asked = config.clone();
-    (config.bind, config.admin_bind, config.workers) = (running.bind, running.admin_bind, running.workers);
-    (config.log.level, config.log.format) = (running.log.level, running.log.format);
-    (config.traces, config.limits.max_cache_size) = (running.traces.clone(), running.limits.max_cache_size);
+    config.bind = running.bind;
+    config.admin_bind = running.admin_bind;
+    config.workers = running.workers;
+    config.log.level = running.log.level;
+    config.log.format = running.log.format;
+    config.traces = running.traces.clone();
+    config.limits.max_cache_size = running.limits.max_cache_size;
     *config != asked
 }

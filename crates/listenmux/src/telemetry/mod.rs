@@ -3,6 +3,7 @@
 mod record;
 mod traces;
 
+use listenmux_config::{Log, LogFormat, LogLevel};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -11,7 +12,6 @@ use tracing_subscriber::{Layer, fmt};
 
 pub use self::record::Record;
 pub use self::traces::{flush_traces, start_traces};
-use crate::config::{Log, LogFormat, LogLevel};
 
 /// Logs go to standard error. `warn` means that clients are affected, and `info` that something changed.
 pub fn start_logs(log: &Log) {
@@ -33,9 +33,4 @@ pub fn start_logs(log: &Log) {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(targets).with(lines).init();
-}
-
-/// The start of a client's text, for a log line or a page.
-pub fn excerpt(text: &str) -> &str {
-    &text[..text.floor_char_boundary(256)]
 }

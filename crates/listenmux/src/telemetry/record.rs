@@ -4,29 +4,30 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode};
-use listenmux_wire::{Id, Message};
+use http::{HeaderMap, StatusCode};
+use listenmux_auth::Principal;
+use listenmux_runtime::{Share, excerpt};
+use listenmux_upstream::Refusal;
+use listenmux_wire::{Id, Request};
+use parking_lot::Mutex;
 
-use super::excerpt;
 use super::traces::RequestSpan;
-use crate::admission::Share;
-use crate::auth::Principal;
-use crate::body;
-use crate::downstream::{Caller, Reply};
-use crate::gateway::{Gateway, Snapshot};
-use crate::metrics::Method;
-use crate::refusal::Refusal;
+use crate::metrics::MethodLabel;
 use crate::server::Server;
 
-pub struct Record {
+/// Each layer adds what it learns. The request ends when the last clone is dropped.
+#[derive(Clone)]
+pub struct Record(Arc<Mutex<Notes>>);
+
+struct Notes {
     started: Instant,
     server: Option<Arc<Server>>,
-    method: Method,
+    method: MethodLabel,
     id: Option<Id>,
     status: Option<StatusCode>,
     is_call: bool,
     /// A call's place among those in flight.
-    share: Option<Share>,
+    in_flight: Option<Share>,
     access: Option<Box<AccessLine>>,
     span: Option<Box<RequestSpan>>,
 }
@@ -41,66 +42,76 @@ struct AccessLine {
 }
 
 impl Record {
-    pub fn new(snapshot: &Snapshot, head: &Parts) -> Self {
-        let access = snapshot.config.log.access.then(|| {
-            let (http_method, path) = (excerpt(head.method.as_str()).to_owned(), excerpt(head.uri.path()).to_owned());
-            Box::new(AccessLine { http_method, path, ..AccessLine::default() })
-        });
-        let (started, method) = (Instant::now(), Method::of(None));
-        Self { started, server: None, method, id: None, status: None, is_call: false, share: None, access, span: None }
+    pub fn new(logs_access: bool, head: &Parts) -> Self {
+        let access_line = || AccessLine {
+            http_method: excerpt(head.method.as_str()).to_owned(),
+            path: excerpt(head.uri.path()).to_owned(),
+            ..AccessLine::default()
+        };
+        Self(Arc::new(Mutex::new(Notes {
+            started: Instant::now(),
+            server: None,
+            method: MethodLabel::of(None),
+            id: None,
+            status: None,
+            is_call: false,
+            in_flight: None,
+            access: logs_access.then(|| Box::new(access_line())),
+            span: None,
+        })))
     }
 
-    pub fn routed(&mut self, server: Option<&Arc<Server>>) {
-        self.server = server.cloned();
+    pub fn routed(&self, server: Option<&Arc<Server>>) {
+        self.0.lock().server = server.cloned();
     }
 
-    pub fn authenticated(&mut self, principal: Option<&Principal>) {
-        if let Some(access) = &mut self.access {
-            access.subject = principal.map(|principal| excerpt(&principal.subject).to_owned());
+    pub fn authenticated(&self, principal: &Principal) {
+        if let Some(access) = &mut self.0.lock().access {
+            access.subject = Some(excerpt(&principal.subject).to_owned());
         }
     }
 
-    pub fn parsed(&mut self, message: &Message<'_>, headers: &HeaderMap) {
-        self.id = message.id.clone();
-        self.method = Method::of(message.method.as_deref());
-        if let Some(access) = &mut self.access {
-            access.method = message.method.as_deref().map(|method| excerpt(method).to_owned());
-            access.name = message.name().map(|name| excerpt(&name).to_owned());
+    pub fn parsed(&self, request: &Request, headers: &HeaderMap) {
+        let mut notes = self.0.lock();
+        notes.id = request.id().cloned();
+        notes.method = MethodLabel::of(request.method());
+        if let Some(access) = &mut notes.access {
+            access.method = request.method().map(|method| excerpt(method.name()).to_owned());
+            access.name = request.name().map(|name| excerpt(&name).to_owned());
         }
-        let server = self.server.as_ref().map_or("", |server| &server.name);
-        self.span = RequestSpan::start(server, self.method, message, headers);
+        let server = notes.server.as_ref().map_or("", |server| &server.name);
+        notes.span = RequestSpan::start(server, notes.method, request, headers);
+    }
+
+    /// The request's id, once it is known.
+    pub fn id(&self) -> Option<Id> {
+        self.0.lock().id.clone()
     }
 
     /// Makes the gateway's span the parent of the server's.
     pub fn propagate(&self, headers: &mut HeaderMap) {
-        if let Some(span) = &self.span {
+        if let Some(span) = &self.0.lock().span {
             span.propagate(headers);
         }
     }
 
-    /// Admits the request as a call, which stays in flight for as long as this record lives.
-    pub fn admit_call(&mut self, caller: &Caller, is_exempt: bool) -> Result<(), Refusal> {
-        self.is_call = true;
-        let Caller { snapshot, server, identity, .. } = caller;
-        self.share = Some(server.gateway.admission.call(&snapshot.config.limits, server, *identity, is_exempt)?);
+    /// A call is counted whether or not it was admitted. If it was, it stays in flight until the request ends.
+    pub fn count_as_call(&self, admitted: Result<Share, Refusal>) -> Result<(), Refusal> {
+        let mut notes = self.0.lock();
+        notes.is_call = true;
+        notes.in_flight = Some(admitted?);
         Ok(())
     }
 
-    /// The response. A call's record lives until the end of its body.
-    pub fn finish(mut self, gateway: &Gateway, outcome: Result<Response<Reply>, Refusal>) -> Response<Reply> {
-        let response = outcome.unwrap_or_else(|refusal| {
-            gateway.metrics.refused(refusal.status);
-            refusal.into_response(self.id.as_ref()).map(Reply::Body)
-        });
-        self.status = Some(response.status());
-        response.map(|reply| match reply {
-            Reply::Body(inner) if self.is_call => Reply::Body(body::holding(inner, self)),
-            reply => reply,
-        })
+    /// Returns whether the request is a call.
+    pub fn answered(&self, status: StatusCode) -> bool {
+        let mut notes = self.0.lock();
+        notes.status = Some(status);
+        notes.is_call
     }
 }
 
-impl Drop for Record {
+impl Drop for Notes {
     fn drop(&mut self) {
         let seconds = self.started.elapsed().as_secs_f64();
         if let Some(server) = self.server.as_ref().filter(|_| self.is_call) {
@@ -115,7 +126,7 @@ impl Drop for Record {
                 http_method,
                 path,
                 subject,
-                server = self.server.as_ref().map(|server| server.name.as_str()),
+                server = self.server.as_ref().map(|server| &*server.name),
                 method,
                 name,
                 status = self.status.map(|status| status.as_u16()),

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, StatusCode};
-use listenmux_wire::Message;
+use listenmux_config::Traces;
+use listenmux_runtime::excerpt;
+use listenmux_upstream::body;
+use listenmux_upstream::http_transport::Client;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
@@ -16,11 +19,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tokio::runtime::Handle;
 
-use super::excerpt;
-use crate::body;
-use crate::config::Traces;
-use crate::metrics::Method;
-use crate::upstream::Client;
+use crate::metrics::MethodLabel;
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -76,7 +75,7 @@ pub(super) struct RequestSpan(Context);
 
 impl RequestSpan {
     /// The parent comes from the `traceparent` header, or else from the message's `_meta`.
-    pub(super) fn start(server: &str, method: Method, message: &Message<'_>, headers: &HeaderMap) -> Option<Box<Self>> {
+    pub(super) fn start(server: &str, method: MethodLabel, message: &listenmux_wire::Request, headers: &HeaderMap) -> Option<Box<Self>> {
         let (_, tracer) = TRACING.get()?;
         let propagator = TraceContextPropagator::new();
         let mut parent = propagator.extract(&HeaderExtractor(headers));

@@ -1,0 +1,20 @@
+//! Who is calling, and what they may do.
+//!
+//! This crate is internal to listenmux. Its items may change in any release.
+
+mod audit;
+mod authenticator;
+mod claims;
+mod dot_segments;
+mod jwks;
+mod jwt;
+pub mod metadata;
+mod narrow;
+mod principal;
+mod rights;
+
+pub use audit::{Attempt, Audit, Denial};
+pub use authenticator::Authenticator;
+pub use narrow::narrow;
+pub use principal::Principal;
+pub use rights::{Rights, Rules, target};

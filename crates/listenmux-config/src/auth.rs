@@ -1,0 +1,105 @@
+//! The config of authentication, access rules and TLS.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::values::{File, Secret, Url};
+
+/// With this, the gateway checks each client's bearer token itself, and the token goes no further.
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Auth {
+    pub api_keys: Vec<ApiKey>,
+    pub jwt: Option<Jwt>,
+}
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApiKey {
+    /// The subject, as rules and logs name it.
+    pub name: String,
+    pub key: Option<Secret>,
+    /// A file that holds the key, in place of `key`.
+    pub key_file: Option<File>,
+}
+
+impl ApiKey {
+    /// `None` unless exactly one of `key` and `key_file` is given.
+    pub fn secret(&self) -> Option<&str> {
+        match (&self.key, &self.key_file) {
+            (Some(key), None) => Some(key.text.trim()),
+            (None, Some(file)) => Some(file.text.trim()),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Jwt {
+    /// What a token's `iss` must be. Clients are sent there to log in.
+    pub issuer: String,
+    /// What a token's `aud` must include.
+    pub audience: String,
+    /// Where the signing keys are. Default: where the issuer's OpenID configuration says.
+    pub jwks_url: Option<Url>,
+    /// A file with the signing keys, in place of `jwks_url`.
+    pub jwks_file: Option<File>,
+    /// Default: RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384 and EdDSA.
+    pub algorithms: Option<Vec<Algorithm>>,
+    /// The OAuth scopes that clients are told to ask for.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+}
+
+/// The keys are public, so no algorithm with a shared secret is offered.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[allow(clippy::upper_case_acronyms, reason = "the names of RFC 7518")]
+pub enum Algorithm {
+    RS256,
+    RS384,
+    RS512,
+    PS256,
+    PS384,
+    PS512,
+    ES256,
+    ES384,
+    EdDSA,
+}
+
+/// Grants globs to the clients that match every selector given. In a glob, `*` matches any text, `/` included.
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    /// Selector: the subject matches one of these globs.
+    pub subjects: Option<Vec<String>>,
+    /// Selector: the token has one of these OAuth scopes.
+    pub scopes: Option<Vec<String>>,
+    /// Selector: each of these claims has, or is a list that holds, this value. A dot reaches into an object.
+    pub claims: BTreeMap<String, String>,
+    pub tools: Vec<String>,
+    pub prompts: Vec<String>,
+    pub resources: Vec<String>,
+}
+
+/// TLS for clients. Both files are PEM, and are taken up again when they change.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ServerTls {
+    /// The certificate, followed by its intermediates.
+    pub cert: File,
+    pub key: File,
+}
+
+/// TLS to a server. All files are PEM.
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientTls {
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<File>,
+    /// A client certificate.
+    pub cert: Option<File>,
+    pub key: Option<File>,
+}

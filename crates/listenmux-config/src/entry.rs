@@ -1,0 +1,218 @@
+//! A server as the file describes it, with a key for every option, and how that becomes a [`ServerConfig`].
+
+use std::time::Duration;
+
+use http::HeaderName;
+use http::header::AUTHORIZATION;
+use indexmap::{IndexMap, IndexSet};
+use listenmux_wire::header;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::auth::{ClientTls, Rule};
+use crate::error::{InvalidKey, require};
+use crate::server::{
+    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location, MAX_ENDPOINTS, ServerConfig,
+};
+use crate::tls;
+use crate::values::{Count, Flag, Header, HeaderText, Secret, Span, Url};
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ServerConfig")]
+pub(crate) struct ServerEntry {
+    /// The server's MCP endpoint.
+    pub url: Option<Url>,
+    /// In place of `url`: the URL of each replica.
+    pub endpoints: Vec<Url>,
+    /// Treats each address of the URL's host as a replica, and looks them up this often. Default: off.
+    pub resolve: Option<Span>,
+    /// In place of `url`: a stdio server's program and its arguments. No shell is involved.
+    pub command: Option<Vec<Secret>>,
+    /// The command's environment, besides PATH and HOME.
+    #[schemars(with = "std::collections::BTreeMap<String, Secret>")]
+    pub env: IndexMap<String, Secret>,
+    /// The command's working directory. Default: the gateway's.
+    pub cwd: Option<Secret>,
+    /// Default: auto, which asks with server/discover.
+    pub era: EraSetting,
+    /// Serves modern clients of a legacy HTTP server from one session for each scope, whose state they then share.
+    pub share_session: Flag,
+    /// Default: auto.
+    pub legacy_clients: LegacyClients,
+    /// Headers sent with every request.
+    #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
+    pub headers: IndexMap<Header, HeaderText>,
+    /// The client's headers that reach the server. Clients share only if these are equal.
+    /// Default: [authorization], or [] if `headers` sets it or the gateway has `auth`.
+    pub forward_headers: Option<Vec<Header>>,
+    /// How long a call may wait for the head of its response. Default: 5m.
+    pub timeout: Span,
+    /// How often listens are renewed and watched lists are compared. Default: 5m.
+    pub max_listen_age: Span,
+    /// Merges bursts: a key's first event goes at once, and its last at the window's end. Default: 0s.
+    pub merge_window: Span,
+    /// Compares watched lists and resources this often, for a server that does not notify. Default: off.
+    pub poll: Option<Span>,
+    /// Whether the server has a route of its own, besides being in groups. Default: true.
+    pub expose: Flag,
+    pub cache: Cache,
+    pub tls: ClientTls,
+    /// With rules, whatever they do not grant is denied. Default: no rules, and everything is allowed.
+    pub access: Option<Vec<Rule>>,
+    /// Open streams on this server. Default: no limit of its own.
+    pub max_streams: Option<Count>,
+    /// Requests a second to this server. Default: no limit of its own.
+    pub max_rate: Option<Count>,
+}
+
+impl Default for ServerEntry {
+    fn default() -> Self {
+        Self {
+            url: None,
+            endpoints: Vec::new(),
+            resolve: None,
+            poll: None,
+            expose: Flag(true),
+            command: None,
+            env: IndexMap::new(),
+            cwd: None,
+            era: EraSetting::Auto,
+            share_session: Flag(false),
+            legacy_clients: LegacyClients::Auto,
+            headers: IndexMap::new(),
+            forward_headers: None,
+            timeout: Span::secs(300),
+            max_listen_age: Span::secs(300),
+            merge_window: Span::secs(0),
+            cache: Cache::default(),
+            tls: ClientTls::default(),
+            access: None,
+            max_streams: None,
+            max_rate: None,
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Cache {
+    /// Default: collapse.
+    pub mode: CacheMode,
+}
+
+impl ServerEntry {
+    /// `has_auth` says whether the gateway checks clients' tokens itself.
+    pub(crate) fn validate(&self, has_auth: bool) -> Result<ServerConfig, InvalidKey> {
+        let backend = self.backend()?;
+        not_too_short("resolve", self.resolve)?;
+        not_too_short("poll", self.poll)?;
+        not_too_short("timeout", Some(self.timeout))?;
+        not_too_short("max_listen_age", Some(self.max_listen_age))?;
+        for (at, rule) in self.access.iter().flatten().enumerate() {
+            let has_selector = rule.subjects.is_some() || rule.scopes.is_some() || !rule.claims.is_empty();
+            require(!has_selector || has_auth, &format!("access[{at}]"), "subjects, scopes and claims need `auth`")?;
+        }
+        Ok(self.with_backend(backend, self.forwarded(has_auth)?))
+    }
+
+    pub(crate) fn with_backend(&self, backend: Backend, forwarded: Vec<HeaderName>) -> ServerConfig {
+        // Without HTTP there is nothing to relay to.
+        let is_child = matches!(backend, Backend::Child(_));
+        ServerConfig {
+            backend,
+            forwarded,
+            legacy_clients: if is_child { LegacyClients::Bridge } else { self.legacy_clients },
+            max_listen_age: *self.max_listen_age,
+            merge_window: *self.merge_window,
+            poll: self.poll.map(|poll| *poll),
+            is_exposed: *self.expose,
+            cache_mode: self.cache.mode,
+            access: self.access.clone(),
+            max_streams: self.max_streams.map(|limit| *limit),
+            max_rate: self.max_rate.map(|limit| *limit),
+        }
+    }
+
+    fn backend(&self) -> Result<Backend, InvalidKey> {
+        let backend = match (&self.url, self.endpoints.as_slice(), &self.command) {
+            (Some(url), [], None) => self.over_http(match self.resolve {
+                Some(every) => Location::Resolved { url: url.0.clone(), every: *every },
+                None => Location::Url(url.0.clone()),
+            }),
+            (None, [_, ..], None) => self.over_http(self.listed()?),
+            (None, [], Some(command)) => self.child(command),
+            _ => Err(InvalidKey::new("url", "expected one of `url`, `endpoints` and `command`")),
+        }?;
+        require(self.resolve.is_none() || self.url.is_some(), "resolve", "needs a `url`")?;
+        Ok(backend)
+    }
+
+    fn listed(&self) -> Result<Location, InvalidKey> {
+        let urls: IndexSet<_> = self.endpoints.iter().map(|url| url.0.clone()).collect();
+        require(urls.len() <= MAX_ENDPOINTS, "endpoints", format_args!("expected at most {MAX_ENDPOINTS}"))?;
+        require(urls.len() == self.endpoints.len(), "endpoints", "a URL is listed twice")?;
+        Ok(Location::Listed(urls.into_iter().collect()))
+    }
+
+    fn over_http(&self, location: Location) -> Result<Backend, InvalidKey> {
+        require(self.env.is_empty() && self.cwd.is_none(), "url", "`env` and `cwd` need a `command`")?;
+        tls::for_server(&self.tls, false)?;
+        for name in self.headers.keys() {
+            require(!is_managed(name), "headers", format_args!("{} is managed by the gateway", name.as_str()))?;
+        }
+        let headers = self.headers.iter().map(|(name, value)| (name.0.clone(), value.0.clone()));
+        Ok(Backend::Http(Box::new(HttpBackend {
+            location,
+            headers: headers.collect(),
+            tls: self.tls.clone(),
+            era: self.era,
+            shares_session: *self.share_session,
+            timeout: *self.timeout,
+        })))
+    }
+
+    fn child(&self, command: &[Secret]) -> Result<Backend, InvalidKey> {
+        let has_program = command.first().is_some_and(|program| !program.text.is_empty());
+        require(has_program, "command", "expected a program and its arguments")?;
+        let forwards = self.forward_headers.as_ref().is_some_and(|names| !names.is_empty());
+        let has_http_keys = forwards || !self.headers.is_empty() || self.tls != ClientTls::default();
+        require(!has_http_keys, "command", "`headers`, `forward_headers` and `tls` need a `url`")?;
+        require(self.legacy_clients != LegacyClients::Relay, "legacy_clients", "`relay` needs a `url`")?;
+        Ok(Backend::Child(Box::new(ChildBackend {
+            command: command.to_vec(),
+            env: self.env.clone(),
+            cwd: self.cwd.clone(),
+            era: self.era,
+            timeout: *self.timeout,
+        })))
+    }
+
+    fn forwarded(&self, has_auth: bool) -> Result<Vec<HeaderName>, InvalidKey> {
+        let Some(names) = &self.forward_headers else {
+            let has_own_token = self.headers.contains_key(&Header(AUTHORIZATION));
+            let forwards_token = !(has_auth || has_own_token || self.command.is_some());
+            return Ok(Vec::from_iter(forwards_token.then_some(AUTHORIZATION)));
+        };
+        let key = "forward_headers";
+        for name in names {
+            let text = name.as_str();
+            let is_ours = is_managed(name) || header::is_protocol(name) || matches!(text, "host" | "origin");
+            require(!is_ours, key, format_args!("{text} is managed by the gateway"))?;
+            let is_token = has_auth && text == "authorization";
+            require(!is_token, key, "with `auth`, a client's token stops at the gateway")?;
+            require(!self.headers.contains_key(name), key, format_args!("{text} is also set by `headers`"))?;
+        }
+        let distinct: IndexSet<_> = names.iter().map(|name| name.0.clone()).collect();
+        Ok(distinct.into_iter().collect())
+    }
+}
+
+fn is_managed(name: &Header) -> bool {
+    header::is_hop_by_hop(name) || matches!(name.as_str(), "content-length" | "accept-encoding" | "expect")
+}
+
+/// A shorter span would have the gateway spin, or time out whatever it does.
+pub(crate) fn not_too_short(key: &str, span: Option<Span>) -> Result<(), InvalidKey> {
+    require(span.is_none_or(|span| *span >= Duration::from_millis(50)), key, "expected at least 50ms")
+}

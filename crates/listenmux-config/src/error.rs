@@ -1,0 +1,46 @@
+//! Why a configuration is refused. No message repeats a value that may be a secret.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+/// A key whose value is wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("{key}: {problem}")]
+pub struct InvalidKey {
+    key: String,
+    problem: String,
+}
+
+impl InvalidKey {
+    pub fn new(key: impl Into<String>, problem: impl Display) -> Self {
+        Self { key: key.into(), problem: problem.to_string() }
+    }
+
+    /// The same, with the key's path starting at `parent`.
+    pub(crate) fn under(self, parent: impl Display) -> Self {
+        Self { key: format!("{parent}.{}", self.key), ..self }
+    }
+}
+
+/// Blames `key` unless a rule holds.
+pub(crate) fn require(holds: bool, key: &str, problem: impl Display) -> Result<(), InvalidKey> {
+    if holds { Ok(()) } else { Err(InvalidKey::new(key, problem)) }
+}
+
+/// Why a configuration could not be loaded.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error("the file is larger than the limit of {0} bytes")]
+    TooLarge(u64),
+    /// The parser's account, which names no key.
+    #[error("{0}")]
+    Syntax(String),
+    #[error(transparent)]
+    Invalid(#[from] InvalidKey),
+    #[error("unknown key {found:?}: did you mean `{meant}`?")]
+    Misspelt { found: String, meant: String },
+    #[error("{}: {cause}", path.display())]
+    InFile { path: PathBuf, cause: Box<LoadError> },
+}

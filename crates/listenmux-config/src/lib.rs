@@ -1,0 +1,27 @@
+//! From config files to validated types. Doc comments on the file's types become the JSON Schema's descriptions.
+//!
+//! This crate is internal to listenmux. Its items may change in any release; the keys of the file do not.
+
+mod auth;
+mod desktop;
+mod entry;
+mod error;
+mod group;
+mod load;
+mod naming;
+mod server;
+mod settings;
+pub mod tls;
+mod validate;
+mod values;
+
+pub use auth::{Algorithm, ApiKey, Auth, ClientTls, Jwt, Rule, ServerTls};
+pub use error::{InvalidKey, LoadError};
+pub use group::GroupConfig;
+pub use load::{Origin, Source, read_text};
+pub use naming::{Naming, outer_key, outer_uri};
+pub use server::{
+    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location, MAX_ENDPOINTS, ServerConfig,
+};
+pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
+pub use values::{Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Secret, Size, Span, Url};

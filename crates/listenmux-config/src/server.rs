@@ -1,0 +1,179 @@
+//! A server or a group, validated.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, Uri};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::auth::{ClientTls, Rule};
+use crate::group::GroupConfig;
+use crate::values::Secret;
+
+/// The most replicas that one server may have.
+pub const MAX_ENDPOINTS: usize = 256;
+
+/// Everything that the gateway needs to serve one route.
+#[derive(Clone, PartialEq)]
+pub struct ServerConfig {
+    pub backend: Backend,
+    /// The client's headers that reach the server, and so make its scopes.
+    pub forwarded: Vec<HeaderName>,
+    pub legacy_clients: LegacyClients,
+    pub max_listen_age: Duration,
+    pub merge_window: Duration,
+    pub poll: Option<Duration>,
+    pub is_exposed: bool,
+    pub cache_mode: CacheMode,
+    /// `None` where everything is allowed.
+    pub access: Option<Vec<Rule>>,
+    pub max_streams: Option<usize>,
+    pub max_rate: Option<usize>,
+}
+
+/// What answers for a server. Equal backends can share their connections across a reload.
+#[derive(Clone, PartialEq)]
+pub enum Backend {
+    Http(Box<HttpBackend>),
+    Child(Box<ChildBackend>),
+    Group(GroupConfig),
+}
+
+/// A server that is reached over Streamable HTTP.
+#[derive(Clone, PartialEq)]
+pub struct HttpBackend {
+    pub location: Location,
+    /// Sent with every request.
+    pub headers: HeaderMap,
+    pub tls: ClientTls,
+    pub era: EraSetting,
+    pub shares_session: bool,
+    pub timeout: Duration,
+}
+
+/// Where an HTTP server's endpoints are.
+#[derive(Clone, PartialEq)]
+pub enum Location {
+    Url(Uri),
+    /// One URL for each replica.
+    Listed(Vec<Uri>),
+    /// Each address of the URL's host is a replica.
+    Resolved { url: Uri, every: Duration },
+}
+
+/// A stdio server, which the gateway runs.
+#[derive(Clone, PartialEq)]
+pub struct ChildBackend {
+    /// The program, and then its arguments.
+    pub command: Vec<Secret>,
+    pub env: IndexMap<String, Secret>,
+    pub cwd: Option<Secret>,
+    pub era: EraSetting,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheMode {
+    /// Every request goes to the server.
+    // A tool that follows YAML 1.1 turns an unquoted `off` into `false`.
+    #[serde(alias = "false")]
+    Off,
+    /// Identical lists and reads that arrive together share a call.
+    #[default]
+    Collapse,
+    /// Results are also kept for their ttlMs, while a listen covers them.
+    Store,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum EraSetting {
+    Auto,
+    /// 2026-07-28.
+    Modern,
+    /// `initialize` and sessions.
+    Legacy,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LegacyClients {
+    /// Relayed to a legacy HTTP server, and bridged to any other.
+    Auto,
+    /// The gateway holds their sessions, and serves them from the shared listen.
+    Bridge,
+    /// Each keeps its own session with the server.
+    Relay,
+}
+
+impl Location {
+    /// Every URL that the config names.
+    pub fn urls(&self) -> &[Uri] {
+        match self {
+            Self::Url(url) | Self::Resolved { url, .. } => std::slice::from_ref(url),
+            Self::Listed(urls) => urls,
+        }
+    }
+}
+
+impl Backend {
+    /// Whether the gateway would lend something of its own to whoever reaches it.
+    pub(crate) fn lends(&self) -> bool {
+        match self {
+            Self::Http(http) => {
+                let has_query = http.location.urls().iter().any(|url| url.query().is_some());
+                has_query || !http.headers.is_empty() || http.tls.cert.is_some()
+            }
+            Self::Child(_) => true,
+            Self::Group(_) => false,
+        }
+    }
+}
+
+impl ServerConfig {
+    /// Whether only the timeout of calls differs, which a listen that is already open does not care about.
+    ///
+    /// Not so for replicas, whose listens also say which of them get calls.
+    pub fn listens_like(&self, other: &Self) -> bool {
+        let (Backend::Http(a), Backend::Http(b)) = (&self.backend, &other.backend) else { return false };
+        matches!(a.location, Location::Url(_)) && **a == HttpBackend { timeout: a.timeout, ..(**b).clone() }
+    }
+
+    /// Whether `other` is the same server, so that moving to it needs no repair.
+    pub fn has_same_address(&self, other: &Self) -> bool {
+        let is_same_backend = match (&self.backend, &other.backend) {
+            (Backend::Http(a), Backend::Http(b)) => {
+                a.location == b.location && a.era == b.era && a.shares_session == b.shares_session
+            }
+            // Any new connection to a child is a new child.
+            (Backend::Child(a), Backend::Child(b)) => a == b,
+            (Backend::Group(_), Backend::Group(_)) => true,
+            _ => false,
+        };
+        is_same_backend && self.poll.is_some() == other.poll.is_some()
+    }
+
+    /// `None` unless it is a group.
+    pub fn group(&self) -> Option<&GroupConfig> {
+        match &self.backend {
+            Backend::Group(group) => Some(group),
+            _ => None,
+        }
+    }
+
+    /// Who shares a listen, in words.
+    pub fn describe_sharing(&self) -> String {
+        if let Some(group) = self.group() {
+            let members: Vec<_> = group.servers.iter().map(|name| name.as_str()).collect();
+            return format!("all clients share one listen on each of {}", members.join(", "));
+        }
+        let names: Vec<_> = self.forwarded.iter().map(HeaderName::as_str).collect();
+        if names.is_empty() {
+            "all clients share one listen".to_owned()
+        } else {
+            format!("one listen per value of {}", names.join(" and "))
+        }
+    }
+}

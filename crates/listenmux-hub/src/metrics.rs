@@ -1,0 +1,72 @@
+//! What scopes and hubs count. The program names and registers the series.
+
+use std::collections::VecDeque;
+
+use listenmux_core::listen::Cause;
+use listenmux_core::shed::Reason;
+use listenmux_runtime::clock;
+use parking_lot::Mutex;
+use prometheus::{Histogram, IntCounter, IntGauge};
+use serde::Serialize;
+
+const RECENT_INCIDENTS: usize = 20;
+/// Like events within this many seconds are counted as one incident.
+const INCIDENT_SECONDS: f64 = 10.0;
+
+/// The series of all hubs together.
+#[derive(Clone)]
+pub struct HubMetrics {
+    pub fanout_duration: Histogram,
+    pub stalled_streams: IntGauge,
+}
+
+/// One server's series about streams and listens.
+pub struct StreamMetrics {
+    pub streams: IntGauge,
+    pub streams_opened: IntCounter,
+    pub listens_opened: IntCounter,
+    pub listen_failures: IntCounter,
+    pub events: IntCounter,
+    pub deliveries: IntCounter,
+    pub repairs: IntCounter,
+    pub gaps: [IntCounter; Cause::ALL.len()],
+    pub sheds: [IntCounter; Reason::ALL.len()],
+    /// The newest gaps and sheds, oldest first.
+    pub incidents: Mutex<VecDeque<Incident>>,
+}
+
+/// A gap or a shed, as the status page lists it.
+#[derive(Clone, Serialize)]
+pub struct Incident {
+    /// When it began, in seconds since 1970.
+    at: f64,
+    kind: &'static str,
+    reason: &'static str,
+    count: u64,
+}
+
+impl StreamMetrics {
+    pub(crate) fn shed(&self, reason: Reason) {
+        self.sheds[reason as usize].inc();
+        self.record("shed", reason.name());
+    }
+
+    pub(crate) fn gap(&self, cause: Cause) {
+        self.gaps[cause as usize].inc();
+        self.record("gap", cause.name());
+    }
+
+    fn record(&self, kind: &'static str, reason: &'static str) {
+        let at = clock::unix_seconds();
+        let mut incidents = self.incidents.lock();
+        let is_same = |like: &&mut Incident| like.kind == kind && like.reason == reason;
+        if let Some(like) = incidents.iter_mut().rfind(is_same).filter(|like| at - like.at < INCIDENT_SECONDS) {
+            like.count += 1;
+            return;
+        }
+        if incidents.len() == RECENT_INCIDENTS {
+            incidents.pop_front();
+        }
+        incidents.push_back(Incident { at, kind, reason, count: 1 });
+    }
+}

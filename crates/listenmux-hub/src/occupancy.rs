@@ -1,0 +1,38 @@
+//! How many streams the gateway holds, and whose.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::num::NonZeroU64;
+use std::sync::atomic::AtomicUsize;
+
+use parking_lot::Mutex;
+
+/// A keyed hash of a subject or a forwarded credential. Anonymous clients have none.
+pub type Identity = Option<NonZeroU64>;
+
+/// Counts the streams of all servers, including those that wait for their ack.
+#[derive(Default)]
+pub struct Occupancy {
+    pub streams: AtomicUsize,
+    /// Streams that hold a descriptor of their own.
+    pub sockets: AtomicUsize,
+    by_identity: Mutex<HashMap<NonZeroU64, usize>>,
+}
+
+impl Occupancy {
+    /// Returns how many streams the identity had before.
+    pub(crate) fn add_to(&self, identity: NonZeroU64) -> usize {
+        let mut by_identity = self.by_identity.lock();
+        let held = by_identity.entry(identity).or_default();
+        std::mem::replace(held, *held + 1)
+    }
+
+    pub(crate) fn remove_from(&self, identity: NonZeroU64) {
+        if let Entry::Occupied(mut held) = self.by_identity.lock().entry(identity) {
+            *held.get_mut() -= 1;
+            if *held.get() == 0 {
+                held.remove();
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! All who listen to one server. It outlives reloads, so that their streams do.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::{Denial, Ending, Policy};
+use listenmux_core::{Change, Time};
+use listenmux_upstream::{Credential, Fault, Polled, Source, Upstream};
+use listenmux_wire::{Filter, Key};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::{Lease, Scope};
+use crate::metrics::StreamMetrics;
+use crate::occupancy::Occupancy;
+
+/// Carries what scopes decide to the threads that hold their streams. A channel is a scope, or its partial views.
+pub(crate) trait Courier: Send + Sync {
+    fn threads(&self) -> usize;
+
+    fn publish(&self, thread: usize, channel: u64, change: &Arc<Change>, now: Time);
+
+    /// Ends the channel's streams that hold one of `keys`.
+    fn end(&self, thread: usize, channel: u64, keys: &[Key], ending: &Ending<Arc<Fault>>);
+}
+
+/// The part of an [`Audience`] that a reload replaces.
+pub struct Settings {
+    pub upstream: Arc<dyn Upstream>,
+    pub policy: Policy,
+    /// How often watched keys are compared, for a server that does not notify.
+    pub poll: Option<Duration>,
+    /// How long a stream may accept no bytes.
+    pub stall_timeout: Duration,
+    /// Whether streams end without the closing result.
+    pub has_abrupt_endings: bool,
+}
+
+/// What a reload means for a server's listens.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reload {
+    /// They can stay.
+    Same,
+    /// They lead to the same server, but with another credential or other members, which may make other lists.
+    Renewed,
+    /// They lead to another server.
+    Moved,
+}
+
+/// One server's scopes.
+pub struct Audience {
+    pub name: Arc<str>,
+    pub metrics: StreamMetrics,
+    pub(crate) settings: ArcSwap<Settings>,
+    pub(crate) occupancy: &'static Occupancy,
+    /// Streams admitted, including those that wait for their ack.
+    pub(crate) permits: AtomicUsize,
+    pub(super) scopes: Mutex<HashMap<Credential, Arc<Scope>>>,
+    pub(super) courier: &'static dyn Courier,
+    /// Where listens are read and timers run.
+    pub(super) control: Handle,
+}
+
+impl Settings {
+    pub(super) fn source(&self) -> Arc<dyn Source> {
+        match self.poll {
+            Some(_) => Arc::new(Polled(self.upstream.clone())),
+            None => self.upstream.clone(),
+        }
+    }
+}
+
+impl Audience {
+    pub(crate) fn new(
+        name: Arc<str>,
+        settings: Arc<Settings>,
+        metrics: StreamMetrics,
+        occupancy: &'static Occupancy,
+        courier: &'static dyn Courier,
+        control: Handle,
+    ) -> Arc<Self> {
+        let (permits, scopes) = Default::default();
+        Arc::new(Self { name, metrics, settings: settings.into(), occupancy, permits, scopes, courier, control })
+    }
+
+    /// Waits until the scope's union covers `filter`.
+    pub async fn join(self: &Arc<Self>, credential: &Credential, filter: &Filter) -> Result<Lease, Denial<Arc<Fault>>> {
+        loop {
+            // A scope that retired in between is no longer in the map.
+            if let Some(outcome) = self.scope_or_new(credential).join(filter).await {
+                return outcome;
+            }
+        }
+    }
+
+    fn scope_or_new(self: &Arc<Self>, credential: &Credential) -> Arc<Scope> {
+        let mut scopes = self.scopes.lock();
+        if let Some(scope) = scopes.get(credential) {
+            return scope.clone();
+        }
+        let scope = Scope::new(self.clone(), credential.detached());
+        scopes.insert(scope.credential.clone(), scope.clone());
+        scope
+    }
+
+    /// `None` unless some client listens with that credential.
+    pub fn scope(&self, credential: &Credential) -> Option<Arc<Scope>> {
+        self.scopes.lock().get(credential).cloned()
+    }
+
+    pub fn scopes(&self) -> Vec<Arc<Scope>> {
+        self.scopes.lock().values().cloned().collect()
+    }
+
+    /// How many streams count against the server's own limit.
+    pub fn admitted(&self) -> usize {
+        self.permits.load(Ordering::Relaxed)
+    }
+
+    /// Ends every stream and listen.
+    pub fn end(&self, reason: Reason) {
+        for scope in self.scopes() {
+            scope.update(|state, _| state.supervisor.end_all(reason, Denial::Shed(reason)));
+        }
+    }
+
+    /// Sheds the clients that are still waiting for their ack.
+    pub fn refuse_waiters(&self, reason: Reason) {
+        for scope in self.scopes() {
+            scope.update(|state, _| state.supervisor.deny_all(&Denial::Shed(reason)));
+        }
+    }
+
+    /// Brings the scopes into line with new settings.
+    pub fn reconfigure(&self, settings: Arc<Settings>, reload: Reload) {
+        self.settings.store(settings.clone());
+        for scope in self.scopes() {
+            scope.reconfigure(&settings, reload);
+        }
+    }
+
+    pub(super) fn upstream(&self) -> Arc<dyn Upstream> {
+        self.settings.load().upstream.clone()
+    }
+
+    pub(super) fn is_polled(&self) -> bool {
+        self.settings.load().poll.is_some()
+    }
+}

@@ -1,0 +1,180 @@
+//! Joining a scope, and the hold that a stream has on it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use listenmux_auth::Rights;
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::{Denial, Grant, Join, Ticket};
+use listenmux_runtime::clock;
+use listenmux_upstream::Fault;
+use listenmux_wire::{Filter, Key, List};
+use tokio::sync::oneshot;
+
+use super::compare::FIRST_FETCH_WAIT;
+use super::views::View;
+use super::{PARTIAL, Scope, Verdict};
+
+/// Keeps a stream's keys in the union until it is dropped.
+pub struct Lease {
+    pub(super) scope: Arc<Scope>,
+    pub(super) grant: Grant,
+    /// The lists of which the stream sees only part, each with its view and the wakes that it has had of it.
+    views: Box<[(List, Arc<View>, u64)]>,
+    /// The thread whose inbox gets the scope's changes.
+    thread: Option<u16>,
+}
+
+impl Lease {
+    /// The keys that the stream's ack names.
+    pub fn honoured(&self) -> &Filter {
+        &self.grant.honoured
+    }
+
+    fn view(&self, list: List) -> Option<&View> {
+        self.views.iter().find(|(viewed, ..)| *viewed == list).map(|(_, view, _)| &**view)
+    }
+
+    /// Under which number the stream is indexed for a key.
+    pub(crate) fn channel(&self, key: &Key) -> u64 {
+        if matches!(key, Key::List(list) if self.view(*list).is_some()) {
+            self.scope.id | PARTIAL
+        } else {
+            self.scope.id
+        }
+    }
+
+    fn lists(&self) -> impl Iterator<Item = List> + use<> {
+        let held = List::ALL.map(|list| self.honoured().keys().contains(&Key::List(list)));
+        List::ALL.into_iter().filter(move |list| held[*list as usize])
+    }
+
+    /// Whether its views are those that `rights` give.
+    pub(crate) fn looks_through(&self, rights: Option<&Arc<Rights>>) -> bool {
+        if rights.is_none() {
+            return self.views.is_empty();
+        }
+        let is_current = |list| self.view(list).map(|view| view.id) == rights.and_then(|rights| rights.view(list));
+        self.lists().all(is_current)
+    }
+
+    /// Takes the views that `rights` give. Returns the lists that may look different through them, or are due a wake.
+    pub fn look_through(&mut self, rights: Option<&Arc<Rights>>) -> Vec<List> {
+        let mut views = Vec::new();
+        let mut changed = Vec::new();
+        for list in self.lists() {
+            let after = self.scope.view(list, rights);
+            if let Some(view) = &after {
+                views.push((list, view.clone(), view.wakes.load(Ordering::SeqCst)));
+            }
+            let (before, after) = (self.view(list), after.as_deref());
+            let is_same_view = before.map(|view| view.id) == after.map(|view| view.id);
+            let shows_the_same = is_same_view || self.scope.show_the_same(list, before, after);
+            if self.take_wake(list) || !shows_the_same {
+                changed.push(list);
+            }
+        }
+        self.views = views.into();
+        changed
+    }
+
+    /// Gives new views a moment to learn what they show, so that a change they do not show wakes nobody.
+    pub async fn await_views(&self) {
+        let known = async {
+            loop {
+                let fingerprinted = self.scope.fingerprinted.notified();
+                if self.views.iter().all(|(_, view, _)| view.has_baseline()) {
+                    return;
+                }
+                fingerprinted.await;
+            }
+        };
+        let _ = tokio::time::timeout(FIRST_FETCH_WAIT, known).await;
+    }
+
+    /// Whether the stream's part of a list has changed since it was last told.
+    pub(crate) fn take_wake(&mut self, list: List) -> bool {
+        let Some((_, view, seen)) = self.views.iter_mut().find(|(viewed, ..)| *viewed == list) else { return false };
+        let wakes = view.wakes.load(Ordering::SeqCst);
+        std::mem::replace(seen, wakes) != wakes
+    }
+
+    /// Directs changes and endings to a thread from now on. Returns false if an ending was already missed.
+    pub(crate) fn attach(&mut self, thread: usize) -> bool {
+        let mut state = self.scope.state.lock();
+        state.streams_by_thread[thread] += 1;
+        self.thread = Some(thread as u16);
+        state.supervisor.upholds(&self.grant)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (mut state, now) = (self.scope.state.lock(), clock::now());
+        if let Some(thread) = self.thread {
+            state.streams_by_thread[usize::from(thread)] -= 1;
+        }
+        if state.supervisor.leave(now, &self.grant) {
+            self.scope.settle(&mut state, now);
+        }
+    }
+}
+
+/// Withdraws a client that goes away before its ack.
+struct Waiting<'a> {
+    scope: &'a Arc<Scope>,
+    ticket: Option<Ticket>,
+    verdict: oneshot::Receiver<Verdict>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        self.scope.update(|state, now| {
+            state.waiting.remove(&ticket);
+            match self.verdict.try_recv() {
+                Ok(Ok(grant)) => _ = state.supervisor.leave(now, &grant),
+                _ => state.supervisor.cancel(now, ticket),
+            }
+        });
+    }
+}
+
+impl Scope {
+    /// Returns `None` if the scope has retired.
+    pub(super) async fn join(self: &Arc<Self>, filter: &Filter) -> Option<Result<Lease, Denial<Arc<Fault>>>> {
+        let joined = {
+            let (mut state, now) = (self.state.lock(), clock::now());
+            if state.is_retired {
+                return None;
+            }
+            let joined = match state.supervisor.join(now, filter) {
+                Join::Granted(grant) => Ok(Ok(grant)),
+                Join::Full => Ok(Err(Denial::Shed(Reason::Overloaded))),
+                Join::Waiting(ticket) => {
+                    let (sender, verdict) = oneshot::channel();
+                    state.waiting.insert(ticket, sender);
+                    Err((ticket, verdict))
+                }
+            };
+            if joined.is_err() || !state.has_timer {
+                self.settle(&mut state, now);
+            }
+            joined
+        };
+        let verdict = match joined {
+            Ok(verdict) => verdict,
+            Err((ticket, verdict)) => {
+                let mut waiting = Waiting { scope: self, ticket: Some(ticket), verdict };
+                let verdict = (&mut waiting.verdict).await.unwrap_or(Err(Denial::Timeout));
+                waiting.ticket = None;
+                verdict
+            }
+        };
+        let lease = verdict.map(|grant| Lease { scope: self.clone(), grant, views: Box::default(), thread: None });
+        if let Ok(lease) = &lease {
+            self.await_fingerprints(lease.honoured()).await;
+        }
+        Some(lease)
+    }
+}

@@ -1,0 +1,270 @@
+//! Runs one scope's supervisor: gives it the time, and carries out what it decides.
+//!
+//! Any thread may call in. Actions are carried out under the scope's lock, so workers see them in order, and a
+//! covered client joins without a change of thread. Lock order: a server's scopes, a scope, an inbox.
+
+mod audience;
+mod compare;
+mod lease;
+mod reader;
+mod tap;
+mod views;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use listenmux_core::supervisor::{Action, Denial, Ending, Grant, ListenId, Ticket};
+use listenmux_core::{Change, Comparisons, Supervisor, Time};
+use listenmux_runtime::clock;
+use listenmux_upstream::{Credential, Fault};
+use listenmux_wire::Key;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::task::AbortHandle;
+use tracing::{debug, info, warn};
+
+pub(crate) use self::audience::Courier;
+pub use self::audience::{Audience, Reload, Settings};
+pub use self::lease::Lease;
+use self::tap::Taps;
+pub(crate) use self::views::PARTIAL;
+use self::views::Views;
+
+type Verdict = Result<Grant, Denial<Arc<Fault>>>;
+
+/// The clients of one server that may share a listen.
+pub struct Scope {
+    pub id: u64,
+    audience: Arc<Audience>,
+    credential: Credential,
+    state: Mutex<State>,
+    /// Wakes the timer task to look at its deadline again.
+    timer: Notify,
+    fingerprinted: Notify,
+}
+
+struct State {
+    supervisor: Supervisor<Arc<Fault>>,
+    comparisons: Comparisons,
+    fetches: usize,
+    /// Whether the lists are to be compared once a new listen is acknowledged.
+    is_comparison_owed: bool,
+    /// By [`listenmux_wire::List`].
+    views: [Views; 3],
+    taps: Taps,
+    readers: HashMap<ListenId, AbortHandle>,
+    waiting: HashMap<Ticket, oneshot::Sender<Verdict>>,
+    /// How many of the scope's streams each thread holds. Only those threads get its changes.
+    streams_by_thread: Vec<u32>,
+    timer_at: Option<Time>,
+    has_timer: bool,
+    is_retired: bool,
+}
+
+/// What the status page shows of a scope.
+pub struct Summary {
+    pub streams: u64,
+    pub listens: usize,
+    pub keys: usize,
+    pub gap_since: Option<Time>,
+    /// Some of the keys, with the streams that hold each.
+    pub sample: Vec<(Key, u32)>,
+}
+
+impl Scope {
+    fn new(audience: Arc<Audience>, credential: Credential) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let settings = audience.settings.load_full();
+        let state = State {
+            supervisor: Supervisor::new(settings.policy, fastrand::u64(..)),
+            comparisons: Comparisons::new(settings.comparison_interval(), fastrand::u64(..)),
+            fetches: 0,
+            is_comparison_owed: false,
+            views: Default::default(),
+            taps: Taps::default(),
+            readers: HashMap::new(),
+            waiting: HashMap::new(),
+            streams_by_thread: vec![0; audience.courier.threads()],
+            timer_at: None,
+            has_timer: false,
+            is_retired: false,
+        };
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self {
+            id,
+            audience,
+            credential,
+            state: state.into(),
+            timer: Notify::new(),
+            fingerprinted: Notify::new(),
+        })
+    }
+
+    fn reconfigure(self: &Arc<Self>, settings: &Settings, reload: Reload) {
+        self.update(|state, now| {
+            state.supervisor.set_policy(now, settings.policy);
+            state.comparisons.set_interval(now, settings.comparison_interval());
+            match reload {
+                Reload::Same => {}
+                Reload::Renewed => {
+                    state.supervisor.renew_by(now);
+                    state.is_comparison_owed = true;
+                }
+                Reload::Moved => {
+                    state.supervisor.moved(now);
+                    // With `poll` newly on, resources are compared too.
+                    for (key, streams) in state.supervisor.keys() {
+                        if streams > 0 && settings.compares(key) {
+                            state.comparisons.watch(now, key);
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Changes before any client hears that the key, or a resource above it, did. `None` while no listen would tell.
+    pub fn version(&self, key: &Key) -> Option<u64> {
+        let supervisor = &self.state.lock().supervisor;
+        let own = supervisor.version(key)?;
+        Some(key.ancestors().filter_map(|ancestor| supervisor.version(&ancestor)).fold(own, u64::max))
+    }
+
+    /// `sample` is how many of its keys to name.
+    pub fn summary(&self, sample: usize) -> Summary {
+        let state = self.state.lock();
+        let keys = state.supervisor.keys();
+        Summary {
+            streams: state.streams_by_thread.iter().map(|streams| u64::from(*streams)).sum(),
+            listens: state.readers.len(),
+            keys: keys.len(),
+            gap_since: state.supervisor.gap_since().into_iter().chain(self.poll_gap_since(&state)).min(),
+            sample: keys.take(sample).map(|(key, streams)| (key.clone(), streams)).collect(),
+        }
+    }
+
+    /// Reports something to the supervisor, and carries out all that follows.
+    fn update<T>(self: &Arc<Self>, report: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut state = self.state.lock();
+        let now = clock::now();
+        let outcome = report(&mut state, now);
+        self.settle(&mut state, now);
+        outcome
+    }
+
+    fn settle(self: &Arc<Self>, state: &mut State, now: Time) {
+        state.supervisor.tick(now);
+        while let Some(action) = state.supervisor.next_action() {
+            self.carry_out(state, now, action);
+        }
+        self.start_comparisons(state, now);
+        let deadline = state.supervisor.next_deadline().into_iter().chain(state.next_comparison()).min();
+        let is_sooner = deadline.is_some_and(|deadline| state.timer_at.is_none_or(|set| deadline < set));
+        if is_sooner {
+            state.timer_at = deadline;
+        }
+        if !std::mem::replace(&mut state.has_timer, true) {
+            self.audience.control.spawn(self.clone().keep_time());
+        } else if is_sooner || state.supervisor.is_idle() {
+            self.timer.notify_one();
+        }
+    }
+
+    fn carry_out(self: &Arc<Self>, state: &mut State, now: Time, action: Action<Arc<Fault>>) {
+        let (server, scope) = (&*self.audience.name, self.id);
+        let metrics = &self.audience.metrics;
+        match action {
+            Action::Open(id, filter) => {
+                debug!(server, scope, listen = id, keys = filter.keys().len(), "opening a listen");
+                metrics.listens_opened.inc();
+                let reader = self.audience.control.spawn(self.clone().read_listen(id, filter));
+                state.readers.insert(id, reader.abort_handle());
+            }
+            Action::Close(id) => {
+                if let Some(reader) = state.readers.remove(&id) {
+                    reader.abort();
+                }
+            }
+            Action::Grant(ticket, grant) => state.answer(now, ticket, Ok(grant)),
+            Action::Deny(ticket, denial) => state.answer(now, ticket, Err(denial)),
+            Action::Publish(change) => self.publish(state, now, &change),
+            Action::End(keys, ending) => self.end_streams(state, &keys, &ending),
+            Action::Gap(cause) => {
+                warn!(server, scope, cause = cause.name(), "gap: changes may have been missed");
+                metrics.gap(cause);
+                self.audience.upstream().forget_era();
+            }
+            Action::Repaired(keys) => {
+                info!(server, scope, keys, "gap repaired: clients are notified");
+                metrics.repairs.inc();
+            }
+        }
+    }
+
+    fn publish(self: &Arc<Self>, state: &mut State, now: Time, change: &Arc<Change>) {
+        for thread in state.threads() {
+            self.audience.courier.publish(thread, self.id, change, now);
+        }
+        state.taps.publish(change);
+        if let Key::List(list) = change.topic {
+            self.announce_to_views(state, list);
+            // A polled server may announce some changes and not others, so there none is taken as told.
+            if !self.audience.is_polled() {
+                state.comparisons.announced(now, &change.topic);
+            }
+        }
+    }
+
+    fn end_streams(&self, state: &State, keys: &[Key], ending: &Ending<Arc<Fault>>) {
+        let reason = match ending {
+            Ending::Shed(reason) => reason.name(),
+            Ending::Rejected(_) => "the upstream rejects a key",
+        };
+        warn!(server = &*self.audience.name, scope = self.id, keys = keys.len(), reason, "ending streams");
+        let lists: Vec<_> = keys.iter().filter(|key| key.uri().is_none()).cloned().collect();
+        for thread in state.threads() {
+            self.audience.courier.end(thread, self.id, keys, ending);
+            self.audience.courier.end(thread, self.id | PARTIAL, &lists, ending);
+        }
+        state.taps.end(keys);
+    }
+
+    /// Ticks at each deadline, and retires the scope once it holds nothing.
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            let deadline = {
+                let mut scopes = self.audience.scopes.lock();
+                let mut state = self.state.lock();
+                if state.supervisor.is_idle() {
+                    state.is_retired = true;
+                    scopes.remove(&self.credential);
+                    return;
+                }
+                state.timer_at
+            };
+            tokio::select! {
+                () = self.timer.notified() => {}
+                () = clock::sleep_until(deadline) => self.update(|state, _| state.timer_at = None),
+            }
+        }
+    }
+}
+
+impl State {
+    /// The threads that hold some of the scope's streams.
+    fn threads(&self) -> impl Iterator<Item = usize> {
+        let counts = self.streams_by_thread.iter().enumerate();
+        counts.filter(|(_, streams)| **streams > 0).map(|(thread, _)| thread)
+    }
+
+    fn answer(&mut self, now: Time, ticket: Ticket, verdict: Verdict) {
+        let unclaimed = match self.waiting.remove(&ticket) {
+            Some(waiter) => waiter.send(verdict).err(),
+            None => Some(verdict),
+        };
+        if let Some(Ok(grant)) = unclaimed {
+            self.supervisor.leave(now, &grant);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The task that reads one upstream listen and reports to its supervisor.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use listenmux_core::listen::{Cause, End, Event};
+use listenmux_core::supervisor::ListenId;
+use listenmux_upstream::{Ask, Fault, Listen};
+use listenmux_wire::Filter;
+use tracing::{info, warn};
+
+use super::Scope;
+
+/// How many events the supervisor hears of under one lock, before other tasks get a turn.
+const BATCH: usize = 64;
+
+impl Scope {
+    pub(super) async fn read_listen(self: Arc<Self>, id: ListenId, filter: Filter) {
+        let (source, patience) = {
+            let settings = self.audience.settings.load();
+            (settings.source(), settings.policy.ack_timeout)
+        };
+        let ask = Ask { filter, credential: self.credential.clone(), patience };
+        let Listen { honoured, events } = match source.listen(ask).await {
+            Ok(listen) => listen,
+            Err(fault) => return self.not_acknowledged(id, fault),
+        };
+        self.update(|state, now| {
+            state.supervisor.acked_piece(now, id, &honoured);
+            if std::mem::take(&mut state.is_comparison_owed) {
+                state.comparisons.compare_all(now);
+            }
+        });
+        // A listen may last for hours, and must keep neither a large filter nor a replaced server alive.
+        drop((honoured, source));
+        self.follow(id, events).await;
+    }
+
+    fn not_acknowledged(self: &Arc<Self>, id: ListenId, fault: Fault) {
+        let refusal = &fault.refusal;
+        warn!(
+            server = &*self.audience.name,
+            scope = self.id,
+            status = refusal.status.as_u16(),
+            code = refusal.error.code,
+            cause = refusal.is_gateways().then_some(refusal.error.message.as_str()),
+            "a listen was not acknowledged"
+        );
+        self.audience.metrics.listen_failures.inc();
+        self.update(|state, now| state.supervisor.failed(now, id, fault.failure, Some(Arc::new(fault))));
+    }
+
+    async fn follow(self: &Arc<Self>, id: ListenId, events: BoxStream<'static, Event>) {
+        let cut_short = Event::Ended(End::new(Cause::Broken, "no closing result"));
+        let mut last = Some(events.chain(stream::iter([cut_short])));
+        // A source may not be asked for more after its end.
+        let events = stream::poll_fn(move |cx| {
+            let Some(events) = &mut last else { return None.into() };
+            let event = std::task::ready!(events.poll_next_unpin(cx));
+            last.take_if(|_| matches!(event, Some(Event::Ended(_))));
+            event.into()
+        });
+        let mut batches = events.ready_chunks(BATCH);
+        while let Some(batch) = batches.next().await {
+            let is_full = batch.len() == BATCH;
+            self.note(&batch);
+            self.update(|state, now| {
+                for event in batch {
+                    state.supervisor.heard(now, id, event);
+                }
+            });
+            if is_full {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn note(&self, batch: &[Event]) {
+        let changes = batch.iter().filter(|event| matches!(event, Event::Changed(_))).count();
+        self.audience.metrics.events.inc_by(changes as u64);
+        if let Some(Event::Ended(End { cause, detail, .. })) = batch.last() {
+            info!(server = &*self.audience.name, scope = self.id, cause = cause.name(), detail, "a listen ended");
+        }
+    }
+}

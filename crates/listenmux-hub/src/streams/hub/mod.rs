@@ -1,0 +1,366 @@
+//! The task that holds all the streams of one thread.
+
+mod edits;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Ending;
+use listenmux_core::{Change, Fanout, Pending, Slot, Time};
+use listenmux_runtime::clock;
+use listenmux_upstream::Fault;
+use listenmux_wire::Key;
+
+use super::endings::{farewell, legacy_farewell};
+use super::held::{Coarse, Held, Stage, Turn};
+use super::inbox::{Inbox, Mail};
+use super::output::{Batch, Output};
+use super::{Reviewer, Stream};
+use crate::metrics::HubMetrics;
+use crate::scope::{Lease, PARTIAL};
+
+/// How long the hub writes before it lets calls run.
+const SLICE: Duration = Duration::from_micros(250);
+/// How many streams are written to between two looks at the clock.
+const TURNS_PER_LOOK: usize = 16;
+/// The rest after a full batch, in which a client can catch up.
+const PAUSE: Duration = Duration::from_millis(10);
+/// Every stream is looked at once in `SWEEP_STEPS` steps, for keep-alives, stalls and age.
+const SWEEP_STEP: Duration = Duration::from_millis(200);
+const SWEEP_STEPS: Slot = 5;
+/// How long a stream that is being ended may accept no bytes.
+const ENDING_STALL: Duration = Duration::from_secs(3);
+
+struct Hub {
+    reviewer: &'static dyn Reviewer,
+    metrics: HubMetrics,
+    thread: usize,
+    inbox: Arc<Inbox>,
+    streams: Fanout<Held>,
+    ready: VecDeque<Slot>,
+    paused: VecDeque<(Time, Slot)>,
+    stalled: BTreeSet<Slot>,
+    batch: Batch,
+    /// When the oldest change being written arrived, and how many turns remain until its last.
+    fanout: Option<(Time, usize)>,
+    sweep_at: Time,
+    sweep_from: Slot,
+    evict_from: Slot,
+}
+
+pub(super) async fn run(thread: usize, inbox: Arc<Inbox>, metrics: HubMetrics, reviewer: &'static dyn Reviewer) {
+    let mut hub = Hub {
+        reviewer,
+        metrics,
+        thread,
+        inbox: inbox.clone(),
+        streams: Fanout::default(),
+        ready: VecDeque::new(),
+        paused: VecDeque::new(),
+        stalled: BTreeSet::new(),
+        batch: Batch::default(),
+        fanout: None,
+        sweep_at: Time::ZERO,
+        sweep_from: 0,
+        evict_from: 0,
+    };
+    loop {
+        // The slice bounds the work. tokio's own budget would make healthy sinks look stalled.
+        tokio::task::unconstrained(async { hub.step() }).await;
+        if hub.ready.is_empty() {
+            tokio::select! {
+                biased;
+                () = inbox.bell.notified() => {}
+                () = clock::sleep_until(hub.next_deadline()) => {}
+            }
+        } else {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn enqueue(ready: &mut VecDeque<Slot>, slot: Slot, held: &mut Held) {
+    if !std::mem::replace(&mut held.is_queued, true) {
+        ready.push_back(slot);
+    }
+}
+
+fn has_stalled_too_long(held: &Held, now: Time) -> bool {
+    let Some(since) = held.stalled_since else { return false };
+    let stall_timeout = held.stream.audience().settings.load().stall_timeout;
+    let patience = if held.is_open() { stall_timeout } else { stall_timeout.min(ENDING_STALL) };
+    since < Coarse::from(now.saturating_sub(patience))
+}
+
+/// The frame that ends a stream, which may be empty.
+fn last_frame(held: &Held, ending: &Ending<Arc<Fault>>) -> String {
+    let (audience, id) = (held.stream.audience(), &held.stream.id);
+    let framing = held.framing();
+    let reason = match ending {
+        Ending::Shed(reason) => *reason,
+        Ending::Rejected(_) => Reason::UpstreamRefused,
+    };
+    if held.stream.legacy.is_some() {
+        return framing.steering(legacy_farewell(audience, reason));
+    }
+    let line = match ending {
+        Ending::Shed(_) => farewell(audience, id, reason),
+        Ending::Rejected(fault) => {
+            audience.metrics.shed(reason);
+            Some(fault.refusal.error.response(Some(id)))
+        }
+    };
+    line.map(|line| framing.message(&line)).unwrap_or_default()
+}
+
+impl Hub {
+    fn next_deadline(&self) -> Option<Time> {
+        let sweep = (!self.streams.is_empty()).then_some(self.sweep_at);
+        sweep.into_iter().chain(self.paused.front().map(|(until, _)| *until)).min()
+    }
+
+    fn step(&mut self) {
+        let now = clock::now();
+        self.read_mail(self.inbox.take(), now);
+        while let Some((_, slot)) = self.paused.pop_front_if(|(until, _)| *until <= now) {
+            self.ready.push_back(slot);
+        }
+        if self.sweep_at <= now {
+            self.sweep_at = now + SWEEP_STEP;
+            self.sweep(now);
+        }
+        let (mut now, until) = (now, clock::now() + SLICE);
+        while !self.ready.is_empty() && now < until {
+            (0..TURNS_PER_LOOK).for_each(|_| self.take_turn(now));
+            now = clock::now();
+        }
+    }
+
+    fn read_mail(&mut self, mail: Mail, now: Time) {
+        // Rights are brought up to date before any change is judged by them.
+        if mail.needs_review {
+            for slot in 0..self.streams.slots() {
+                self.review(slot);
+            }
+        }
+        for (channel, mut changes) in mail.changes {
+            while let Some(change) = changes.pop() {
+                if channel & PARTIAL == 0 { self.publish(channel, &change) } else { self.wake_views(channel, &change) }
+            }
+        }
+        if let Some(at) = mail.first_change_at.filter(|_| !self.ready.is_empty()) {
+            self.fanout.get_or_insert((at, self.ready.len()));
+        }
+        for ((channel, key), ending) in mail.endings {
+            for slot in self.streams.watchers(channel, &key).collect::<Vec<_>>() {
+                self.end(slot, &ending);
+            }
+        }
+        for waker in mail.woken {
+            let slot = waker.acknowledge();
+            if let Some((held, _)) = self.streams.get_mut(slot) {
+                held.is_woken = true;
+                enqueue(&mut self.ready, slot, held);
+                self.apply_edits(slot);
+            }
+        }
+        // Arrivals come last: all that is above happened before their acks, and is none of their business.
+        for (stream, output) in mail.arrivals {
+            self.admit(stream, output, now);
+        }
+        if let Some((count, reason)) = mail.evictions {
+            self.evict(count, reason);
+        }
+    }
+
+    fn publish(&mut self, channel: u64, change: &Arc<Change>) {
+        let is_about_child = change.is_about_child();
+        self.streams.publish(channel, change, |slot, held| {
+            if held.stalled_since.is_none() {
+                enqueue(&mut self.ready, slot, held);
+            }
+            // A client may hold a folder without the right to know all that is in it.
+            let rights = held.stream.terms.rights.as_ref();
+            !is_about_child || rights.is_none_or(|rights| rights.allows_key(&change.notice.key))
+        });
+    }
+
+    fn admit(&mut self, mut stream: Stream, output: Output, now: Time) {
+        let metrics = &stream.audience().metrics;
+        metrics.streams.inc();
+        metrics.streams_opened.inc();
+        self.inbox.open_streams.fetch_add(1, Ordering::Relaxed);
+        let mut lease = stream.lease.take();
+        let slot = self.streams.insert(|slot| {
+            let mut held = Held::new(stream, output, self.inbox.waker(slot), now);
+            enqueue(&mut self.ready, slot, &mut held);
+            held
+        });
+        let is_upheld = lease.as_mut().is_none_or(|lease| self.watch(slot, lease));
+        if let Some((held, _)) = self.streams.get_mut(slot) {
+            held.stream.lease = lease;
+        }
+        self.apply_edits(slot);
+        self.review(slot);
+        if !is_upheld {
+            self.end(slot, &Ending::Shed(Reason::Narrowed));
+        }
+    }
+
+    /// Returns false if the lease has already missed an ending.
+    fn watch(&mut self, slot: Slot, lease: &mut Lease) -> bool {
+        self.index(slot, lease);
+        lease.attach(self.thread)
+    }
+
+    fn index(&mut self, slot: Slot, lease: &Lease) {
+        for key in lease.honoured().keys() {
+            self.streams.watch(slot, lease.channel(key), slice::from_ref(key));
+        }
+    }
+
+    fn unwatch(&mut self, slot: Slot, lease: &Lease) {
+        for key in lease.honoured().keys() {
+            self.streams.unwatch(slot, lease.channel(key), slice::from_ref(key));
+        }
+    }
+
+    /// Ends a stream that the configuration no longer allows, and notifies one whose view it changed.
+    fn review(&mut self, slot: Slot) {
+        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
+        if let Err(reason) = held.stream.review(self.reviewer) {
+            self.end(slot, &Ending::Shed(reason));
+            return;
+        }
+        let rights = held.stream.terms.rights.clone();
+        let Some(mut lease) = held.stream.lease.take_if(|lease| !lease.looks_through(rights.as_ref())) else { return };
+        self.unwatch(slot, &lease);
+        let changed = lease.look_through(rights.as_ref());
+        self.index(slot, &lease);
+        if let Some((held, pending)) = self.streams.get_mut(slot) {
+            held.stream.lease = Some(lease);
+            changed.into_iter().for_each(|list| pending.push(Change::bare(Key::List(list))));
+            enqueue(&mut self.ready, slot, held);
+        }
+    }
+
+    /// Notifies the streams whose own part of a list has changed.
+    fn wake_views(&mut self, channel: u64, change: &Arc<Change>) {
+        let Key::List(list) = change.topic else { return };
+        for slot in self.streams.watchers(channel, &change.topic).collect::<Vec<_>>() {
+            if let Some((held, pending)) = self.streams.get_mut(slot)
+                && held.stream.lease.as_mut().is_some_and(|lease| lease.take_wake(list))
+            {
+                pending.push(change.clone());
+                enqueue(&mut self.ready, slot, held);
+            }
+        }
+    }
+
+    fn take_turn(&mut self, now: Time) {
+        let Some(slot) = self.ready.pop_front() else { return };
+        // Nothing is delivered past a token's expiry, although the sweep has yet to come by.
+        if let Some(reason) = self.streams.get_mut(slot).and_then(|(held, _)| held.stream.terms.overdue(now)) {
+            self.end(slot, &Ending::Shed(reason));
+        }
+        if let Some((held, pending)) = self.streams.get_mut(slot) {
+            let was_stalled = held.stalled_since.is_some();
+            let turn = held.take_turn(pending, &mut self.batch, now);
+            held.is_queued = matches!(turn, Turn::Paused);
+            let is_stalled = held.stalled_since.is_some();
+            if is_stalled != was_stalled {
+                self.set_stalled(slot, is_stalled);
+            }
+            match turn {
+                Turn::Idle => {}
+                Turn::Paused => self.paused.push_back((now + PAUSE, slot)),
+                Turn::Done => self.remove(slot),
+            }
+        }
+        if let Some((since, turns)) = self.fanout.take() {
+            self.fanout = (turns > 1).then(|| (since, turns - 1));
+            if self.fanout.is_none() {
+                self.metrics.fanout_duration.observe(clock::now().saturating_sub(since).as_secs_f64());
+            }
+        }
+    }
+
+    fn set_stalled(&mut self, slot: Slot, is_stalled: bool) {
+        if is_stalled && self.stalled.insert(slot) {
+            self.metrics.stalled_streams.inc();
+        } else if !is_stalled && self.stalled.remove(&slot) {
+            self.metrics.stalled_streams.dec();
+        }
+    }
+
+    fn sweep(&mut self, now: Time) {
+        let slots = self.streams.slots();
+        let from = if self.sweep_from < slots { self.sweep_from } else { 0 };
+        // A small table is swept whole.
+        self.sweep_from = slots.min(from + slots.div_ceil(SWEEP_STEPS).max(256));
+        for slot in from..self.sweep_from {
+            let Some((held, _)) = self.streams.get_mut(slot) else { continue };
+            if has_stalled_too_long(held, now) {
+                if held.is_open() {
+                    held.stream.audience().metrics.shed(Reason::Stalled);
+                }
+                self.remove(slot);
+            } else if let Some(reason) = held.stream.terms.overdue(now).filter(|_| held.is_open()) {
+                self.end(slot, &Ending::Shed(reason));
+            } else if held.keep_alive_at <= now.into() && held.stalled_since.is_none() {
+                enqueue(&mut self.ready, slot, held);
+            }
+        }
+    }
+
+    fn evict(&mut self, mut count: usize, reason: Reason) {
+        let stalled: Vec<_> = self.stalled.iter().copied().collect();
+        let others = (self.evict_from..self.streams.slots()).chain(0..self.evict_from);
+        for slot in stalled.into_iter().chain(others) {
+            if count == 0 {
+                break;
+            }
+            count -= usize::from(self.end(slot, &Ending::Shed(reason)));
+            self.evict_from = slot;
+        }
+    }
+
+    /// Begins a clean end. Returns false if the slot has no open stream.
+    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool {
+        let Some((held, pending)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return false };
+        if matches!(ending, Ending::Shed(Reason::Expired | Reason::Revoked)) {
+            *pending = Pending::default();
+        }
+        held.stalled_since = held.stalled_since.map(|_| clock::now().into());
+        held.last_frame = last_frame(held, ending).into();
+        enqueue(&mut self.ready, slot, held);
+        self.release(slot, Stage::Ending);
+        true
+    }
+
+    /// Takes an open stream out of the index and out of its scope.
+    fn release(&mut self, slot: Slot, stage: Stage) {
+        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
+        held.stage = stage;
+        self.inbox.open_streams.fetch_sub(1, Ordering::Relaxed);
+        let mut leases = Vec::from_iter(held.stream.lease.take());
+        if let Some(legacy) = &mut held.stream.legacy {
+            leases.extend(std::mem::take(&mut legacy.leases).into_values());
+        }
+        for lease in leases {
+            self.unwatch(slot, &lease);
+        }
+    }
+
+    fn remove(&mut self, slot: Slot) {
+        self.release(slot, Stage::Finishing);
+        self.set_stalled(slot, false);
+        if let Some(held) = self.streams.remove(slot) {
+            held.stream.audience().metrics.streams.dec();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The hubs of all threads, as the rest of the gateway sees them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Ending;
+use listenmux_core::{Change, Time};
+use listenmux_runtime::threads;
+use listenmux_upstream::Fault;
+use listenmux_wire::{Key, frame};
+use tokio::runtime::Handle;
+
+use super::inbox::Inbox;
+use super::output::{Framing, Output};
+use super::sink::{Channel, Sink};
+use super::{Reviewer, Stream, hub};
+use crate::metrics::{HubMetrics, StreamMetrics};
+use crate::occupancy::Occupancy;
+use crate::scope::{Audience, Courier, Settings};
+
+/// One hub for each thread, by [`threads::index`].
+pub struct Hubs {
+    pub occupancy: Occupancy,
+    inboxes: Box<[Arc<Inbox>]>,
+    metrics: HubMetrics,
+    control: Handle,
+}
+
+impl Hubs {
+    /// `control` is the runtime on which listens are read.
+    pub fn new(threads: usize, metrics: HubMetrics, control: Handle) -> Self {
+        let inboxes = (0..threads).map(|_| Arc::default()).collect();
+        Self { occupancy: Occupancy::default(), inboxes, metrics, control }
+    }
+
+    /// Runs the calling thread's hub, for ever.
+    pub async fn run(&self, reviewer: &'static dyn Reviewer) {
+        let thread = threads::index();
+        hub::run(thread, self.inboxes[thread].clone(), self.metrics.clone(), reviewer).await;
+    }
+
+    /// The audience of a new server.
+    pub fn audience(&'static self, name: Arc<str>, settings: Arc<Settings>, metrics: StreamMetrics) -> Arc<Audience> {
+        Audience::new(name, settings, metrics, &self.occupancy, self, self.control.clone())
+    }
+
+    /// Hands a stream to this thread's hub, which writes `head`, the ack and all that follows to `sink`.
+    pub fn attach(&self, stream: Stream, sink: impl Sink + 'static, head: Vec<u8>, framing: Framing) {
+        let ack = match (&stream.lease, &stream.legacy) {
+            (Some(lease), None) => framing.message(&frame::ack_line(&stream.id, lease.honoured())),
+            _ => String::new(),
+        };
+        let output = Output::new(Box::new(sink), head, ack.as_bytes(), framing);
+        self.inboxes[threads::index()].attach(stream, output);
+    }
+
+    /// The stream for a reader within the process: whole lines, in batches. An empty line is a keep-alive.
+    pub fn lines_of(&self, stream: Stream) -> BoxStream<'static, Bytes> {
+        let (sink, mut batches) = Channel::new();
+        self.attach(stream, sink, Vec::new(), Framing::Lines);
+        stream::poll_fn(move |cx| batches.poll_recv(cx)).boxed()
+    }
+
+    /// Has every stream judged by the configuration in force.
+    pub fn review(&self) {
+        for inbox in &self.inboxes {
+            inbox.review();
+        }
+    }
+
+    /// How many streams each thread holds that are not ending yet.
+    pub fn open_streams(&self) -> Vec<usize> {
+        self.inboxes.iter().map(|inbox| inbox.open_streams()).collect()
+    }
+
+    /// Ends up to `count` of one thread's streams, stalled ones first.
+    pub fn evict(&self, thread: usize, count: usize, reason: Reason) {
+        self.inboxes[thread].evict(count, reason);
+    }
+
+    /// Ends every stream.
+    pub fn evict_all(&self, reason: Reason) {
+        for inbox in &self.inboxes {
+            inbox.evict(usize::MAX, reason);
+        }
+    }
+}
+
+impl Courier for Hubs {
+    fn threads(&self) -> usize {
+        self.inboxes.len()
+    }
+
+    fn publish(&self, thread: usize, channel: u64, change: &Arc<Change>, now: Time) {
+        self.inboxes[thread].publish(channel, change.clone(), now);
+    }
+
+    fn end(&self, thread: usize, channel: u64, keys: &[Key], ending: &Ending<Arc<Fault>>) {
+        self.inboxes[thread].end(channel, keys, ending);
+    }
+}

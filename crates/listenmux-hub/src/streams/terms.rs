@@ -1,0 +1,80 @@
+//! What a stream was admitted under. It ends when that no longer holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use listenmux_auth::{Principal, Rights};
+use listenmux_core::shed::Reason;
+use listenmux_core::{Time, jittered};
+use listenmux_runtime::clock;
+
+use super::Stream;
+use crate::scope::Audience;
+
+/// Judges a stream by the configuration in force.
+pub trait Reviewer: Send + Sync {
+    /// The rights that the stream's client has now, or why the stream may not go on.
+    ///
+    /// `is_shared` says whether it is served from a scope, which alone can follow its server to a new address.
+    fn review(&self, audience: &Arc<Audience>, terms: &Terms, is_shared: bool) -> Result<Option<Arc<Rights>>, Reason>;
+}
+
+/// Every stream has these, so they are kept small.
+pub struct Terms {
+    pub principal: Option<Arc<Principal>>,
+    /// `None` where there are no rules.
+    pub rights: Option<Arc<Rights>>,
+    /// How many reloads had changed who may share.
+    pub sharing: u32,
+    /// How many reloads had replaced the server's connections.
+    pub connection: u32,
+    pub is_via_default: bool,
+    /// The sooner of the stream's age limit and its token's expiry, in milliseconds of [`Time`].
+    ends_at: u64,
+    ends_by_expiry: bool,
+}
+
+impl Terms {
+    /// For a stream that begins now.
+    pub fn new(principal: Option<Arc<Principal>>, rights: Option<Arc<Rights>>, max_age: Option<Duration>) -> Self {
+        let age = max_age.map(|age| jittered(age, &mut fastrand::Rng::new()));
+        let expires_at = principal.as_ref().and_then(|principal| principal.expires_at());
+        let seconds_left = expires_at.map(|at| (at - clock::unix_seconds()).max(0.0));
+        let validity = seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let lifetime = age.into_iter().chain(validity).min();
+        let ends_at = clock::now().saturating_add(lifetime.unwrap_or(Duration::MAX));
+        Self {
+            principal,
+            rights,
+            sharing: 0,
+            connection: 0,
+            is_via_default: false,
+            ends_at: ends_at.as_millis().try_into().unwrap_or(u64::MAX),
+            ends_by_expiry: lifetime == validity,
+        }
+    }
+
+    /// Why the stream's time is up, if it is.
+    pub(super) fn overdue(&self, now: Time) -> Option<Reason> {
+        let reason = if self.ends_by_expiry { Reason::Expired } else { Reason::MaxAge };
+        (u128::from(self.ends_at) <= now.as_millis()).then_some(reason)
+    }
+}
+
+impl Stream {
+    /// Brings the stream's rights up to date, or says why it may not go on.
+    pub(super) fn review(&mut self, reviewer: &dyn Reviewer) -> Result<(), Reason> {
+        let rights = reviewer.review(&self.permit.audience, &self.terms, self.lease.is_some())?;
+        let is_upheld = match (&self.lease, &rights) {
+            (Some(_), Some(rights)) => {
+                let mut promised = self.leases().flat_map(|lease| lease.honoured().keys());
+                promised.all(|key| rights.allows_key(key))
+            }
+            (Some(_), None) => true,
+            // A stream that is not shared was narrowed by the rights that it began with.
+            (None, rights) => *rights == self.terms.rights,
+        };
+        self.terms.rights = rights;
+        if is_upheld { Ok(()) } else { Err(Reason::Revoked) }
+    }
+}

@@ -1,0 +1,68 @@
+//! The threads. Each worker owns its connections, its streams and its upstream connections, so a request never
+//! changes thread. The main thread accepts, supervises listens and serves the admin listener.
+
+use std::cell::Cell;
+use std::io;
+
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+thread_local! {
+    static INDEX: Cell<usize> = const { Cell::new(0) };
+}
+
+/// This thread's number: 0 for the main thread, and from 1 for workers.
+pub fn index() -> usize {
+    INDEX.get()
+}
+
+/// A runtime for one thread.
+pub fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+/// Runs the main thread. A name lookup that still hangs does not hold up the exit.
+pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(main);
+    runtime.shutdown_background();
+    Ok(outcome)
+}
+
+/// Starts worker number `index`, which runs `work` until the process ends.
+pub fn spawn_worker(index: usize, work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+    let runtime = runtime()?;
+    runtime.spawn(work);
+    let thread = std::thread::Builder::new().name(format!("worker-{index}"));
+    thread.spawn(move || {
+        INDEX.set(index);
+        runtime.block_on(std::future::pending::<()>());
+    })?;
+    Ok(())
+}
+
+/// Where work that belongs to no request runs.
+#[derive(Clone)]
+pub struct Tasks {
+    /// The runtime of the main thread.
+    pub control: Handle,
+    /// Cancelled when nothing needs the children any more.
+    pub stopping: CancellationToken,
+    /// The tasks that supervise children. The process waits for them before it exits.
+    pub children: TaskTracker,
+}
+
+impl Tasks {
+    /// Must be called on the main thread's runtime.
+    pub fn on_this_thread() -> Self {
+        Self { control: Handle::current(), stopping: CancellationToken::new(), children: TaskTracker::new() }
+    }
+
+    /// Ends the children, and waits until they have gone.
+    pub async fn stop_children(&self) {
+        self.stopping.cancel();
+        self.children.close();
+        self.children.wait().await;
+    }
+}

@@ -1,0 +1,112 @@
+//! A stdio server: a supervised child, shared by all clients, made to look like one reached over HTTP.
+//!
+//! For a legacy child, each run is a session, and what belongs to no request is its GET stream.
+
+mod log;
+mod pipe;
+mod process;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use http::{Method, StatusCode};
+use listenmux_config::ChildBackend;
+use listenmux_wire::{Era, Id, header};
+use tokio::sync::watch;
+use tokio_util::sync::DropGuard;
+
+use self::pipe::Pipe;
+use self::process::{Program, State};
+use crate::alias::Alias;
+use crate::answer::{self, Answer};
+use crate::call::Call;
+use crate::fault::Fault;
+use crate::messages;
+use crate::refusal::Refusal;
+use crate::seams::{Calls, Context};
+
+/// How long a call waits for a child that is about to be started again.
+const RESTART_WAIT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Child {
+    name: Arc<str>,
+    state: watch::Receiver<State>,
+    timeout: Duration,
+    stop: DropGuard,
+}
+
+impl Child {
+    pub(crate) fn start(context: &Context, backend: &ChildBackend) -> Self {
+        let (sender, state) = watch::channel(State::Starting);
+        let tasks = &context.tasks;
+        let stop = tasks.stopping.child_token();
+        let supervising = process::supervise(Program::new(&context.name, backend), sender, stop.clone());
+        tasks.children.spawn_on(supervising, &tasks.control);
+        Self { name: context.name.clone(), state, timeout: backend.timeout, stop: stop.drop_guard() }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.token().cancel();
+    }
+
+    async fn pipe(&self) -> Result<Arc<Pipe>, Fault> {
+        let is_settled = |state: &State| match state {
+            State::Running(pipe) => pipe.is_open(),
+            State::CannotStart(_) => true,
+            State::Starting | State::Exited(_) => false,
+        };
+        let _ = tokio::time::timeout(RESTART_WAIT, self.state.clone().wait_for(is_settled)).await;
+        let why = match &*self.state.borrow() {
+            State::Running(pipe) => return Ok(pipe.clone()),
+            State::Starting => "is starting".to_owned(),
+            State::CannotStart(why) | State::Exited(why) => why.clone(),
+        };
+        Err(Fault::unreachable(format!("server {} {why}", self.name)))
+    }
+
+    async fn send(&self, call: Call) -> Result<Answer, Fault> {
+        let pipe = self.pipe().await?;
+        let is_legacy = call.era == Era::Legacy;
+        let session = call.headers.get(header::SESSION_ID).filter(|_| is_legacy);
+        if session.is_some_and(|session| *session != pipe.run) {
+            return Ok(Refusal::new(StatusCode::NOT_FOUND, "the child was restarted").into_answer(None));
+        }
+        if call.verb == Method::GET {
+            return Ok(answer::many(pipe.unclaimed()));
+        }
+        let mut message = call.request.to_object();
+        let Some(id) = message.raw("id").and_then(Id::new).filter(|_| message.has("method")) else {
+            // A modern client's notification could not be told from another's.
+            if is_legacy && call.verb == Method::POST {
+                pipe.write(&message).await;
+            }
+            return Ok(answer::empty(StatusCode::ACCEPTED));
+        };
+        // Legacy requests come only from the gateway's own session, which numbers and cancels them itself.
+        let answers = if is_legacy {
+            pipe.request(&message, false).await
+        } else {
+            let alias = Alias::give(id.clone(), &mut message);
+            let aliased = pipe.request(&message, true).await;
+            aliased.filter_map(move |answer| std::future::ready(alias.restore(answer))).boxed()
+        };
+        let broken = format!("server {} stopped before it answered", self.name);
+        let mut answer = messages::respond(messages::until_reply(answers, id, broken), call.era).await;
+        if is_legacy {
+            answer.headers_mut().insert(header::SESSION_ID, pipe.run.clone());
+        }
+        Ok(answer)
+    }
+
+    fn too_slow(&self) -> Fault {
+        Fault::too_slow(format!("server {} did not answer within its timeout of {:?}", self.name, self.timeout))
+    }
+}
+
+impl Calls for Child {
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        Box::pin(async { tokio::time::timeout(self.timeout, self.send(call)).await.map_err(|_| self.too_slow())? })
+    }
+}

@@ -1,0 +1,126 @@
+//! A group's listen. It joins each member's union, as any client of that member would.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use listenmux_config::{Naming, outer_key, outer_uri};
+use listenmux_core::listen::{Event, Honoured, PartId};
+use listenmux_core::merge::{Kind, Part};
+use listenmux_runtime::fingerprint;
+use listenmux_wire::{Filter, Key, List, Notice};
+
+use super::{Group, Member};
+use crate::fault::Fault;
+use crate::merged::{self, Parts};
+use crate::messages;
+use crate::seams::{Ask, Listen, Source};
+
+/// How often a member whose list had a stand-in is asked for the real one.
+const CORRECT_EVERY: Duration = Duration::from_secs(1);
+
+impl Group {
+    pub(super) async fn open(&self, ask: Ask) -> Result<Listen, Fault> {
+        let is_asked = |list: &List| ask.filter.keys().contains(&Key::List(*list));
+        let lists: Vec<List> = List::ALL.into_iter().filter(is_asked).collect();
+        let Listen { honoured, events } = merged::listen(self.shares_of(&ask.filter, &lists), ask).await?;
+        let members = self.members.iter().filter(|_| !lists.is_empty());
+        let corrections = stream::select_all(members.map(|member| self.corrections(member, lists.clone())));
+        Ok(Listen { honoured, events: stream::select(events, corrections).boxed() })
+    }
+
+    fn shares_of(&self, filter: &Filter, lists: &[List]) -> Shares {
+        // Each key is kept with the member's own name for it.
+        let lists: Vec<_> = lists.iter().map(|list| (Key::List(*list), Key::List(*list))).collect();
+        let mut keys_by_member = vec![lists; self.members.len()];
+        for key in filter.keys() {
+            let Some((at, own)) = key.uri().and_then(|uri| self.resolve(List::Resources, uri)) else { continue };
+            if let Some(keys) = keys_by_member.get_mut(at) {
+                keys.push((key.clone(), Key::Uri(own.into())));
+            }
+        }
+        let mut shares = HashMap::new();
+        for (member, keys) in self.members.iter().zip(keys_by_member) {
+            let source = Arc::new(Prefixed { member: member.clone(), naming: self.naming.clone() });
+            // As two parts, so that keys which the member cannot take up do not silence those that it covers.
+            let (covered, uncovered): (Vec<_>, Vec<_>) = keys.into_iter().partition(|(_, own)| member.covers(own));
+            for (half, keys) in [covered, uncovered].into_iter().enumerate() {
+                if !keys.is_empty() {
+                    let keys = keys.into_iter().map(|(outer, _)| outer).collect();
+                    shares.insert(fingerprint::of(&(member.name(), half)), (source.clone(), keys));
+                }
+            }
+        }
+        Shares(shares)
+    }
+
+    /// Clients that were served a list without this member are told when it answers again.
+    fn corrections(&self, member: &Arc<dyn Member>, lists: Vec<List>) -> BoxStream<'static, Event> {
+        let (memory, member) = (self.memory.clone(), member.clone());
+        messages::generate(async move |out| {
+            loop {
+                tokio::time::sleep(CORRECT_EVERY).await;
+                for &list in &lists {
+                    if memory.needs_correction(&*member, list).await {
+                        // The reader and this future are dropped together.
+                        let _ = out.send(Event::Changed(Notice::bare(Key::List(list)))).await;
+                    }
+                }
+            }
+        })
+    }
+}
+
+/// The members' shares of one listen. They are fixed, since a reload that changes the members renews the listen.
+struct Shares(HashMap<PartId, (Arc<Prefixed>, Filter)>);
+
+impl Parts for Shares {
+    const KIND: Kind = Kind::Members;
+
+    fn current(&mut self) -> Vec<Part> {
+        self.0.iter().map(|(id, (_, keys))| Part::new(*id, keys.clone())).collect()
+    }
+
+    fn source(&self, id: PartId) -> Option<Arc<dyn Source>> {
+        Some(self.0.get(&id)?.0.clone())
+    }
+}
+
+/// A member, with its URIs as the group's clients know them.
+struct Prefixed {
+    member: Arc<dyn Member>,
+    naming: Arc<Naming>,
+}
+
+impl Prefixed {
+    fn own_key(&self, key: &Key) -> Option<Key> {
+        let Some(uri) = key.uri() else { return Some(key.clone()) };
+        let (_, own) = self.naming.inner(List::Resources, uri)?;
+        Some(Key::Uri(own.into()))
+    }
+
+    async fn open(&self, ask: Ask) -> Result<Listen, Fault> {
+        let filter = ask.filter.keys().iter().filter_map(|key| self.own_key(key)).collect();
+        let Listen { honoured, events } = self.member.listen(Ask { filter, ..ask }).await?;
+        let name = self.member.name().to_owned();
+        let outer = |own: &Filter| own.keys().iter().map(|key| outer_key(&name, key)).collect();
+        let honoured = Honoured { keys: outer(&honoured.keys), deferred: outer(&honoured.deferred) };
+        // The member's own supervisor makes up for its gaps, so changes are the only events that name keys.
+        let events = events.map(move |event| match event {
+            Event::Changed(notice) => Event::Changed(match notice.key.uri() {
+                Some(uri) => notice.with_uri(&outer_uri(&name, uri)),
+                None => notice,
+            }),
+            other => other,
+        });
+        Ok(Listen { honoured, events: events.boxed() })
+    }
+}
+
+impl Source for Prefixed {
+    fn listen(&self, ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
+        Box::pin(self.open(ask))
+    }
+}

@@ -1,0 +1,87 @@
+//! A group's lists, merged from its members'.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use listenmux_wire::json::Object;
+use listenmux_wire::{Catalog, List, RpcError, meta};
+
+use super::memory::Items;
+use super::prefixes::prefix_app;
+use super::{Group, Member};
+use crate::rpc::Hints;
+
+/// How long a list waits for its slowest member.
+pub(super) const DEADLINE: Duration = Duration::from_secs(3);
+/// Many clients read only the first page, so pages are long.
+const PAGE_ITEMS: usize = 10_000;
+const CURSOR_PREFIX: &str = "listenmux-group-";
+
+/// The parameters of a client's request, less what could not be answered from several members.
+pub(super) fn passed_on(params: &Object) -> Object {
+    let mut meta = params.object("_meta");
+    meta.0.retain(|key, _| key != meta::PROGRESS_TOKEN && key != meta::LOG_LEVEL);
+    Object::default().with("_meta", meta)
+}
+
+/// The place of a page's first item. `None` for a cursor that the group did not give out.
+fn page_start(params: &Object) -> Option<usize> {
+    if params.raw("cursor").is_none_or(|cursor| cursor.get() == "null") {
+        return Some(0);
+    }
+    params.string("cursor")?.strip_prefix(CURSOR_PREFIX)?.parse().ok()
+}
+
+impl Group {
+    pub(super) async fn list(&self, catalog: Catalog, params: &Object) -> Result<Object, RpcError> {
+        let foreign = || RpcError::invalid_params("this cursor is not one of the group's");
+        let start = page_start(params).ok_or_else(foreign)?;
+        let fetches: Vec<_> = self.members.iter().map(|member| self.part_of(member, catalog, params)).collect();
+        let parts = join_all(fetches).await;
+        self.memory.forget_all_but(&self.naming);
+
+        let merged = self.merge(catalog, &parts);
+        let end = start.saturating_add(PAGE_ITEMS).min(merged.len());
+        let page = merged.get(start..end).unwrap_or_default();
+        let mut result = Object::default().with(catalog.items_field(), page);
+        if end < merged.len() {
+            result.set("nextCursor", format!("{CURSOR_PREFIX}{end}"));
+        }
+        Ok(Hints::narrowest(parts.iter().map(|(_, hints)| *hints)).complete(result))
+    }
+
+    async fn part_of(&self, member: &Arc<dyn Member>, catalog: Catalog, params: &Object) -> (Items, Hints) {
+        // On a task of its own, so that a late answer is still remembered.
+        let fetching = tokio::spawn({
+            let (memory, member, params) = (self.memory.clone(), member.clone(), passed_on(params));
+            async move { memory.fetch(&*member, catalog, params).await }
+        });
+        match tokio::time::timeout(DEADLINE, fetching).await {
+            Ok(Ok(Some(part))) => part,
+            _ => self.memory.stand_in(member.name(), catalog),
+        }
+    }
+
+    /// Of two items with one name, the first is kept.
+    fn merge(&self, catalog: Catalog, parts: &[(Items, Hints)]) -> Vec<Object> {
+        let mut merged = Vec::new();
+        let mut names = HashSet::new();
+        for (member, (items, _)) in self.members.iter().zip(parts) {
+            for mut item in items.iter().filter_map(|item| Object::parse(item.get().as_bytes())) {
+                let Some(own) = item.string(catalog.name_field()) else { continue };
+                let name = self.naming.outer(catalog.list(), member.name(), &own);
+                if !names.insert(name.clone()) {
+                    continue;
+                }
+                if catalog.list() != List::Resources {
+                    self.memory.report_if_long(&name);
+                    prefix_app(member.name(), &mut item);
+                }
+                merged.push(item.with(catalog.name_field(), name));
+            }
+        }
+        merged
+    }
+}

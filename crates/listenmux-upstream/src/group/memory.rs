@@ -1,0 +1,145 @@
+//! The members' last lists, which stand in for them while they are away.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use listenmux_config::Naming;
+use listenmux_runtime::{excerpt, fingerprint};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Catalog, List};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+
+use super::Member;
+use crate::call::Credential;
+use crate::rpc::{self, Hints};
+
+/// How long a member that missed a list's deadline may still take. Its answer is remembered for the next list.
+const LATE_DEADLINE: Duration = Duration::from_secs(30);
+/// How long a member's last list stands in for it.
+const SHORT_OUTAGE: Duration = Duration::from_secs(60);
+/// Some model APIs reject a longer tool name.
+const LONGEST_NAME: usize = 64;
+const MAX_REPORTED_NAMES: usize = 1_000;
+
+pub(super) type Items = Arc<[Box<RawValue>]>;
+
+/// What a group remembers of its members, by name. It outlives reloads.
+#[derive(Default)]
+pub struct Memory {
+    lists: Mutex<HashMap<(String, Catalog), Remembered>>,
+    long_names: Mutex<HashSet<u64>>,
+}
+
+#[derive(Default)]
+struct Remembered {
+    items: Items,
+    failing_since: Option<Instant>,
+    /// The fingerprints of what was served in the member's place, and has not been checked since.
+    stand_ins: Vec<u64>,
+    times_stood_in: u64,
+}
+
+impl Remembered {
+    fn stand_in(&mut self, now: Instant) -> Items {
+        if now - *self.failing_since.get_or_insert(now) > SHORT_OUTAGE {
+            self.items = Items::default();
+        }
+        self.times_stood_in += 1;
+        // Two that differ are enough to call for a notification.
+        let served = fingerprint::of_items(&*self.items);
+        if self.stand_ins.len() < 2 && !self.stand_ins.contains(&served) {
+            self.stand_ins.push(served);
+        }
+        self.items.clone()
+    }
+}
+
+impl Memory {
+    /// A member's whole catalog, which is remembered.
+    pub(super) async fn fetch(&self, member: &dyn Member, catalog: Catalog, params: Object) -> Option<(Items, Hints)> {
+        let nobody = Credential::default();
+        let pages = tokio::time::timeout(LATE_DEADLINE, rpc::pages(member, &nobody, catalog, params)).await;
+        let pages = pages.ok()?.ok()?;
+        let hints = Hints::narrowest(pages.iter().map(|page| page.hints));
+        let items: Items = pages.into_iter().flat_map(|page| page.items).collect();
+        let mut lists = self.lists.lock();
+        let remembered = lists.entry((member.name().to_owned(), catalog)).or_default();
+        remembered.items = items.clone();
+        remembered.failing_since = None;
+        Some((items, hints))
+    }
+
+    pub(super) fn stand_in(&self, member: &str, catalog: Catalog) -> (Items, Hints) {
+        let mut lists = self.lists.lock();
+        let remembered = lists.entry((member.to_owned(), catalog)).or_default();
+        if remembered.failing_since.is_none() {
+            tracing::warn!(server = member, method = catalog.method(), "a group's member did not list in time");
+        }
+        (remembered.stand_in(Instant::now()), Hints::NONE)
+    }
+
+    pub(super) fn forget_all_but(&self, naming: &Naming) {
+        self.lists.lock().retain(|(member, _), _| naming.members.contains(member));
+    }
+
+    /// Whether clients were served something in the member's place that has now turned out to be wrong.
+    pub(super) async fn needs_correction(&self, member: &dyn Member, list: List) -> bool {
+        for catalog in Catalog::of_list(list) {
+            // At once, so that the caller can notify before it is cancelled in the next fetch.
+            if self.check_stand_ins(member, catalog).await == Some(true) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns whether one was wrong, or `None` if there was none or the member is still away.
+    async fn check_stand_ins(&self, member: &dyn Member, catalog: Catalog) -> Option<bool> {
+        let key = (member.name().to_owned(), catalog);
+        let times_before = {
+            let lists = self.lists.lock();
+            lists.get(&key).filter(|remembered| !remembered.stand_ins.is_empty())?.times_stood_in
+        };
+        let (items, _) = self.fetch(member, catalog, Object::default()).await?;
+        let actual = fingerprint::of_items(&*items);
+        let mut lists = self.lists.lock();
+        let remembered = lists.get_mut(&key)?;
+        let is_wrong = remembered.stand_ins.iter().any(|served| *served != actual);
+        // An answer cannot vouch for what was served after it was asked for.
+        if is_wrong || remembered.times_stood_in == times_before {
+            remembered.stand_ins.clear();
+        }
+        Some(is_wrong)
+    }
+
+    pub(super) fn report_if_long(&self, name: &str) {
+        if name.len() <= LONGEST_NAME {
+            return;
+        }
+        let mut reported = self.long_names.lock();
+        if reported.len() < MAX_REPORTED_NAMES && reported.insert(fingerprint::of(&name)) {
+            tracing::warn!(
+                name = excerpt(name),
+                "a name is over {LONGEST_NAME} characters, which some model APIs reject: \
+                 give it one of the group's `aliases`"
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_last_list_stands_in_for_a_minute_from_the_first_failure() {
+        let items = serde_json::from_str::<Vec<_>>(r#"[{"name":"search"}]"#).unwrap().into();
+        let mut remembered = Remembered { items, ..Remembered::default() };
+        let start = Instant::now();
+        let served = [0, 30, 60, 61].map(|seconds| remembered.stand_in(start + Duration::from_secs(seconds)).len());
+        assert_eq!(served, [1, 1, 1, 0]);
+        assert_eq!(remembered.stand_ins.len(), 2, "both answers are checked when the member returns");
+    }
+}

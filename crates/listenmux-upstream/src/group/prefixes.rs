@@ -1,0 +1,56 @@
+//! Giving the URIs and task ids in a member's results their prefix.
+
+use listenmux_config::outer_uri;
+use listenmux_wire::json::Object;
+use serde_json::value::RawValue;
+
+/// Prefixes a member of an object that holds a URI or a task's id.
+fn prefix(member: &str, object: &mut Object, field: &str) {
+    if let Some(own) = object.get::<String>(field) {
+        object.set(field, outer_uri(member, &own));
+    }
+}
+
+/// Edits a member that is an object, or each object of a member that is a list.
+fn each(object: &mut Object, field: &str, edit: &dyn Fn(&mut Object)) {
+    let edited = |raw: &RawValue| {
+        let mut item = Object::parse(raw.get().as_bytes())?;
+        edit(&mut item);
+        serde_json::value::to_raw_value(&item).ok()
+    };
+    if let Some(items) = object.get::<Vec<Box<RawValue>>>(field) {
+        object.set(field, items.into_iter().map(|item| edited(&item).unwrap_or(item)).collect::<Vec<_>>());
+    } else if let Some(item) = object.raw(field).and_then(edited) {
+        object.set(field, item);
+    }
+}
+
+/// Prefixes the app resource that a tool names.
+pub(super) fn prefix_app(member: &str, tool: &mut Object) {
+    each(tool, "_meta", &|meta| {
+        prefix(member, meta, "ui/resourceUri");
+        each(meta, "ui", &|ui| prefix(member, ui, "resourceUri"));
+    });
+}
+
+/// Prefixes the URIs and task ids wherever the protocol has them in a result. A tool's own data is left alone.
+pub(super) fn prefix_result(member: &str, result: &mut Object) {
+    prefix_complete(member, result);
+    // A finished task holds the result of its call.
+    if result.has("taskId") {
+        prefix(member, result, "taskId");
+        each(result, "result", &|inner| prefix_complete(member, inner));
+    }
+    each(result, "task", &|task| prefix(member, task, "taskId"));
+}
+
+fn prefix_complete(member: &str, result: &mut Object) {
+    let block = |block: &mut Object| match block.string("type").as_deref() {
+        Some("resource_link") => prefix(member, block, "uri"),
+        Some("resource") => each(block, "resource", &|resource| prefix(member, resource, "uri")),
+        _ => {}
+    };
+    each(result, "content", &block);
+    each(result, "messages", &|message| each(message, "content", &block));
+    each(result, "contents", &|contents| prefix(member, contents, "uri"));
+}

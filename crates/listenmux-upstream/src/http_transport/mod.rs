@@ -1,0 +1,9 @@
+//! Streamable HTTP: the only code that reads or writes Server-Sent Events, apart from the hub's frames.
+
+mod client;
+mod server;
+pub(crate) mod sse;
+
+pub use self::client::{BadOrigin, Client, SendError};
+pub use self::server::{HttpServer, METADATA_PATH};
+pub use self::sse::into_body;

@@ -1,0 +1,100 @@
+//! Between an HTTP body and the messages in it.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use http_body_util::BodyExt;
+use listenmux_wire::frame;
+use listenmux_wire::json::Object;
+use listenmux_wire::sse::{self, Decoder};
+
+use crate::answer::{Content, Item, ReadError};
+use crate::body::{self, Body, BoxError};
+
+/// The longest silence on a stream that the gateway writes, so that no proxy or client gives up on a slow call.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// Finds the items in the chunks of an event stream.
+pub(crate) struct Parser {
+    decoder: Decoder,
+    unread: Bytes,
+}
+
+impl Parser {
+    pub(crate) fn new(max_event_bytes: usize) -> Self {
+        Self { decoder: Decoder::new(max_event_bytes), unread: Bytes::new() }
+    }
+
+    /// Takes the next chunk, once [`Parser::next`] has given all that it had.
+    pub(crate) fn feed(&mut self, chunk: Bytes) {
+        self.unread = chunk;
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Option<Item>, ReadError> {
+        let mut rest = &self.unread[..];
+        let item = self.decoder.next(&mut rest).map_err(|too_large| ReadError::TooLarge(too_large.0))?;
+        self.unread.advance(self.unread.len() - rest.len());
+        Ok(match item {
+            Some(sse::Item::Data(data)) => Some(Item::Message(Object::parse(&data).ok_or(ReadError::Malformed)?)),
+            Some(sse::Item::Comment) => Some(Item::KeepAlive),
+            None => None,
+        })
+    }
+}
+
+/// An SSE body, read one item at a time.
+pub(crate) struct EventReader {
+    body: Body,
+    parser: Parser,
+    /// Whether a chunk has been read since the last [`Item::Drained`].
+    has_news: bool,
+}
+
+impl EventReader {
+    pub(crate) fn new(body: Body, max_event_bytes: usize) -> Self {
+        Self { body, parser: Parser::new(max_event_bytes), has_news: false }
+    }
+
+    pub(crate) fn set_limit(&mut self, max_event_bytes: usize) {
+        self.parser.decoder.set_limit(max_event_bytes);
+    }
+
+    /// Safe to cancel.
+    pub(crate) async fn next(&mut self) -> Result<Option<Item>, ReadError> {
+        loop {
+            if let Some(item) = self.parser.next()? {
+                return Ok(Some(item));
+            }
+            if std::mem::take(&mut self.has_news) {
+                return Ok(Some(Item::Drained { is_mid_event: self.parser.decoder.is_mid_event() }));
+            }
+            let Some(frame) = self.body.frame().await else { return Ok(None) };
+            self.parser.feed(frame.map_err(ReadError::Broken)?.into_data().unwrap_or_default());
+            self.has_news = true;
+        }
+    }
+}
+
+/// Writes an answer's content for an HTTP client.
+pub fn into_body(content: Content) -> Body {
+    match content {
+        Content::Bytes(body) => body,
+        Content::One(message) => body::full(message.to_line()),
+        Content::Many(items) => body::from_stream(stream::unfold(items, async |mut items| {
+            let frame = tokio::time::timeout(KEEP_ALIVE, next_frame(&mut items)).await;
+            Some((frame.unwrap_or(Some(Ok(frame::KEEP_ALIVE.into())))?, items))
+        })),
+    }
+}
+
+async fn next_frame(items: &mut BoxStream<'static, Result<Item, ReadError>>) -> Option<Result<Bytes, BoxError>> {
+    loop {
+        return Some(match items.next().await? {
+            Ok(Item::Message(message)) => Ok(frame::event(&message.to_line()).into()),
+            Ok(Item::KeepAlive) => Ok(frame::KEEP_ALIVE.into()),
+            Ok(Item::Drained { .. }) => continue,
+            Err(error) => Err(error.into()),
+        });
+    }
+}

@@ -1,0 +1,126 @@
+//! The legacy transport, from the client's side.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use http::header::ACCEPT;
+use listenmux_wire::json::Object;
+use listenmux_wire::{Method, RpcError, code, header};
+use tokio::runtime::Handle;
+
+use crate::answer::Answer;
+use crate::call::{Call, Credential};
+use crate::fault::Fault;
+use crate::refusal::Refusal;
+use crate::seams::{Calls, Context};
+use crate::{messages, rpc};
+
+/// How long a message that nobody waits for may take.
+const ASIDE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Why a message on a session got no answer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SessionError {
+    /// The server did not act on the message.
+    #[error("the server does not know the session")]
+    Forgotten,
+    #[error(transparent)]
+    Failed(#[from] Fault),
+}
+
+impl From<Refusal> for SessionError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Failed(refusal.into())
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Link {
+    pub(super) control: Handle,
+    pub(super) name: Arc<str>,
+    transport: Arc<dyn Calls>,
+    /// The scope's credential, and once there is a session, its id and revision.
+    pub(super) headers: HeaderMap,
+}
+
+impl Link {
+    pub(super) fn new(context: &Context, transport: Arc<dyn Calls>) -> Self {
+        let control = context.tasks.control.clone();
+        Self { control, name: context.name.clone(), transport, headers: HeaderMap::new() }
+    }
+
+    pub(super) fn for_scope(&self, credential: &Credential) -> Self {
+        Self { headers: credential.detached().headers().collect(), ..self.clone() }
+    }
+
+    pub(super) fn forgetful(&self) -> Fault {
+        Fault::unreachable(format!("server {} does not keep its sessions", self.name))
+    }
+
+    /// Any status but success is an error.
+    pub(super) async fn send(&self, call: Call) -> Result<Answer, SessionError> {
+        let is_post = call.verb == http::Method::POST;
+        let answer = self.transport.call(call).await?;
+        if answer.status().is_success() {
+            return Ok(answer);
+        }
+        let refusal = rpc::refusal_of(answer).await;
+        // One client's bad request must not cost everybody the session, so a ping has the last word.
+        if self.may_mean_forgotten(&refusal) && (!is_post || self.is_ping_refused().await?) {
+            return Err(SessionError::Forgotten);
+        }
+        Err(refusal.into())
+    }
+
+    async fn is_ping_refused(&self) -> Result<bool, Fault> {
+        let answer = self.transport.call(self.request(&Method::Ping, Object::default())).await?;
+        Ok(rpc::result_of(answer).await.is_err_and(|refusal| self.may_mean_forgotten(&refusal)))
+    }
+
+    /// The specification has 404 for a lost session, and the SDK servers 400.
+    fn may_mean_forgotten(&self, refusal: &Refusal) -> bool {
+        matches!(refusal.status.as_u16(), 400 | 404)
+            && self.headers.contains_key(header::SESSION_ID)
+            && !matches!(refusal.error.code, code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::PARSE_ERROR)
+    }
+
+    pub(super) fn post(&self, message: &Object) -> Call {
+        rpc::post(self.headers.clone(), message)
+    }
+
+    pub(super) fn request(&self, method: &Method, params: impl serde::Serialize) -> Call {
+        self.post(&messages::notification(method.name(), params).with("id", rpc::next_id()))
+    }
+
+    /// The inner error is the server's answer to this very request.
+    pub(super) async fn ask(&self, method: &Method, params: Object) -> Result<Result<Object, Refusal>, SessionError> {
+        let answer = self.send(self.request(method, params)).await?;
+        match rpc::result_of(answer).await {
+            Err(refusal) if refusal.status.is_server_error() => Err(refusal.into()),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(super) fn bodiless(&self, verb: http::Method) -> Call {
+        let mut headers = self.headers.clone();
+        headers.insert(ACCEPT, header::EVENT_STREAM);
+        Call::bodiless(verb, headers)
+    }
+
+    /// Sends something whose fate changes nothing for the gateway.
+    pub(super) fn aside(&self, call: Call) {
+        let link = self.clone();
+        self.control.spawn(async move { tokio::time::timeout(ASIDE_TIMEOUT, link.send(call)).await.is_ok() });
+    }
+
+    /// Answers a request of the server's. The gateway declared no capabilities, so only `ping` is in order.
+    pub(super) fn answer(&self, request: &Object) -> Call {
+        let id = request.raw("id");
+        if request.string("method").as_deref() == Some(Method::Ping.name()) {
+            return self.post(&messages::result(id, Object::default()));
+        }
+        let error = RpcError::new(code::METHOD_NOT_FOUND, "a shared session takes no requests");
+        self.post(&messages::error(id, &error))
+    }
+}

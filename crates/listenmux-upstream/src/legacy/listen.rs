@@ -1,0 +1,124 @@
+//! A listen on a legacy session: its share of the GET stream, and a subscription for each URI.
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use listenmux_core::listen::{Cause, End, Event, Honoured};
+use listenmux_wire::{Filter, Key, Notice};
+use tokio::sync::broadcast::Receiver;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::subscriptions::{Hold, REQUESTS_AT_ONCE};
+use super::{Errand, Session, SessionError};
+use crate::seams::{Ask, Listen};
+
+/// The longest that clients whose URIs are subscribed to wait for those of others.
+const LONGEST_PIECE: Duration = Duration::from_secs(1);
+
+impl Errand for Ask {
+    type Output = Listen;
+
+    async fn run(&self, session: &Arc<Session>) -> Result<Listen, SessionError> {
+        // A quarter leaves time for a merge above to wait for a slower replica.
+        let piece_ends_at = Instant::now() + (self.patience / 4).min(LONGEST_PIECE);
+        let changes = session.feed.changes();
+        // Even a renewal that has nothing new to subscribe to must reach the server.
+        session.check().await?;
+        let Some(feed_ended) = session.feed.open().await? else {
+            return Ok(Listen { honoured: Honoured::default(), events: stream::pending().boxed() });
+        };
+        let offered = self.filter.narrowed(|key| offers(session, key));
+        let (hold, honoured) = subscribe(session, &offered, piece_ends_at).await?;
+        let following = Following {
+            keys: honoured.keys.keys().iter().cloned().collect(),
+            changes,
+            feed_ended,
+            _hold: hold,
+            _session: session.clone(),
+        };
+        Ok(Listen { honoured, events: following.into_events() })
+    }
+}
+
+/// Whether the server's capabilities say that it announces changes to a key.
+fn offers(session: &Session, key: &Key) -> bool {
+    let (capability, flag) = match key {
+        Key::List(list) => (list.name(), "listChanged"),
+        Key::Uri(_) => ("resources", "subscribe"),
+    };
+    session.greeting.object("capabilities").object(capability).get(flag) == Some(true)
+}
+
+/// A URI that the server refuses is not honoured. Those still unanswered when the piece ends are deferred.
+async fn subscribe(
+    session: &Session,
+    filter: &Filter,
+    piece_ends_at: Instant,
+) -> Result<(Hold, Honoured), SessionError> {
+    let uris: Vec<Key> = filter.keys().iter().filter(|key| key.uri().is_some()).cloned().collect();
+    let mut hold = session.subscriptions.hold(uris.clone());
+    let mut unanswered: HashSet<Key> = uris.iter().cloned().collect();
+    let mut refused = HashSet::new();
+    let asked = uris.len();
+
+    let subscriptions = session.subscriptions.clone();
+    let ask = move |key: Key| {
+        let answer = subscriptions.clone().subscribe(key.clone());
+        async move { (key, answer.await) }
+    };
+    let mut answers = stream::iter(uris).map(ask).buffer_unordered(REQUESTS_AT_ONCE).boxed();
+    let mut piece_ended = pin!(sleep_until(piece_ends_at));
+    loop {
+        // A piece without a single answer would be no progress, so that one runs on.
+        let has_progressed = unanswered.len() < asked;
+        let answer = tokio::select! {
+            biased;
+            answer = answers.next() => answer,
+            () = &mut piece_ended, if has_progressed => None,
+        };
+        let Some((key, is_subscribed)) = answer else { break };
+        unanswered.remove(&key);
+        if !is_subscribed? {
+            refused.insert(key);
+        }
+    }
+    hold.is_complete = unanswered.is_empty();
+    let honoured = Honoured {
+        keys: filter.narrowed(|key| !unanswered.contains(key) && !refused.contains(key)),
+        deferred: filter.narrowed(|key| unanswered.contains(key)),
+    };
+    Ok((hold, honoured))
+}
+
+struct Following {
+    keys: HashSet<Key>,
+    changes: Receiver<Arc<Notice>>,
+    feed_ended: CancellationToken,
+    _hold: Hold,
+    _session: Arc<Session>,
+}
+
+impl Following {
+    fn into_events(self) -> BoxStream<'static, Event> {
+        let next = async |mut following: Self| Some((following.next().await, following));
+        stream::unfold(self, next).boxed()
+    }
+
+    async fn next(&mut self) -> Event {
+        loop {
+            let notice = match self.feed_ended.run_until_cancelled(self.changes.recv()).await {
+                Some(Ok(notice)) => notice,
+                // The session keeps the channel open, so this listen has fallen behind.
+                Some(Err(_)) => return Event::Gap(self.keys.iter().cloned().collect(), Cause::Broken),
+                None => return Event::Ended(End::new(Cause::Broken, "the session or its GET stream ended")),
+            };
+            if self.keys.contains(&notice.key) || notice.key.ancestors().any(|key| self.keys.contains(&key)) {
+                return Event::Changed(Notice::clone(&notice));
+            }
+        }
+    }
+}

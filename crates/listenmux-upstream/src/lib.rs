@@ -1,0 +1,34 @@
+//! Reaching servers: over HTTP, as children, on legacy sessions, across replicas and in groups.
+//!
+//! Whatever a server really is, it has two seams. [`Calls`] answers requests, and a [`Source`] turns a listen into
+//! typed events. Only the HTTP transport reads or writes SSE.
+//!
+//! This crate is internal to listenmux. Its items may change in any release.
+
+mod alias;
+pub mod answer;
+mod backend;
+pub mod body;
+mod call;
+mod child;
+mod eras;
+mod fault;
+pub mod group;
+pub mod http_transport;
+mod legacy;
+pub mod listen;
+mod merged;
+pub mod messages;
+mod polled;
+mod refusal;
+mod replicas;
+pub mod rpc;
+mod seams;
+
+pub use answer::{Answer, Content, Item};
+pub use backend::{reach_child, reach_over_http};
+pub use call::{Call, Credential, RequestParts};
+pub use fault::Fault;
+pub use polled::Polled;
+pub use refusal::Refusal;
+pub use seams::{Ask, Calls, Context, Listen, Source, Upstream};

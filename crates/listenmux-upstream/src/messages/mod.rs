@@ -1,0 +1,117 @@
+//! JSON-RPC messages: making them, and reading and editing those of an answer.
+
+mod peek;
+mod reader;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use http::StatusCode;
+use http::header::{CONTENT_LENGTH, ETAG};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Era, Filter, Id, RpcError, code, frame, header, meta};
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+pub use self::peek::peek_reply;
+pub use self::reader::Reader;
+use crate::answer::{self, Answer, Content, Item};
+use crate::refusal::Refusal;
+
+/// The largest answer that the gateway reads whole, and the largest list over all its pages.
+pub const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+pub fn result(id: impl Serialize, result: impl Serialize) -> Object {
+    Object::default().with("jsonrpc", "2.0").with("id", id).with("result", result)
+}
+
+pub fn error(id: impl Serialize, error: &RpcError) -> Object {
+    Object::default().with("jsonrpc", "2.0").with("id", id).with("error", error)
+}
+
+pub fn notification(method: &str, params: impl Serialize) -> Object {
+    Object::default().with("jsonrpc", "2.0").with("method", method).with("params", params)
+}
+
+pub fn ack(id: &Id, honoured: &Filter) -> Object {
+    let meta = Object::default().with(meta::SUBSCRIPTION_ID, id);
+    notification(frame::ACKNOWLEDGED, Object::default().with("_meta", meta).with("notifications", honoured))
+}
+
+/// The messages of an answer. They stop early if it is broken or malformed.
+pub fn of(answer: Answer) -> BoxStream<'static, Object> {
+    let next = async |mut reader: Reader| Some((reader.next_message().await.ok()??, reader));
+    stream::unfold(Reader::new(answer, MAX_ANSWER_BYTES), next).boxed()
+}
+
+/// Passes each message of an answer through `edit`, which returns false to drop it.
+///
+/// What cannot be read is not passed on, since `edit` may be what keeps a secret.
+pub async fn rewrite(
+    answer: Answer,
+    mut edit: impl FnMut(&mut Object) -> bool + Send + 'static,
+) -> Result<Answer, Refusal> {
+    if !answer.status().is_success() {
+        return Ok(answer);
+    }
+    let (mut head, content) = answer.into_parts();
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(ETAG);
+    let mut reader = Reader::of_content(&head.headers, content, MAX_ANSWER_BYTES);
+    if header::is_event_stream(&head.headers) {
+        let edited = reader.into_stream().try_filter_map(move |mut item| {
+            let is_kept = match &mut item {
+                Item::Message(message) => edit(message),
+                _ => true,
+            };
+            std::future::ready(Ok(is_kept.then_some(item)))
+        });
+        return Ok(Answer::from_parts(head, Content::Many(edited.boxed())));
+    }
+    let unreadable = |_| Refusal::bad_gateway("the upstream's answer is too large or not a JSON-RPC message");
+    let mut message = reader.next_message().await.map_err(unreadable)?;
+    message.take_if(|message| !edit(message));
+    Ok(Answer::from_parts(head, message.map(Content::One).unwrap_or_default()))
+}
+
+/// The items that a future sends. The future runs as they are read, and is dropped with them.
+pub fn generate<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
+    produce: impl FnOnce(mpsc::Sender<T>) -> F,
+) -> BoxStream<'static, T> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let producing = stream::once(produce(sender)).filter_map(|()| std::future::ready(None));
+    stream::select(stream::poll_fn(move |cx| receiver.poll_recv(cx)), producing).boxed()
+}
+
+/// Ends at the reply to request `id`. If the messages stop short of it, an error with `broken` stands in.
+pub fn until_reply(messages: BoxStream<'static, Object>, id: Id, broken: String) -> BoxStream<'static, Object> {
+    let next = async |state: Option<(BoxStream<'static, Object>, Id, String)>| {
+        let (mut messages, id, broken) = state?;
+        Some(match messages.next().await {
+            Some(message) if message.has("method") => (message, Some((messages, id, broken))),
+            Some(reply) => (reply, None),
+            None => (error(id, &Refusal::bad_gateway(broken).error), None),
+        })
+    };
+    stream::unfold(Some((messages, id, broken)), next).boxed()
+}
+
+/// A lone reply is answered as such, and anything longer as a stream.
+pub(crate) async fn respond(mut messages: BoxStream<'static, Object>, era: Era) -> Answer {
+    match messages.next().await {
+        None => answer::empty(StatusCode::ACCEPTED),
+        Some(first) if first.has("method") => answer::many(stream::iter([first]).chain(messages)),
+        Some(reply) => with_status(reply, era),
+    }
+}
+
+/// A reply, with the status that its era gives an error.
+pub(crate) fn with_status(reply: Object, era: Era) -> Answer {
+    let status = match reply.get::<RpcError>("error").map(|error| error.code) {
+        Some(ours) if ours == code::gateway(StatusCode::BAD_GATEWAY) => StatusCode::BAD_GATEWAY,
+        _ if era == Era::Legacy => StatusCode::OK,
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    };
+    answer::one(status, reply)
+}

@@ -1,0 +1,146 @@
+//! Which endpoints a server has.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::Uri;
+use indexmap::IndexSet;
+use listenmux_config::{HttpBackend, Location, MAX_ENDPOINTS};
+use pingora_ketama::{Bucket, Continuum};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::endpoint::Endpoint;
+use crate::fault::Fault;
+use crate::http_transport::BadOrigin;
+use crate::seams::Context;
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many points each endpoint has on the ring.
+const RING_POINTS: usize = 160;
+
+pub(super) struct Set {
+    pub(super) all: Vec<Arc<Endpoint>>,
+    ring: Continuum,
+}
+
+impl Set {
+    fn new(all: Vec<Arc<Endpoint>>) -> Arc<Self> {
+        let buckets: Vec<_> = all.iter().map(|endpoint| Bucket::new(endpoint.place, 1)).collect();
+        Arc::new(Self { all, ring: Continuum::new(&buckets) })
+    }
+
+    /// The endpoints in the ring's order from `key` on, so that losing one moves only what it had.
+    pub(super) fn ranked_for(&self, key: &[u8]) -> Vec<Arc<Endpoint>> {
+        let mut places = IndexSet::new();
+        // The ring is endless, so one lap is the most.
+        for place in self.ring.node_iter(key).take(self.all.len() * RING_POINTS) {
+            if places.insert(*place) && places.len() == self.all.len() {
+                break;
+            }
+        }
+        let at = |place| self.all.iter().find(|endpoint| endpoint.place == place).cloned();
+        places.into_iter().filter_map(at).collect()
+    }
+}
+
+pub(super) struct Endpoints {
+    context: Context,
+    backend: HttpBackend,
+    /// `None` until the name has been looked up once. Receivers also hear when an endpoint can be reached again.
+    pub(super) set: watch::Sender<Option<Arc<Set>>>,
+}
+
+impl Endpoints {
+    pub(super) fn new(context: &Context, backend: &HttpBackend) -> Result<Self, BadOrigin> {
+        let set = match &backend.location {
+            Location::Resolved { .. } => None,
+            listed => {
+                let all = listed.urls().iter().map(|url| Endpoint::new(context, backend, url, None));
+                Some(Set::new(all.collect::<Result<_, _>>()?))
+            }
+        };
+        Ok(Self { context: context.clone(), backend: backend.clone(), set: watch::Sender::new(set) })
+    }
+
+    pub(super) fn none(&self) -> Fault {
+        let message = format!("server {} is unreachable: no endpoint takes a connection", self.context.name);
+        Fault { was_sent: false, ..Fault::unreachable(message) }
+    }
+
+    pub(super) fn known(&self) -> Vec<Arc<Endpoint>> {
+        self.set.borrow().as_ref().map(|set| set.all.clone()).unwrap_or_default()
+    }
+
+    /// Waits for the first lookup.
+    pub(super) async fn current(&self) -> Result<Arc<Set>, Fault> {
+        let set = self.set.subscribe().wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
+        set.filter(|set| !set.all.is_empty()).ok_or_else(|| self.none())
+    }
+
+    pub(super) async fn maintain(self: Arc<Self>) {
+        tokio::join!(self.keep_probing(), self.keep_resolving());
+    }
+
+    async fn keep_probing(&self) {
+        loop {
+            sleep(CHECK_EVERY).await;
+            let known = self.known();
+            let probes: Vec<_> = known.iter().map(|endpoint| endpoint.probe_if_due()).collect();
+            if join_all(probes).await.contains(&true) {
+                self.set.send_modify(|_| {});
+            }
+        }
+    }
+
+    async fn keep_resolving(&self) {
+        let Location::Resolved { url, every } = &self.backend.location else { return };
+        loop {
+            self.resolve(url).await;
+            sleep(if self.known().is_empty() { CHECK_EVERY.min(*every) } else { *every }).await;
+        }
+    }
+
+    /// A lookup that fails keeps the endpoints that are known.
+    async fn resolve(&self, url: &Uri) {
+        let server = &*self.context.name;
+        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let known = self.known();
+        let is_first = self.set.borrow().is_none();
+        let Some(addresses) = look_up(host).await else {
+            if is_first || !known.is_empty() {
+                warn!(server, host, "cannot resolve the server's name");
+            }
+            if is_first {
+                self.set.send_replace(Some(Set::new(Vec::new())));
+            }
+            return;
+        };
+        let known_addresses = known.iter().map(|endpoint| endpoint.place.ip());
+        if !is_first && addresses.iter().copied().eq(known_addresses) {
+            return;
+        }
+        info!(server, endpoints = addresses.len(), "the server's endpoints changed");
+        let keep_or_make = |address| match known.iter().find(|endpoint| endpoint.place.ip() == address) {
+            Some(endpoint) => Some(endpoint.clone()),
+            None => Endpoint::new(&self.context, &self.backend, url, Some(address)).ok(),
+        };
+        self.set.send_replace(Some(Set::new(addresses.into_iter().filter_map(keep_or_make).collect())));
+    }
+}
+
+/// In order, so that two lookups can be compared.
+async fn look_up(host: &str) -> Option<Vec<IpAddr>> {
+    let found = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((host, 0))).await.ok()?.ok()?;
+    let mut addresses: BTreeSet<IpAddr> = found.map(|address| address.ip()).collect();
+    // With both families, each replica would be listed twice.
+    if addresses.iter().any(IpAddr::is_ipv4) {
+        addresses.retain(IpAddr::is_ipv4);
+    }
+    Some(addresses.into_iter().take(MAX_ENDPOINTS).collect())
+}

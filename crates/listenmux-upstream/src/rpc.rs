@@ -1,0 +1,190 @@
+//! Requests that the gateway makes in its own name, and reading an answer whole.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Catalog, Era, Method, Request, RpcError, VERSION, code, header, meta};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::answer::Answer;
+use crate::call::{Call, Credential};
+use crate::fault::Fault;
+use crate::messages::{self, MAX_ANSWER_BYTES, Reader};
+use crate::refusal::Refusal;
+use crate::seams::Calls;
+
+const MAX_PAGES: usize = 10_000;
+
+/// A number that no other request of this process has.
+pub fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// How the gateway introduces itself.
+pub fn implementation() -> serde_json::Value {
+    json!({"name": "listenmux", "version": env!("CARGO_PKG_VERSION")})
+}
+
+/// A POST of one message, with `headers` besides the two that every POST has.
+pub fn post(mut headers: HeaderMap, message: &Object) -> Call {
+    headers.insert(CONTENT_TYPE, header::JSON);
+    headers.insert(ACCEPT, header::JSON_OR_EVENT_STREAM);
+    Call { verb: http::Method::POST, headers, request: Request::write(message), era: Era::Legacy }
+}
+
+/// A modern request, with the headers that mirror it. What `params._meta` lacks is filled in.
+pub fn modern(mut headers: HeaderMap, id: impl serde::Serialize, method: &Method, mut params: Object) -> Call {
+    let method = method.name();
+    params.edit("_meta", |meta| {
+        meta.set(meta::PROTOCOL_VERSION, VERSION);
+        if !meta.has(meta::CLIENT_CAPABILITIES) {
+            meta.set(meta::CLIENT_CAPABILITIES, Object::default());
+            meta.set(meta::CLIENT_INFO, implementation());
+        }
+    });
+    headers.insert(header::PROTOCOL_VERSION, HeaderValue::from_static(VERSION));
+    headers.insert(header::METHOD, header::encode(method));
+    match header::name_field(method).and_then(|field| params.string(field)) {
+        Some(name) => headers.insert(header::NAME, header::encode(&name)),
+        None => headers.remove(header::NAME),
+    };
+    Call { era: Era::Modern, ..post(headers, &messages::notification(method, params).with("id", id)) }
+}
+
+/// Makes a request in a scope's name, and returns its result.
+pub async fn ask(
+    server: &(impl Calls + ?Sized),
+    credential: &Credential,
+    method: &Method,
+    params: Object,
+) -> Result<Object, Fault> {
+    let call = modern(credential.headers().collect(), next_id(), method, params);
+    Ok(result_of(server.call(call).await?).await?)
+}
+
+/// Reads an answer as far as its reply. Anything but a result is the upstream's refusal.
+pub async fn result_of(answer: Answer) -> Result<Object, Refusal> {
+    let status = answer.status();
+    let headers = answer.headers().clone();
+    let mut reader = Reader::new(answer, MAX_ANSWER_BYTES);
+    let reply = loop {
+        match reader.next_message().await {
+            Ok(Some(notification)) if notification.has("method") => {}
+            reply => break reply.ok().flatten().unwrap_or_default(),
+        }
+    };
+    match reply.get("result") {
+        Some(result) if status.is_success() => Ok(result),
+        _ => Err(refusal(status, reply.get("error")).with_advice(&headers)),
+    }
+}
+
+/// Reads a response whose status is not a success.
+pub async fn refusal_of(answer: Answer) -> Refusal {
+    match result_of(answer).await {
+        Ok(_) => Refusal::bad_gateway("the upstream gave a result where none was expected"),
+        Err(refusal) => refusal,
+    }
+}
+
+fn refusal(status: StatusCode, error: Option<RpcError>) -> Refusal {
+    match error {
+        Some(error) => Refusal::rpc(status, error),
+        None if status.is_client_error() || status.is_server_error() => {
+            Refusal::new(status, format!("the upstream answered {status}"))
+        }
+        None => Refusal::bad_gateway(format!(
+            "the upstream answered {status}, without a JSON-RPC message that could be read"
+        )),
+    }
+}
+
+/// How long and by whom a result may be cached.
+#[derive(Clone, Copy)]
+pub struct Hints {
+    ttl_ms: u64,
+    is_public: bool,
+}
+
+impl Hints {
+    /// Not at all.
+    pub(crate) const NONE: Self = Self { ttl_ms: 0, is_public: false };
+    /// Narrows nothing, as for a member that has no such catalog.
+    const NO_PARTS: Self = Self { ttl_ms: u64::MAX, is_public: true };
+
+    pub(crate) fn of(result: &Object) -> Self {
+        Self {
+            ttl_ms: result.get("ttlMs").unwrap_or(0),
+            is_public: result.string("cacheScope").as_deref() == Some("public"),
+        }
+    }
+
+    /// What holds for a result that is made of these parts. Without any, it gets no lifetime.
+    pub(crate) fn narrowest(parts: impl Iterator<Item = Self>) -> Self {
+        let both = |a: Self, b: Self| Self { ttl_ms: a.ttl_ms.min(b.ttl_ms), is_public: a.is_public && b.is_public };
+        parts.reduce(both).unwrap_or(Self::NO_PARTS)
+    }
+
+    /// Makes `result` a complete one with these hints.
+    pub(crate) fn complete(self, result: Object) -> Object {
+        let ttl_ms = if self.ttl_ms == Self::NO_PARTS.ttl_ms { 0 } else { self.ttl_ms };
+        result
+            .with("resultType", "complete")
+            .with("ttlMs", ttl_ms)
+            .with("cacheScope", if self.is_public { "public" } else { "private" })
+    }
+}
+
+/// One page of a catalog.
+pub struct Page {
+    /// The cursor that it was asked for with.
+    pub cursor: Option<String>,
+    pub items: Vec<Box<RawValue>>,
+    pub hints: Hints,
+}
+
+/// Every page of a catalog, up to a cursor that repeats. A server without that catalog has none.
+pub async fn pages(
+    server: &(impl Calls + ?Sized),
+    credential: &Credential,
+    catalog: Catalog,
+    mut params: Object,
+) -> Result<Vec<Page>, Fault> {
+    let mut pages = Vec::new();
+    let mut bytes = 0;
+    let mut seen_cursors = HashSet::new();
+    let mut cursor = None;
+    while pages.len() < MAX_PAGES && bytes <= MAX_ANSWER_BYTES {
+        let result = match ask(server, credential, &Method::List(catalog), params.clone()).await {
+            Err(fault) if fault.refusal.error.code == code::METHOD_NOT_FOUND => return Ok(pages),
+            result => result?,
+        };
+        bytes += result.weight();
+        let items = result.get(catalog.items_field());
+        let items = items.ok_or_else(|| Fault::unreachable("the upstream's list has no items"))?;
+        pages.push(Page { cursor, items, hints: Hints::of(&result) });
+        cursor = result.get::<String>("nextCursor").filter(|next| seen_cursors.insert(next.clone()));
+        match &cursor {
+            Some(next) => params.set("cursor", next),
+            None => return Ok(pages),
+        }
+    }
+    Err(Fault::unreachable(format!(
+        "the upstream's list is longer than {MAX_PAGES} pages or {MAX_ANSWER_BYTES} bytes"
+    )))
+}
+
+/// Every item of a catalog.
+pub async fn list(
+    server: &(impl Calls + ?Sized),
+    credential: &Credential,
+    catalog: Catalog,
+) -> Result<Vec<Box<RawValue>>, Fault> {
+    let pages = pages(server, credential, catalog, Object::default()).await?;
+    Ok(pages.into_iter().flat_map(|page| page.items).collect())
+}

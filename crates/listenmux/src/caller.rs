@@ -1,0 +1,150 @@
+//! One client's standing with one server, for the length of a request.
+
+use std::sync::Arc;
+
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{HeaderMap, Version};
+use listenmux_auth::{Principal, Rights};
+use listenmux_config::Limits;
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Denial;
+use listenmux_hub::{Identity, Lease, StreamPermit, Terms};
+use listenmux_runtime::Share;
+use listenmux_upstream::{Answer, Call, Calls, Credential, Fault, Refusal, messages};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Era, Filter, Method, Request, header};
+
+use crate::admission::{self, Admission, Allowance};
+use crate::server::Server;
+use crate::snapshot::Snapshot;
+
+/// Where a path leads.
+pub struct Route {
+    pub server: Arc<Server>,
+    /// Whether the path was `/mcp`.
+    pub is_default: bool,
+}
+
+pub struct Caller {
+    pub snapshot: Arc<Snapshot>,
+    pub server: Arc<Server>,
+    pub credential: Credential,
+    pub principal: Option<Arc<Principal>>,
+    /// `None` where there are no rules.
+    pub rights: Option<Arc<Rights>>,
+    admission: &'static Admission,
+    identity: Identity,
+    is_via_default: bool,
+    /// Whether a stream would hold a descriptor of its own.
+    is_socket: bool,
+}
+
+impl Caller {
+    pub fn new(
+        admission: &'static Admission,
+        snapshot: Arc<Snapshot>,
+        route: Route,
+        principal: Option<Arc<Principal>>,
+        head: &Parts,
+    ) -> Self {
+        let credential = Credential::of(&head.headers, &route.server.config.forwarded);
+        let limits = &snapshot.config.limits;
+        let identity = match &principal {
+            Some(principal) => admission::identify(limits, &principal.subject),
+            None if credential.is_empty() => None,
+            None => admission::identify(limits, &credential),
+        };
+        Self {
+            rights: route.server.rights_of(principal.as_deref()),
+            snapshot,
+            server: route.server,
+            credential,
+            principal,
+            admission,
+            identity,
+            is_via_default: route.is_default,
+            is_socket: head.version != Version::HTTP_2,
+        }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.snapshot.config.limits
+    }
+
+    /// The request as the server may see it.
+    pub fn outgoing(&self, head: &Parts, request: Request, era: Era) -> Call {
+        let mut headers = HeaderMap::with_capacity(head.headers.len() + 2);
+        for (name, value) in head.headers.iter().filter(|(name, _)| header::is_protocol(name)) {
+            headers.append(name, value.clone());
+        }
+        headers.extend(self.credential.headers());
+        if self.rights.is_some() && !request.body().is_empty() {
+            // Another charset would make the server read other text than was judged.
+            headers.insert(CONTENT_TYPE, header::JSON);
+        }
+        Call { verb: head.method.clone(), headers, request, era }
+    }
+
+    /// The part of a filter that the client may hear.
+    pub fn audible(&self, filter: Filter) -> Filter {
+        match &self.rights {
+            Some(rights) => filter.narrowed(|key| rights.allows_key(key)),
+            None => filter,
+        }
+    }
+
+    /// Makes an authorized call. Rules apply after the cache, so all clients share it.
+    pub async fn call(&self, call: Call) -> Result<Answer, Refusal> {
+        let may_show_too_much = call.has_cache_hints() || call.era == Era::Legacy;
+        match &self.rights {
+            Some(rights) if may_show_too_much => Box::pin(self.narrowed_call(rights.clone(), call)).await,
+            _ => Ok(self.server.call(call).await?),
+        }
+    }
+
+    async fn narrowed_call(&self, rights: Arc<Rights>, call: Call) -> Result<Answer, Refusal> {
+        // Precise waking must know every version of a list that was served.
+        let watched = match (call.request.method(), self.server.audience.scope(&self.credential)) {
+            (Some(Method::List(catalog)), Some(scope)) => Some((*catalog, scope.announcements(catalog.list()), scope)),
+            _ => None,
+        };
+        let cursor: Option<String> = call.request.params().get("cursor");
+        let narrow = move |message: &mut Object| {
+            let is_shown = listenmux_auth::narrow(&rights, message);
+            if let Some((catalog, announcements, scope)) = &watched
+                && let Some(items) = message.object("result").get::<Vec<_>>(catalog.items_field())
+            {
+                scope.served(*catalog, cursor.as_deref(), &rights, &items, *announcements);
+            }
+            is_shown
+        };
+        messages::rewrite(self.server.call(call).await?, narrow).await
+    }
+
+    /// Waits until the client's scope covers an audible filter.
+    pub async fn join(&self, filter: &Filter) -> Result<Lease, Denial<Arc<Fault>>> {
+        let mut lease = self.server.audience.join(&self.credential, filter).await?;
+        if self.rights.is_some() {
+            lease.look_through(self.rights.as_ref());
+            lease.await_views().await;
+        }
+        Ok(lease)
+    }
+
+    /// Admits the request as a call.
+    pub fn admit_call(&self, allowance: Allowance) -> Result<Share, Refusal> {
+        self.admission.call(self.limits(), &self.server, self.identity, allowance)
+    }
+
+    /// Admits the request as a stream, or says why it is shed.
+    pub fn admit_stream(&self) -> Result<(StreamPermit, Terms), Reason> {
+        let permit = self.admission.stream(self.limits(), &self.server, self.identity, self.is_socket)?;
+        let max_age = self.limits().max_stream_age.map(|age| *age);
+        let mut terms = Terms::new(self.principal.clone(), self.rights.clone(), max_age);
+        terms.sharing = self.server.sharing;
+        terms.connection = self.server.connection;
+        terms.is_via_default = self.is_via_default;
+        Ok((permit, terms))
+    }
+}

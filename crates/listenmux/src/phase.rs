@@ -1,0 +1,25 @@
+//! How far the process is on its way out.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tokio_util::sync::CancellationToken;
+
+#[derive(Default)]
+pub struct Phase {
+    is_ready: AtomicBool,
+    /// Cancelled when streams begin to be ended.
+    pub draining: CancellationToken,
+    /// Cancelled when only calls in flight may still finish.
+    pub closing: CancellationToken,
+}
+
+impl Phase {
+    /// What `/readyz` says.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Relaxed)
+    }
+
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Relaxed);
+    }
+}

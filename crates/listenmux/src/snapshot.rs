@@ -1,0 +1,103 @@
+//! The configuration in force, with everything that is built from it.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use arc_swap::{ArcSwap, Guard};
+use indexmap::IndexMap;
+use listenmux_auth::{Authenticator, Rights};
+use listenmux_config::{Config, tls};
+use listenmux_core::shed::Reason;
+use listenmux_hub::{Audience, Reviewer, Terms};
+use tokio_rustls::TlsAcceptor;
+
+use crate::server::{Factory, Server};
+
+/// It never changes. A request reads it once.
+#[derive(Default)]
+pub struct Snapshot {
+    pub config: Config,
+    /// The servers, and after them the groups.
+    pub servers: IndexMap<String, Arc<Server>>,
+    pub default: Option<Arc<Server>>,
+    pub auth: Option<Authenticator>,
+    pub tls: Option<TlsAcceptor>,
+}
+
+impl Snapshot {
+    /// Changes nothing that is in force, so a failure leaves `before` as it was. It may block.
+    pub fn build(config: Config, before: &Self, factory: &Factory) -> anyhow::Result<Self> {
+        let auth = config.auth.as_ref().map(|auth| Authenticator::new(auth, before.auth.as_ref())).transpose()?;
+        let tls = config.tls.as_ref().map(tls::for_clients).transpose()?;
+        let mut servers: IndexMap<String, Arc<Server>> = IndexMap::new();
+        for (name, server) in &config.servers {
+            let member_names = server.group().into_iter().flat_map(|group| &group.servers);
+            let members = member_names.filter_map(|member| servers.get(member.as_str()).cloned()).collect();
+            let built = factory.build(name, server, members, &config, before.servers.get(name.as_str()));
+            servers.insert(name.to_string(), built.with_context(|| format!("servers.{name}"))?);
+        }
+        let default = config.default_route().and_then(|name| servers.get(name.as_str())).cloned();
+        Ok(Self { config, servers, default, auth, tls: tls.map(|tls| Arc::new(tls).into()) })
+    }
+
+    /// The server that answers at `/mcp/<name>`.
+    pub fn exposed(&self, name: &str) -> Option<&Arc<Server>> {
+        self.servers.get(name).filter(|server| server.config.is_exposed)
+    }
+}
+
+/// Holds the snapshot in force.
+#[derive(Default)]
+pub struct Current(ArcSwap<Snapshot>);
+
+impl Current {
+    /// For a moment's use.
+    pub fn load(&self) -> Guard<Arc<Snapshot>> {
+        self.0.load()
+    }
+
+    /// For the length of a request.
+    pub fn load_full(&self) -> Arc<Snapshot> {
+        self.0.load_full()
+    }
+
+    /// Puts a snapshot in force in one step, and then has the streams that are open follow it.
+    pub fn replace(&self, snapshot: Snapshot, factory: &Factory) {
+        if let Some(auth) = &snapshot.auth {
+            auth.start(&factory.tasks.control);
+        }
+        let after = Arc::new(snapshot);
+        let before = self.0.swap(after.clone());
+        // In the snapshot's order, so that a group's new listens find its members ready.
+        for (name, server) in &after.servers {
+            if let Some(predecessor) = before.servers.get(name) {
+                server.take_over_from(predecessor, &after.config);
+            }
+        }
+        for (name, server) in &before.servers {
+            if !after.servers.contains_key(name) {
+                server.retire();
+            }
+        }
+        factory.hubs.review();
+    }
+}
+
+impl Reviewer for Current {
+    fn review(&self, audience: &Arc<Audience>, terms: &Terms, is_shared: bool) -> Result<Option<Arc<Rights>>, Reason> {
+        let snapshot = self.load();
+        let principal = terms.principal.as_deref();
+        if let Some(auth) = &snapshot.auth
+            && !principal.is_some_and(|principal| auth.still_accepts(principal))
+        {
+            return Err(Reason::Revoked);
+        }
+        let routed = if terms.is_via_default { snapshot.default.as_ref() } else { snapshot.exposed(&audience.name) };
+        let server = routed.filter(|server| Arc::ptr_eq(&server.audience, audience)).ok_or(Reason::Reconfigured)?;
+        let is_stranded = !is_shared && server.connection != terms.connection;
+        if is_stranded || server.sharing != terms.sharing {
+            return Err(Reason::Reconfigured);
+        }
+        Ok(server.rights_of(principal))
+    }
+}

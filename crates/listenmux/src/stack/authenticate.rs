@@ -1,0 +1,92 @@
+//! The layers that find the route and the caller.
+
+use http::request::Parts;
+use http::{Method, StatusCode};
+use listenmux_auth::{Attempt, Audit, metadata};
+use listenmux_upstream::http_transport::METADATA_PATH;
+use listenmux_upstream::{Answer, Refusal, answer};
+use listenmux_wire::header;
+
+use super::RequestBody;
+use super::around::Next;
+use super::record::Arrived;
+use crate::admission::{Admission, Allowance};
+use crate::caller::{Caller, Route};
+use crate::relay;
+use crate::reply::{self, Outcome};
+use crate::snapshot::Snapshot;
+use crate::telemetry::Record;
+
+/// A request whose caller is known, and whose body is yet to be read.
+pub struct Identified {
+    pub caller: Caller,
+    pub head: Parts,
+    pub body: RequestBody,
+    pub record: Record,
+}
+
+fn find(snapshot: &Snapshot, path: &str) -> Result<Route, Refusal> {
+    let path = path.strip_suffix('/').unwrap_or(path);
+    let is_default = path == "/mcp";
+    let server = match path.strip_prefix("/mcp/") {
+        Some(name) => snapshot.exposed(name),
+        None => snapshot.default.as_ref().filter(|_| is_default),
+    };
+    let unknown = "unknown path: servers answer at /mcp/<name>, and the default at /mcp";
+    let server = server.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, unknown))?;
+    Ok(Route { server: server.clone(), is_default })
+}
+
+/// Answers requests for OAuth protected-resource metadata.
+pub async fn serve_metadata(
+    admission: &'static Admission,
+    arrived: Box<Arrived>,
+    mut next: impl Next<Box<Arrived>>,
+) -> Outcome {
+    let (snapshot, head) = (&arrived.snapshot, &arrived.head);
+    let answer = match head.uri.path().strip_prefix(METADATA_PATH).filter(|_| head.method == Method::GET) {
+        None => return next.call(arrived).await,
+        Some(path) if snapshot.auth.is_some() => {
+            answer::json(StatusCode::OK, metadata::document(&snapshot.config, head, path))
+        }
+        Some(path) => Box::pin(metadata_of_server(admission, snapshot, path)).await?,
+    };
+    Ok(reply::with_answer(answer))
+}
+
+/// Without `auth`, a client logs in wherever the server says.
+async fn metadata_of_server(admission: &'static Admission, snapshot: &Snapshot, path: &str) -> Result<Answer, Refusal> {
+    let server = find(snapshot, if path.is_empty() { "/mcp" } else { path })?.server;
+    if server.config.forwarded.is_empty() {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, "this route asks for no credential"));
+    }
+    let in_flight = admission.call(&snapshot.config.limits, &server, None, Allowance::Calls)?;
+    let answer = relay::end_to_end(server.upstream.metadata().await?);
+    Ok(answer.map(|content| content.holding(in_flight)))
+}
+
+pub async fn authenticate(
+    admission: &'static Admission,
+    audit: &Audit,
+    arrived: Box<Arrived>,
+    mut next: impl Next<Box<Identified>>,
+) -> Outcome {
+    let Arrived { snapshot, head, body, record } = *arrived;
+    let route = find(&snapshot, head.uri.path());
+    let server = route.as_ref().ok().map(|route| &route.server);
+    record.routed(server);
+    let mut principal = None;
+    if let Some(auth) = &snapshot.auth {
+        let authenticated = auth.authenticate(&head.headers).await.map_err(|denial| {
+            let method = header::text(&head.headers, &header::METHOD);
+            let attempt = Attempt { server: server.map(|server| &*server.name), method, ..Attempt::default() };
+            audit.denied(&attempt, denial);
+            metadata::unauthenticated(&snapshot.config, &head, denial)
+        })?;
+        record.authenticated(&authenticated);
+        principal = Some(authenticated);
+    }
+    // Only now is an unknown path refused, so that a stranger learns no route's name.
+    let caller = Caller::new(admission, snapshot, route?, principal, &head);
+    next.call(Box::new(Identified { caller, head, body, record })).await
+}
