@@ -36,6 +36,9 @@ struct Setup {
     /// The gateway binary
     #[arg(long, global = true, default_value = "target/release/listenmux")]
     gateway: PathBuf,
+    /// Another build of the gateway, which `fanout` and `calls` measure as the peer `baseline`
+    #[arg(long, global = true)]
+    baseline: Option<PathBuf>,
     /// Workers of the gateway, nginx and HAProxy
     #[arg(long, global = true, default_value_t = 1)]
     workers: usize,

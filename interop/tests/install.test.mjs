@@ -35,7 +35,7 @@ test('installs from a Git URL', (t) =>
     ${INSTALL} --git "file://$PWD/origin" listenmux`,
   ));
 
-// The patch stands in for the registry, which has not got the two libraries. Without --touch, the archives' fixed
+// The patch stands in for the registry, which has not got the libraries. Without --touch, the archives' fixed
 // dates would let Cargo take an earlier run's build for fresh.
 test('installs from the output of cargo package', (t) =>
   installAndRunDemo(
@@ -44,9 +44,10 @@ test('installs from the output of cargo package', (t) =>
       --workspace --exclude listenmux-testkit --exclude listenmux-bench
     for archive in package/*.crate; do tar --touch -xzf "$archive"; done
     mkdir .cargo
-    for library in listenmux-wire listenmux-core; do
+    libraries=$(echo listenmux-{wire,core,config,runtime,upstream,auth,hub})
+    for library in $libraries; do
       echo "patch.crates-io.$library.path = '$(echo "$library"-[0-9]*)'" >> .cargo/config.toml
     done
-    cargo update --manifest-path listenmux-[0-9]*/Cargo.toml listenmux-wire listenmux-core
+    cargo update --manifest-path listenmux-[0-9]*/Cargo.toml $libraries
     ${INSTALL} --path listenmux-[0-9]*`,
   ));

@@ -16,19 +16,28 @@ pub struct Gateway {
 
 impl Gateway {
     /// In front of one server, with `extra` as further top-level keys.
-    pub async fn before(setup: &Setup, server: &Endpoint, mut extra: Value) -> Result<Self> {
-        extra["servers"] = json!({"upstream": {"url": server.url()}});
-        Self::start(setup, extra).await
+    pub async fn before(setup: &Setup, server: &Endpoint, extra: Value) -> Result<Self> {
+        Self::build_before(Peer::Listenmux, setup, server, extra).await
     }
 
-    pub async fn start(setup: &Setup, mut config: Value) -> Result<Self> {
+    /// The same, for the build under test or for the baseline.
+    pub async fn build_before(build: Peer, setup: &Setup, server: &Endpoint, mut extra: Value) -> Result<Self> {
+        extra["servers"] = json!({"upstream": {"url": server.url()}});
+        Self::start_build(build, setup, extra).await
+    }
+
+    pub async fn start(setup: &Setup, config: Value) -> Result<Self> {
+        Self::start_build(Peer::Listenmux, setup, config).await
+    }
+
+    async fn start_build(build: Peer, setup: &Setup, mut config: Value) -> Result<Self> {
         config["bind"] = "127.0.0.1:0".into();
         config["admin_bind"] = "127.0.0.1:0".into();
         config["workers"] = setup.workers.into();
         let mut process = Process::spawn(|directory| {
             let file = directory.join("config.json");
             fs::write(&file, config.to_string())?;
-            let mut command = Command::new(Peer::Listenmux.locate(setup)?.0);
+            let mut command = Command::new(build.locate(setup)?.0);
             command.arg("--config").arg(file);
             Ok(command)
         })?;

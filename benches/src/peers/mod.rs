@@ -30,6 +30,7 @@ pub const DEMO_RESOURCE: &str = "file:///project/config.json";
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Peer {
     Listenmux,
+    Baseline,
     Floor,
     Nchan,
     Nginx,
@@ -44,6 +45,7 @@ impl fmt::Display for Peer {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Listenmux => "listenmux",
+            Self::Baseline => "baseline",
             Self::Floor => "bare write loop",
             Self::Nchan => "Nchan",
             Self::Nginx => "nginx",
@@ -77,6 +79,7 @@ impl Peer {
         let with = |program: Option<PathBuf>, file: Option<PathBuf>| Some((program?, Some(file?)));
         let (found, install) = match self {
             Self::Listenmux | Self::Rmcp => (alone(existing(&setup.gateway)), "cargo build --release"),
+            Self::Baseline => (alone(setup.baseline.clone().and_then(existing)), "benches/run --baseline FILE"),
             Self::Floor => return Ok((env::current_exe()?, None)),
             Self::Nginx => (alone(on_path("nginx")), "apt-get install nginx"),
             Self::Haproxy => (alone(on_path("haproxy")), "apt-get install haproxy"),
@@ -116,7 +119,7 @@ impl Peer {
                 command.args(file).args(["--host", "127.0.0.1", "--port", &port, "--server", "stream", "--"]);
                 command.arg(env::current_exe()?).arg("serve-stdio")
             }
-            Self::Listenmux | Self::Nginx | Self::Haproxy => bail!("{self} does not take part in this scenario"),
+            Self::Listenmux | Self::Baseline | Self::Nginx | Self::Haproxy => bail!("{self} does not take part in this scenario"),
         };
         Process::spawn(|_| Ok(command))?.accepting(address).await
     }

@@ -35,8 +35,8 @@ impl BesideProxies {
         let upstream = Upstream::start()?;
         let mut table = Table::new(COLUMNS);
         for peer in alternating(setup, &report.installed(setup, &self.peers)) {
-            let (process, endpoint) = if peer == Peer::Listenmux {
-                let gateway = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+            let (process, endpoint) = if matches!(peer, Peer::Listenmux | Peer::Baseline) {
+                let gateway = Gateway::build_before(peer, setup, &upstream.endpoint(), json!({})).await?;
                 (gateway.process, gateway.endpoint)
             } else {
                 let address = process::free_address()?;

@@ -81,7 +81,7 @@ impl OverTls {
         for (row, config, connector) in
             alternating(setup, &[("TLS", json!({"tls": tls}), Some(connector)), ("cleartext", json!({}), None)])
         {
-            let mut contender = Contender::gateway(setup, config).await?;
+            let mut contender = Contender::gateway(Peer::Listenmux, setup, config).await?;
             contender.endpoint.tls = connector;
             table.record(row, contender.measure(self.streams, self.events).await?);
         }
@@ -126,16 +126,16 @@ impl Contender {
     async fn start(setup: &Setup, peer: Peer) -> Result<Self> {
         let address = process::free_address()?;
         let (path, source) = match peer {
-            Peer::Listenmux => return Self::gateway(setup, json!({})).await,
+            Peer::Listenmux | Peer::Baseline => return Self::gateway(peer, setup, json!({})).await,
             Peer::Nchan | Peer::Floor => ("/subscribe", Source::Publisher(Endpoint::new(address, "/publish"))),
             _ => ("/mcp", Source::Tool(peer)),
         };
         Ok(Self { process: peer.serve(setup, address).await?, endpoint: Endpoint::new(address, path), source })
     }
 
-    async fn gateway(setup: &Setup, config: serde_json::Value) -> Result<Self> {
+    async fn gateway(build: Peer, setup: &Setup, config: serde_json::Value) -> Result<Self> {
         let upstream = Upstream::start()?;
-        let Gateway { process, endpoint, .. } = Gateway::before(setup, &upstream.endpoint(), config).await?;
+        let Gateway { process, endpoint, .. } = Gateway::build_before(build, setup, &upstream.endpoint(), config).await?;
         Ok(Self { process, endpoint, source: Source::Upstream(upstream) })
     }
 

@@ -7,6 +7,7 @@
 
 mod client;
 mod gateway;
+pub mod legacy;
 mod message;
 mod server;
 mod stream;

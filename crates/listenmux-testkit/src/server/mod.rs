@@ -41,6 +41,7 @@ struct Shared {
     state: Mutex<State>,
     held_method: watch::Sender<Option<String>>,
     tls: Option<TlsAcceptor>,
+    turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -77,7 +78,7 @@ impl Server {
     }
 
     fn start_with(tls: Option<TlsAcceptor>) -> Self {
-        let shared = Arc::new(Shared { state: Mutex::default(), held_method: watch::Sender::new(None), tls });
+        let shared = Arc::new(Shared { state: Mutex::default(), held_method: watch::Sender::new(None), tls, turn: ().into() });
         let reservation = bind(([127, 0, 0, 1], 0).into()).expect("a free port");
         let mut server = Self { shared, reservation, accepting: None };
         server.come_back();
@@ -261,6 +262,8 @@ impl Shared {
             (intercepted.or_else(|| (!request.is_listen()).then(|| state.script.answer(&request))), state.script.delay)
         };
         if !delay.is_zero() {
+            let is_serial = self.state().script.is_serial;
+            let _turn = if is_serial { Some(self.turn.lock().await) } else { None };
             tokio::time::sleep(delay).await;
         }
         self.held_method.subscribe().wait_for(|held| held.as_deref() != Some(request.method())).await.ok();

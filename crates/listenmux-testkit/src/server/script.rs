@@ -25,6 +25,8 @@ pub struct Script {
     pub ttl_ms: u64,
     /// How long each answer and each ack waits.
     pub delay: Duration,
+    /// Whether requests wait out that delay one after another, as on a server with one thread.
+    pub is_serial: bool,
     /// Keys that acks leave out.
     pub unhonoured: Vec<String>,
     /// URIs that make the server refuse a whole listen, with 400 and -32602.

@@ -5,4 +5,5 @@ mod message;
 mod mutations;
 mod notice;
 mod properties;
+mod request;
 mod sse;

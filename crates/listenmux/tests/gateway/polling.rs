@@ -58,3 +58,19 @@ async fn the_cost_does_not_grow_with_clients_and_ends_with_the_last() {
     await_polls(&server, "prompts/list", 3).await;
     assert_eq!(fetches(), after_leaving);
 }
+
+#[tokio::test]
+async fn a_poll_that_fails_is_a_gap_until_one_works() {
+    let (server, gateway, client) = start_mute().await;
+    let mut stream = client.listen(&[A]).await;
+    server.intercept(|_| Some(Reply::new(503, "")));
+    gateway.metric_reaches("listenmux_scopes_in_gap", 1).await;
+    assert_eq!(gateway.admin("/status.json").get().await.json["servers"][0]["state"], "gap");
+    await_polls(&server, "resources/read", 2).await;
+    assert_eq!(gateway.metric(GAPS).await, 1.0, "failing again is the same gap");
+
+    server.script(|script| script.text = "edited meanwhile".into());
+    refuse_listens(&server);
+    stream.expect(A).await;
+    gateway.metric_reaches("listenmux_scopes_in_gap", 0).await;
+}

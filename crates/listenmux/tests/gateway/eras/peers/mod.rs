@@ -1,30 +1,15 @@
-//! Legacy and stdio peers, built on the test kit.
+//! Legacy and stdio peers.
 
 mod child;
-mod legacy_client;
-mod legacy_server;
 
 pub use child::*;
-pub use legacy_client::*;
-pub use legacy_server::*;
-use serde_json::{Value, json};
+pub use listenmux_testkit::legacy::*;
+use listenmux_testkit::{Client, Gateway, Server};
 
-/// A request with any id, and nothing of the modern envelope.
-pub fn legacy_request(id: impl Into<Value>, method: &str, params: Value) -> Value {
-    json!({"jsonrpc": "2.0", "id": id.into(), "method": method, "params": params})
-}
+use crate::support::start;
 
-pub fn cancellation(id: impl Into<Value>) -> Value {
-    json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id.into()}})
-}
-
-pub fn tool(name: &str, arguments: Value) -> Value {
-    json!({"name": name, "arguments": arguments})
-}
-
-/// The key that a change notification is about.
-#[track_caller]
-pub fn key_in(message: &Value) -> String {
-    let list = message["method"].as_str().and_then(|method| method.strip_suffix("/list_changed")?.split('/').nth(1));
-    list.or(message["params"]["uri"].as_str()).unwrap_or_else(|| panic!("not a change: {message}")).to_owned()
+/// Like [`start`], with a server that is legacy.
+pub async fn start_legacy(settings: &str, top: &str) -> (LegacyServer, Server, Gateway, Client) {
+    let (server, gateway, client) = start(settings, top).await;
+    (LegacyServer::take_over(&server), server, gateway, client)
 }

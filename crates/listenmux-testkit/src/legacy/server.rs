@@ -3,12 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use listenmux_testkit::{Client, Feed, Gateway, Reply, Request, Server, eventually};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::LEGACY_VERSION;
-use crate::support::start;
+use crate::{Feed, Reply, Request, Server, eventually};
 
 /// A URI that cannot be subscribed to.
 pub const UNKNOWN: &str = "file:///unknown";
@@ -30,12 +29,6 @@ struct State {
 struct ServerSession {
     stream: Option<Feed>,
     uris: BTreeSet<String>,
-}
-
-/// Like [`start`], with a server that is legacy.
-pub async fn start_legacy(settings: &str, top: &str) -> (LegacyServer, Server, Gateway, Client) {
-    let (server, gateway, client) = start(settings, top).await;
-    (LegacyServer::take_over(&server), server, gateway, client)
 }
 
 impl LegacyServer {

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use listenmux_testkit::{Answer, Client, Response, in_time};
 use serde_json::{Value, json};
 
 use super::{key_in, legacy_request, tool};
+use crate::{Answer, Client, Response, in_time};
 
 pub const LEGACY_VERSION: &str = "2025-11-25";
 
@@ -34,7 +34,7 @@ impl Session {
 
     pub async fn open_as(client: &Client, version: &str) -> Self {
         let answer = client.post(hello(version).to_string()).await;
-        let (greeting, id) = (answer.result().clone(), answer.header("mcp-session-id").unwrap().to_owned());
+        let (greeting, id) = (answer.result().clone(), answer.header("mcp-session-id").expect("a session id").to_owned());
         let session = Self { id, greeting, client: client.clone() }.through(client);
         let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
         assert_eq!(session.post(initialized).await.status, 202);
@@ -43,7 +43,7 @@ impl Session {
 
     /// The same session, from another client or through another gateway.
     pub fn through(&self, client: &Client) -> Self {
-        let version = self.greeting["protocolVersion"].as_str().unwrap();
+        let version = self.greeting["protocolVersion"].as_str().expect("a revision");
         Self { client: client.with("mcp-session-id", &self.id).with("mcp-protocol-version", version), ..self.clone() }
     }
 
@@ -115,9 +115,9 @@ impl Messages {
                 let block = self.response.next_block().await.expect("a proper end")?;
                 let field = |name| block.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
                 self.last_id = field("id:").map(String::from).or(self.last_id.take());
-                self.retry_ms = field("retry:").map(|delay| delay.parse().unwrap()).or(self.retry_ms);
+                self.retry_ms = field("retry:").map(|delay| delay.parse().expect("milliseconds")).or(self.retry_ms);
                 if let Some(data) = field("data:").filter(|data| !data.is_empty()) {
-                    return Some(serde_json::from_str(data).unwrap());
+                    return Some(serde_json::from_str(data).expect("JSON"));
                 }
             }
         })
