@@ -43,25 +43,39 @@ impl Credentials {
         self.openssl("genrsa -out jwt.key 2048")?;
         let modulus = String::from_utf8(self.openssl("rsa -in jwt.key -noout -modulus")?)?;
         let hex = modulus.trim().trim_start_matches("Modulus=");
-        let modulus: Result<Vec<_>, _> =
-            (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16)).collect();
+        let modulus: Result<Vec<_>, _> = (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&hex[at..at + 2], 16))
+            .collect();
         let key = json!({"kty": "RSA", "use": "sig", "alg": "RS256", "kid": "bench", "n": BASE64.encode(modulus?), "e": "AQAB"});
         let jwks_file = self.0.path().join("jwks.json");
         fs::write(&jwks_file, json!({"keys": [key]}).to_string())?;
 
         let header = json!({"alg": "RS256", "typ": "JWT", "kid": "bench"});
-        let claims =
-            json!({"iss": issuer, "aud": audience, "sub": "bench", "exp": UNIX_EPOCH.elapsed()?.as_secs() + 86_400});
-        let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        let claims = json!({"iss": issuer, "aud": audience, "sub": "bench", "exp": UNIX_EPOCH.elapsed()?.as_secs() + 86_400});
+        let signed = [header, claims]
+            .map(|part| BASE64.encode(part.to_string()))
+            .join(".");
         fs::write(self.0.path().join("signed"), &signed)?;
         let signature = BASE64.encode(self.openssl("dgst -sha256 -sign jwt.key signed")?);
-        Ok((json!({"issuer": issuer, "audience": audience, "jwks_file": jwks_file}), format!("{signed}.{signature}")))
+        Ok((
+            json!({"issuer": issuer, "audience": audience, "jwks_file": jwks_file}),
+            format!("{signed}.{signature}"),
+        ))
     }
 
     fn openssl(&self, arguments: &str) -> Result<Vec<u8>> {
-        let output = Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0).output();
-        let output = output.context("running openssl; install it with `apt-get install openssl`")?;
-        ensure!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new("openssl")
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0)
+            .output();
+        let output =
+            output.context("running openssl; install it with `apt-get install openssl`")?;
+        ensure!(
+            output.status.success(),
+            "openssl {arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         Ok(output.stdout)
     }
 }

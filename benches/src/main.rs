@@ -72,12 +72,20 @@ enum Command {
 fn main() -> Result<ExitCode> {
     let Cli { setup, command } = Cli::parse();
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
 
     let scenarios = match command.unwrap_or(Command::All { skip: Vec::new() }) {
         Command::All { skip } => scenarios::all_except(&skip)?,
         Command::Scenario(scenario) => vec![scenario],
-        Command::ServeFloor { address } => return peers::floor::serve(address).map(|()| ExitCode::SUCCESS),
+        Command::ServeFloor { address } => {
+            return peers::floor::serve(address).map(|()| ExitCode::SUCCESS);
+        }
         Command::ServeStdio => return peers::stdio::serve().map(|()| ExitCode::SUCCESS),
     };
 
@@ -88,5 +96,9 @@ fn main() -> Result<ExitCode> {
             report.failure(&error);
         }
     }
-    Ok(if report.finish(&setup.plot)? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.finish(&setup.plot)? {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

@@ -92,7 +92,11 @@ pub struct Event {
 impl Event {
     pub fn new(key: Key) -> Self {
         static STAMPS: AtomicU64 = AtomicU64::new(1);
-        Self { key, stamp: STAMPS.fetch_add(1, Ordering::Relaxed), padding: 0 }
+        Self {
+            key,
+            stamp: STAMPS.fetch_add(1, Ordering::Relaxed),
+            padding: 0,
+        }
     }
 
     pub fn notification(&self, id: &Value) -> Value {
@@ -138,8 +142,12 @@ pub struct Meta {
 impl Message<'_> {
     /// The key that this notification is about.
     pub fn key(&self) -> Option<Key> {
-        let candidates = [Key::Tools, Key::Prompts, Key::Resources].into_iter().chain(self.params.uri.map(Key::uri));
-        candidates.into_iter().find(|key| self.method == Some(key.method()))
+        let candidates = [Key::Tools, Key::Prompts, Key::Resources]
+            .into_iter()
+            .chain(self.params.uri.map(Key::uri));
+        candidates
+            .into_iter()
+            .find(|key| self.method == Some(key.method()))
     }
 }
 
@@ -157,12 +165,21 @@ impl Request {
             ("mcp-protocol-version", VERSION.to_owned()),
             ("mcp-method", method.to_owned()),
         ];
-        headers.extend(params["name"].as_str().map(|name| ("mcp-name", name.to_owned())));
+        headers.extend(
+            params["name"]
+                .as_str()
+                .map(|name| ("mcp-name", name.to_owned())),
+        );
         params["_meta"] = json!({
             "io.modelcontextprotocol/protocolVersion": VERSION,
             "io.modelcontextprotocol/clientCapabilities": {},
         });
-        Self { id, headers, body: json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string() }
+        Self {
+            id,
+            headers,
+            body: json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+                .to_string(),
+        }
     }
 
     pub fn listen(id: u64, keys: &[Key]) -> Self {
@@ -170,6 +187,10 @@ impl Request {
     }
 
     pub fn tool(id: u64, name: &str, arguments: Value) -> Self {
-        Self::new(id, "tools/call", json!({"name": name, "arguments": arguments}))
+        Self::new(
+            id,
+            "tools/call",
+            json!({"name": name, "arguments": arguments}),
+        )
     }
 }

@@ -18,7 +18,11 @@ pub struct Panel {
 
 pub fn svg(panels: &[Panel]) -> String {
     let (width, height) = (PANEL_WIDTH * 2, PANEL_HEIGHT * panels.len().div_ceil(2));
-    let panels: String = panels.iter().enumerate().map(|(index, panel)| panel.draw(index)).collect();
+    let panels: String = panels
+        .iter()
+        .enumerate()
+        .map(|(index, panel)| panel.draw(index))
+        .collect();
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
 <rect width="100%" height="100%" fill="white"/>
@@ -31,9 +35,16 @@ impl Panel {
     fn draw(&self, index: usize) -> String {
         let Self { title, unit, bars } = self;
         let (left, top) = (index % 2 * PANEL_WIDTH, index / 2 * PANEL_HEIGHT);
-        let scale = BAR_SPAN / bars.iter().map(|(_, samples)| samples.max()).fold(f64::MIN_POSITIVE, f64::max);
-        let bars: String =
-            bars.iter().enumerate().map(|(row, (name, samples))| bar(row, name, samples, scale)).collect();
+        let scale = BAR_SPAN
+            / bars
+                .iter()
+                .map(|(_, samples)| samples.max())
+                .fold(f64::MIN_POSITIVE, f64::max);
+        let bars: String = bars
+            .iter()
+            .enumerate()
+            .map(|(row, (name, samples))| bar(row, name, samples, scale))
+            .collect();
         format!(
             r#"<g transform="translate({left} {top})">
 <text x="12" y="22" font-size="14" font-weight="bold">{unit}</text>
@@ -45,8 +56,13 @@ impl Panel {
 }
 
 fn bar(row: usize, name: &str, samples: &Samples, scale: f64) -> String {
-    let [low, median, high] = [samples.min(), samples.median(), samples.max()].map(|value| value.max(0.0) * scale);
-    let colour = if name == Peer::Listenmux.to_string() { "royalblue" } else { "darkgray" };
+    let [low, median, high] =
+        [samples.min(), samples.median(), samples.max()].map(|value| value.max(0.0) * scale);
+    let colour = if name == Peer::Listenmux.to_string() {
+        "royalblue"
+    } else {
+        "darkgray"
+    };
     let (top, label) = (52 + row * 24, figure(samples.median()));
     format!(
         r#"<g transform="translate({BAR_START} {top})">

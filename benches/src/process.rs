@@ -29,8 +29,17 @@ impl Process {
         let mut command = command(directory.path())?;
         let name = command.get_program().display().to_string();
         let log = File::create(directory.path().join("log"))?;
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        Ok(Self { child: command.spawn().with_context(|| format!("starting {name}"))?, name, directory })
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        Ok(Self {
+            child: command
+                .spawn()
+                .with_context(|| format!("starting {name}"))?,
+            name,
+            directory,
+        })
     }
 
     /// Everything that it has printed. It is an error if it has exited.
@@ -44,10 +53,13 @@ impl Process {
     }
 
     pub async fn accepting(mut self, address: SocketAddr) -> Result<Self> {
-        wait::until(&format!("{} to accept connections", self.name), async || {
-            self.output()?;
-            Ok(TcpStream::connect(address).await.ok())
-        })
+        wait::until(
+            &format!("{} to accept connections", self.name),
+            async || {
+                self.output()?;
+                Ok(TcpStream::connect(address).await.ok())
+            },
+        )
         .await?;
         Ok(self)
     }
@@ -55,10 +67,22 @@ impl Process {
     /// Time on a CPU, in user and kernel mode, over all living threads.
     pub fn cpu(&self) -> Result<Duration> {
         let mut nanoseconds = 0;
-        for schedstat in self.family().into_iter().flat_map(|pid| of_each_thread(pid, "schedstat")) {
-            nanoseconds += schedstat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        for schedstat in self
+            .family()
+            .into_iter()
+            .flat_map(|pid| of_each_thread(pid, "schedstat"))
+        {
+            nanoseconds += schedstat
+                .split(' ')
+                .next()
+                .unwrap_or_default()
+                .parse::<u64>()?;
         }
-        anyhow::ensure!(nanoseconds > 0, "the kernel has no schedstat for {}", self.name);
+        anyhow::ensure!(
+            nanoseconds > 0,
+            "the kernel has no schedstat for {}",
+            self.name
+        );
         Ok(Duration::from_nanos(nanoseconds))
     }
 
@@ -68,7 +92,10 @@ impl Process {
     }
 
     pub fn resident_bytes(&self) -> Result<f64> {
-        let kibibytes = self.family().into_iter().map(|pid| number_after(&format!("/proc/{pid}/smaps_rollup"), "Rss:"));
+        let kibibytes = self
+            .family()
+            .into_iter()
+            .map(|pid| number_after(&format!("/proc/{pid}/smaps_rollup"), "Rss:"));
         Ok(kibibytes.sum::<Result<f64>>()? * 1024.0)
     }
 
@@ -81,7 +108,11 @@ impl Process {
         let mut next = 0;
         while let Some(&pid) = family.get(next) {
             for children in of_each_thread(pid, "children") {
-                family.extend(children.split_whitespace().filter_map(|child| Pid::from_raw(child.parse().ok()?)));
+                family.extend(
+                    children
+                        .split_whitespace()
+                        .filter_map(|child| Pid::from_raw(child.parse().ok()?)),
+                );
             }
             next += 1;
         }
@@ -103,14 +134,24 @@ impl Drop for Process {
 
 /// Threads that end meanwhile are left out.
 fn of_each_thread(pid: Pid, file: &str) -> Vec<String> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads.filter_map(|thread| fs::read_to_string(thread.path().join(file)).ok()).collect()
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join(file)).ok())
+        .collect()
 }
 
 fn number_after(path: &str, label: &str) -> Result<f64> {
     let text = fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
-    let number = text.split_whitespace().skip_while(|word| *word != label).nth(1);
-    Ok(number.with_context(|| format!("no {label} in {path}"))?.parse()?)
+    let number = text
+        .split_whitespace()
+        .skip_while(|word| *word != label)
+        .nth(1);
+    Ok(number
+        .with_context(|| format!("no {label} in {path}"))?
+        .parse()?)
 }
 
 /// The whole machine's kernel objects and TCP buffers. Linux does not keep these for each process.
@@ -126,7 +167,10 @@ pub fn connections_to(address: SocketAddr) -> Result<usize> {
         let mut fields = line.split_whitespace();
         fields.nth(1).is_some_and(|local| local.ends_with(&port)) && fields.nth(1) == Some("01")
     };
-    Ok(fs::read_to_string("/proc/net/tcp")?.lines().filter(accepted).count())
+    Ok(fs::read_to_string("/proc/net/tcp")?
+        .lines()
+        .filter(accepted)
+        .count())
 }
 
 /// For programs that cannot report the port that they were given.

@@ -22,7 +22,9 @@ pub struct Report {
 impl Report {
     pub fn begin(setup: &Setup) -> Result<Self> {
         let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
-        let model = cpuinfo.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1));
+        let model = cpuinfo
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1));
         println!(
             "{} CPUs ({}), Linux {}, workers: {}. The load generator shares these CPUs with what it measures.\n\
              A figure from several rounds is their median, with the lowest and highest in brackets.",
@@ -44,40 +46,68 @@ impl Report {
         peers
             .iter()
             .copied()
-            .filter(|peer| peer.locate(setup).inspect_err(|error| self.failure(error)).is_ok())
+            .filter(|peer| {
+                peer.locate(setup)
+                    .inspect_err(|error| self.failure(error))
+                    .is_ok()
+            })
             .collect()
     }
 
     pub fn plot<const N: usize>(&mut self, table: &Table<N>, column: &str) {
-        self.panels.push(Panel { title: self.section.clone(), unit: column.to_owned(), bars: table.column(column) });
+        self.panels.push(Panel {
+            title: self.section.clone(),
+            unit: column.to_owned(),
+            bars: table.column(column),
+        });
     }
 
     /// Checks the median. `None` is a figure of a peer that did not run, and makes no check.
     pub fn at_most(&mut self, what: &str, measured: Option<Samples>, limit: f64) {
         if let Some(measured) = measured {
-            self.check(what, &measured.to_string(), &format!("at most {}", figure(limit)), measured.median() <= limit);
+            self.check(
+                what,
+                &measured.to_string(),
+                &format!("at most {}", figure(limit)),
+                measured.median() <= limit,
+            );
         }
     }
 
     pub fn exactly(&mut self, what: &str, measured: usize, expected: usize) {
-        self.check(what, &measured.to_string(), &expected.to_string(), measured == expected);
+        self.check(
+            what,
+            &measured.to_string(),
+            &expected.to_string(),
+            measured == expected,
+        );
     }
 
     pub fn failure(&mut self, error: &Error) {
         println!("**Failed:** {error:#}\n");
-        self.check(&format!("{error:#}").replace(['\n', '|'], " "), "", "", false);
+        self.check(
+            &format!("{error:#}").replace(['\n', '|'], " "),
+            "",
+            "",
+            false,
+        );
     }
 
     fn check(&mut self, what: &str, measured: &str, target: &str, met: bool) {
         let verdict = if met { "met" } else { "**missed**" };
-        self.checks.push(format!("| {} | {what} | {measured} | {target} | {verdict} |", self.section));
+        self.checks.push(format!(
+            "| {} | {what} | {measured} | {target} | {verdict} |",
+            self.section
+        ));
         self.unmet += usize::from(!met);
     }
 
     /// Returns whether every check was met.
     pub fn finish(self, plot: &Path) -> Result<bool> {
         if !self.checks.is_empty() {
-            println!("\n## Checks\n\n| Scenario | Check | Measured | Target | |\n|---|---|--:|---|---|");
+            println!(
+                "\n## Checks\n\n| Scenario | Check | Measured | Target | |\n|---|---|--:|---|---|"
+            );
             println!("{}", self.checks.join("\n"));
         }
         if !self.panels.is_empty() {

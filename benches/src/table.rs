@@ -10,7 +10,10 @@ pub struct Samples(pub Vec<f64>);
 
 impl Samples {
     pub fn milliseconds(durations: &[Duration]) -> Self {
-        durations.iter().map(|duration| duration.as_secs_f64() * 1e3).collect()
+        durations
+            .iter()
+            .map(|duration| duration.as_secs_f64() * 1e3)
+            .collect()
     }
 
     /// By nearest rank. With no values it is NaN, which meets no target.
@@ -18,7 +21,10 @@ impl Samples {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
         let rank = (share * sorted.len() as f64).ceil() as usize;
-        sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
+        sorted
+            .get(rank.saturating_sub(1))
+            .copied()
+            .unwrap_or(f64::NAN)
     }
 
     pub fn median(&self) -> f64 {
@@ -36,7 +42,11 @@ impl Samples {
 
     /// Combines round with round, so that a slow minute of the machine touches both sides.
     pub fn paired(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
-        self.0.iter().zip(&other.0).map(|(ours, theirs)| combine(*ours, *theirs)).collect()
+        self.0
+            .iter()
+            .zip(&other.0)
+            .map(|(ours, theirs)| combine(*ours, *theirs))
+            .collect()
     }
 }
 
@@ -62,7 +72,12 @@ impl fmt::Display for Samples {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&figure(self.median()))?;
         if self.min() < self.max() {
-            write!(formatter, " ({} to {})", figure(self.min()), figure(self.max()))?;
+            write!(
+                formatter,
+                " ({} to {})",
+                figure(self.min()),
+                figure(self.max())
+            )?;
         }
         Ok(())
     }
@@ -88,42 +103,74 @@ pub struct Table<const N: usize> {
 
 impl<const N: usize> Table<N> {
     pub fn new(columns: [&'static str; N]) -> Self {
-        Self { columns, rows: Vec::new() }
+        Self {
+            columns,
+            rows: Vec::new(),
+        }
     }
 
     /// Adds one round to a row.
     pub fn record(&mut self, row: impl fmt::Display, values: [f64; N]) {
         let row = row.to_string();
-        let position = self.rows.iter().position(|(name, _)| *name == row).unwrap_or_else(|| {
-            self.rows.push((row, std::array::from_fn(|_| Samples::default())));
-            self.rows.len() - 1
-        });
+        let position = self
+            .rows
+            .iter()
+            .position(|(name, _)| *name == row)
+            .unwrap_or_else(|| {
+                self.rows
+                    .push((row, std::array::from_fn(|_| Samples::default())));
+                self.rows.len() - 1
+            });
         for (samples, value) in self.rows[position].1.iter_mut().zip(values) {
             samples.0.push(value);
         }
     }
 
     pub fn column(&self, column: &str) -> Vec<(String, Samples)> {
-        let position = self.columns.iter().position(|name| *name == column).expect("the table has this column");
-        self.rows.iter().map(|(row, cells)| (row.clone(), cells[position].clone())).collect()
+        let position = self
+            .columns
+            .iter()
+            .position(|name| *name == column)
+            .expect("the table has this column");
+        self.rows
+            .iter()
+            .map(|(row, cells)| (row.clone(), cells[position].clone()))
+            .collect()
     }
 
     pub fn cell(&self, row: impl fmt::Display, column: &str) -> Option<Samples> {
         let row = row.to_string();
-        self.column(column).into_iter().find_map(|(name, samples)| (name == row).then_some(samples))
+        self.column(column)
+            .into_iter()
+            .find_map(|(name, samples)| (name == row).then_some(samples))
     }
 
-    pub fn ratio(&self, row: impl fmt::Display, base: impl fmt::Display, column: &str) -> Option<Samples> {
-        Some(self.cell(row, column)?.paired(&self.cell(base, column)?, |ours, theirs| ours / theirs))
+    pub fn ratio(
+        &self,
+        row: impl fmt::Display,
+        base: impl fmt::Display,
+        column: &str,
+    ) -> Option<Samples> {
+        Some(
+            self.cell(row, column)?
+                .paired(&self.cell(base, column)?, |ours, theirs| ours / theirs),
+        )
     }
 
     /// Adds a row for the ratio of `row` to each other row, if `row` was measured.
     pub fn add_ratios(&mut self, row: impl fmt::Display) {
         let row = row.to_string();
-        let bases: Vec<_> = self.rows.iter().map(|(name, _)| name.clone()).filter(|name| *name != row).collect();
+        let bases: Vec<_> = self
+            .rows
+            .iter()
+            .map(|(name, _)| name.clone())
+            .filter(|name| *name != row)
+            .collect();
         if bases.len() < self.rows.len() {
             for base in bases {
-                let ratios = self.columns.map(|column| self.ratio(&row, &base, column).unwrap_or_default());
+                let ratios = self
+                    .columns
+                    .map(|column| self.ratio(&row, &base, column).unwrap_or_default());
                 self.rows.push((format!("{row} ÷ {base}"), ratios));
             }
         }
@@ -132,9 +179,18 @@ impl<const N: usize> Table<N> {
 
 impl<const N: usize> fmt::Display for Table<N> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(formatter, "| | {} |\n|---|{}", self.columns.join(" | "), "--:|".repeat(N))?;
+        writeln!(
+            formatter,
+            "| | {} |\n|---|{}",
+            self.columns.join(" | "),
+            "--:|".repeat(N)
+        )?;
         for (row, cells) in &self.rows {
-            writeln!(formatter, "| {row} | {} |", cells.each_ref().map(Samples::to_string).join(" | "))?;
+            writeln!(
+                formatter,
+                "| {row} | {} |",
+                cells.each_ref().map(Samples::to_string).join(" | ")
+            )?;
         }
         Ok(())
     }

@@ -87,7 +87,11 @@ impl Upstream {
                 eprintln!("the upstream stopped: {error:#}");
             }
         });
-        Ok(Self { address, state, _stop_on_drop: stop })
+        Ok(Self {
+            address,
+            state,
+            _stop_on_drop: stop,
+        })
     }
 
     pub fn endpoint(&self) -> Endpoint {
@@ -97,13 +101,21 @@ impl Upstream {
     /// The `servers` of a config that has `count` of them, named `s0` and on, each at the path of its name.
     pub fn as_servers(&self, count: usize) -> Value {
         (0..count)
-            .map(|index| (format!("s{index}"), json!({"url": format!("http://{}/s{index}", self.address)})))
+            .map(|index| {
+                (
+                    format!("s{index}"),
+                    json!({"url": format!("http://{}/s{index}", self.address)}),
+                )
+            })
             .collect()
     }
 
     pub fn counts(&self) -> Counts {
         let state = self.state.lock();
-        Counts { open_listens: state.listens.len(), ..state.counts }
+        Counts {
+            open_listens: state.listens.len(),
+            ..state.counts
+        }
     }
 
     pub fn set_tool_list(&self, tool_list: ToolList) {
@@ -118,7 +130,9 @@ impl Upstream {
     /// The same for the listens at one path, if one is given.
     pub async fn emit_at(&self, path: Option<&str>, event: &Event) -> usize {
         let sends: Vec<_> = (self.state.lock().listens.iter())
-            .filter(|(_, listen)| listen.keys.contains(&event.key) && path.is_none_or(|path| path == listen.path))
+            .filter(|(_, listen)| {
+                listen.keys.contains(&event.key) && path.is_none_or(|path| path == listen.path)
+            })
             .map(|(_, listen)| (listen.frames.clone(), sse(&event.notification(&listen.id))))
             .collect();
         let mut sent = 0;
@@ -137,7 +151,10 @@ impl Upstream {
 
     pub async fn folded_to(&self, listens: usize) -> Result<()> {
         let what = format!("the upstream to have {listens} listens");
-        wait::until(&what, async || Ok((self.counts().open_listens == listens).then_some(()))).await
+        wait::until(&what, async || {
+            Ok((self.counts().open_listens == listens).then_some(()))
+        })
+        .await
     }
 }
 
@@ -151,7 +168,9 @@ async fn accept(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
         socket.set_nodelay(true)?;
         let state = state.clone();
         let service = service_fn(move |request| respond(state.clone(), request));
-        tokio::task::spawn_local(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+        tokio::task::spawn_local(
+            http1::Builder::new().serve_connection(TokioIo::new(socket), service),
+        );
     }
 }
 
@@ -177,7 +196,9 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
     let mut result = match method.as_str() {
         LISTEN => {
             let frames = listen(state, head.uri.path(), id, &params.notifications)?;
-            return Ok(Response::builder().header(CONTENT_TYPE, "text/event-stream").body(frames)?);
+            return Ok(Response::builder()
+                .header(CONTENT_TYPE, "text/event-stream")
+                .body(frames)?);
         }
         "tools/call" => json!({"content": [{"type": "text", "text": params.arguments["text"]}]}),
         "tools/list" => list_tools(&state).await,
@@ -201,17 +222,24 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
 
 fn answer(message: &Value) -> Result<Response<Body>> {
     let body = Full::from(serde_json::to_vec(message)?).boxed_unsync();
-    Ok(Response::builder().header(CONTENT_TYPE, "application/json").body(body)?)
+    Ok(Response::builder()
+        .header(CONTENT_TYPE, "application/json")
+        .body(body)?)
 }
 
 async fn list_tools(state: &Mutex<State>) -> Value {
-    let ToolList { description, delay, ttl_ms } = {
+    let ToolList {
+        description,
+        delay,
+        ttl_ms,
+    } = {
         let mut state = state.lock();
         state.counts.tool_lists += 1;
         state.tool_list.clone()
     };
     tokio::time::sleep(delay).await;
-    let tool = json!({"name": "echo", "description": description, "inputSchema": {"type": "object"}});
+    let tool =
+        json!({"name": "echo", "description": description, "inputSchema": {"type": "object"}});
     json!({"tools": [tool], "ttlMs": ttl_ms, "cacheScope": "private"})
 }
 
@@ -230,10 +258,19 @@ impl Drop for Registration {
 fn listen(state: Arc<Mutex<State>>, path: &str, id: Value, filter: &Filter) -> Result<Body> {
     let (frames, mut queued) = mpsc::channel(256);
     let params = json!({"_meta": {SUBSCRIPTION_ID: id}, "notifications": filter});
-    frames.try_send(sse(&json!({"jsonrpc": "2.0", "method": ACK, "params": params})))?;
-    let listen = Listen { path: path.to_owned(), id, keys: filter.keys().into_iter().collect(), frames };
+    frames.try_send(sse(
+        &json!({"jsonrpc": "2.0", "method": ACK, "params": params}),
+    ))?;
+    let listen = Listen {
+        path: path.to_owned(),
+        id,
+        keys: filter.keys().into_iter().collect(),
+        frames,
+    };
     let slot = {
-        let State { listens, counts, .. } = &mut *state.lock();
+        let State {
+            listens, counts, ..
+        } = &mut *state.lock();
         counts.listens += 1;
         counts.uris_named += filter.resource_subscriptions.len();
         counts.most_open_listens = counts.most_open_listens.max(listens.len() + 1);
@@ -242,7 +279,9 @@ fn listen(state: Arc<Mutex<State>>, path: &str, id: Value, filter: &Filter) -> R
     let registration = Registration { state, slot };
     let body = stream::poll_fn(move |context| {
         let _held_by_the_body = &registration;
-        queued.poll_recv(context).map(|frame| frame.map(|frame| Ok(Frame::data(frame))))
+        queued
+            .poll_recv(context)
+            .map(|frame| frame.map(|frame| Ok(Frame::data(frame))))
     });
     Ok(StreamBody::new(body).boxed_unsync())
 }

@@ -9,7 +9,12 @@ use tokio::{runtime, sync::oneshot, task::LocalSet, time};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    LocalSet::new().block_on(&runtime::Builder::new_current_thread().enable_all().build()?, work)
+    LocalSet::new().block_on(
+        &runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?,
+        work,
+    )
 }
 
 /// Starts `work` on a thread of its own, where the readers of many streams cannot delay it.
@@ -22,7 +27,9 @@ pub fn on_thread<T: Send + 'static, F: Future<Output = Result<T>>>(
 }
 
 pub async fn patiently<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    time::timeout(PATIENCE, work).await.map_err(|_| anyhow!("gave up waiting for {what}"))?
+    time::timeout(PATIENCE, work)
+        .await
+        .map_err(|_| anyhow!("gave up waiting for {what}"))?
 }
 
 /// Polls until `probe` gives a value.

@@ -25,20 +25,38 @@ impl Call {
     /// The result must carry the request's id and contain `expected`.
     pub async fn prepare(endpoint: &Endpoint, request: &Request, expected: &str) -> Result<Self> {
         let connection = endpoint.connect().await?;
-        Ok(Self { connection, encoded: endpoint.post(request), id: request.id, expected: expected.to_owned() })
+        Ok(Self {
+            connection,
+            encoded: endpoint.post(request),
+            id: request.id,
+            expected: expected.to_owned(),
+        })
     }
 
     async fn echo(endpoint: &Endpoint, id: u64) -> Result<Self> {
         let text = format!("from caller {id}.");
-        Self::prepare(endpoint, &Request::tool(id, "echo", json!({"text": text})), &text).await
+        Self::prepare(
+            endpoint,
+            &Request::tool(id, "echo", json!({"text": text})),
+            &text,
+        )
+        .await
     }
 
     pub async fn send(&mut self) -> Result<()> {
         let body = wait::patiently("an answer", self.connection.exchange(&self.encoded)).await?;
-        let json = body.lines().rev().find_map(|line| line.strip_prefix("data:")).unwrap_or(&body);
-        let answer: Message = serde_json::from_str(json).with_context(|| format!("the answer {body:.400}"))?;
+        let json = body
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix("data:"))
+            .unwrap_or(&body);
+        let answer: Message =
+            serde_json::from_str(json).with_context(|| format!("the answer {body:.400}"))?;
         ensure!(
-            answer.id == Some(self.id) && answer.result.is_some_and(|result| result.get().contains(&self.expected)),
+            answer.id == Some(self.id)
+                && answer
+                    .result
+                    .is_some_and(|result| result.get().contains(&self.expected)),
             "call {} expected {:?}, and got {body:.400}",
             self.id,
             self.expected
@@ -52,7 +70,9 @@ pub struct Callers(Vec<Call>);
 
 impl Callers {
     pub async fn connect(endpoint: &Endpoint, connections: u64) -> Result<Self> {
-        try_join_all((0..connections).map(|id| Call::echo(endpoint, id))).await.map(Self)
+        try_join_all((0..connections).map(|id| Call::echo(endpoint, id)))
+            .await
+            .map(Self)
     }
 
     /// Each connection calls again as soon as it has its answer. Returns the latencies.
@@ -75,16 +95,20 @@ impl Callers {
     pub async fn pace(&mut self, per_second: u32, duration: Duration) -> Result<Vec<Duration>> {
         let (start, gap) = (Instant::now(), Duration::from_secs(1) / per_second);
         let turn = gap * u32::try_from(self.0.len())?;
-        let callers = self.0.iter_mut().zip(0..).map(async |(call, index): (_, u32)| -> Result<_> {
-            let (mut due, mut latencies) = (start + gap * index, Vec::new());
-            while due < start + duration {
-                time::sleep_until(due.into()).await;
-                call.send().await?;
-                latencies.push(due.elapsed());
-                due += turn;
-            }
-            Ok(latencies)
-        });
+        let callers =
+            self.0
+                .iter_mut()
+                .zip(0..)
+                .map(async |(call, index): (_, u32)| -> Result<_> {
+                    let (mut due, mut latencies) = (start + gap * index, Vec::new());
+                    while due < start + duration {
+                        time::sleep_until(due.into()).await;
+                        call.send().await?;
+                        latencies.push(due.elapsed());
+                        due += turn;
+                    }
+                    Ok(latencies)
+                });
         Ok(try_join_all(callers).await?.concat())
     }
 }

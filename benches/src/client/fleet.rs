@@ -24,7 +24,11 @@ use crate::{
 pub const JOINING_AT_ONCE: usize = 32;
 
 /// Runs `job` for each index below `count`, `width` at a time, and stops at the first error.
-pub async fn concurrently(count: usize, width: usize, job: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+pub async fn concurrently(
+    count: usize,
+    width: usize,
+    job: impl AsyncFn(usize) -> Result<()>,
+) -> Result<()> {
     let jobs = stream::iter(0..count).map(|index| wait::patiently("an answer", job(index)));
     jobs.buffer_unordered(width).try_collect().await
 }
@@ -72,12 +76,27 @@ pub struct Fleet {
 
 impl Fleet {
     /// Adds `count` HTTP/1.1 streams, each with the filter that `keys` gives for its index.
-    pub async fn join(&self, endpoint: &Endpoint, count: usize, keys: impl Fn(usize) -> Vec<Key>) -> Result<()> {
-        self.join_with(count, async |index| Stream::listen(endpoint, keys(index)).await).await
+    pub async fn join(
+        &self,
+        endpoint: &Endpoint,
+        count: usize,
+        keys: impl Fn(usize) -> Vec<Key>,
+    ) -> Result<()> {
+        self.join_with(count, async |index| {
+            Stream::listen(endpoint, keys(index)).await
+        })
+        .await
     }
 
-    pub async fn join_with(&self, count: usize, open: impl AsyncFn(usize) -> Result<Stream>) -> Result<()> {
-        concurrently(count, JOINING_AT_ONCE, async |index| open(index).await.map(|stream| self.add(stream))).await
+    pub async fn join_with(
+        &self,
+        count: usize,
+        open: impl AsyncFn(usize) -> Result<Stream>,
+    ) -> Result<()> {
+        concurrently(count, JOINING_AT_ONCE, async |index| {
+            open(index).await.map(|stream| self.add(stream))
+        })
+        .await
     }
 
     pub fn add(&self, stream: Stream) {
@@ -95,7 +114,11 @@ impl Fleet {
         self.readers.borrow_mut().spawn_local(async move {
             resume.await;
             let Err(error) = shared.read(&mut stream, paid).await;
-            shared.ledger.borrow_mut().fault.get_or_insert(error.context(format!("stream {}", stream.id)));
+            shared
+                .ledger
+                .borrow_mut()
+                .fault
+                .get_or_insert(error.context(format!("stream {}", stream.id)));
             shared.settled.notify_one();
         });
     }
@@ -108,11 +131,23 @@ impl Fleet {
     }
 
     pub fn expect_event(&self, event: &Event) {
-        assert!(!self.awaits(&event.key), "a second event for {:?} would hide the loss of the first", event.key);
+        assert!(
+            !self.awaits(&event.key),
+            "a second event for {:?} would hide the loss of the first",
+            event.key
+        );
         let mut ledger = self.shared.ledger.borrow_mut();
-        let streams = *ledger.audience.get(&event.key).expect("an expected event has an audience");
+        let streams = *ledger
+            .audience
+            .get(&event.key)
+            .expect("an expected event has an audience");
         ledger.last_serial += 1;
-        let debt = Debt { serial: ledger.last_serial, stamp: event.stamp, since: Instant::now(), streams };
+        let debt = Debt {
+            serial: ledger.last_serial,
+            stamp: event.stamp,
+            since: Instant::now(),
+            streams,
+        };
         ledger.debts.insert(event.key.clone(), debt);
     }
 
@@ -121,7 +156,13 @@ impl Fleet {
     }
 
     pub fn keys(&self) -> Vec<Key> {
-        self.shared.ledger.borrow().audience.keys().cloned().collect()
+        self.shared
+            .ledger
+            .borrow()
+            .audience
+            .keys()
+            .cloned()
+            .collect()
     }
 
     pub fn counts(&self) -> Counts {
@@ -138,11 +179,16 @@ impl Fleet {
                 self.shared.settled.notified().await;
             }
         };
-        wait::patiently("deliveries", settled).await.with_context(|| {
-            let ledger = self.shared.ledger.borrow();
-            let missing: usize = ledger.debts.values().map(|debt| debt.streams).sum();
-            format!("{missing} deliveries are missing, for keys such as {:?}", ledger.debts.keys().next())
-        })
+        wait::patiently("deliveries", settled)
+            .await
+            .with_context(|| {
+                let ledger = self.shared.ledger.borrow();
+                let missing: usize = ledger.debts.values().map(|debt| debt.streams).sum();
+                format!(
+                    "{missing} deliveries are missing, for keys such as {:?}",
+                    ledger.debts.keys().next()
+                )
+            })
     }
 }
 
@@ -178,11 +224,16 @@ impl Ledger {
         let key = message.key().context("not a notification of a change")?;
         let meta = message.params.meta;
         ensure!(meta.subscription_id == Some(id), "another stream's id");
-        let position = keys.binary_search(&key).ok().context("a key that it did not ask for")?;
+        let position = keys
+            .binary_search(&key)
+            .ok()
+            .context("a key that it did not ask for")?;
         self.counts.deliveries += 1;
         self.counts.unstamped += usize::from(meta.stamp.is_none());
 
-        let Some(debt) = self.debts.get_mut(&key) else { return Ok(()) };
+        let Some(debt) = self.debts.get_mut(&key) else {
+            return Ok(());
+        };
         if paid[position] < debt.serial && meta.stamp.is_none_or(|stamp| stamp >= debt.stamp) {
             paid[position] = debt.serial;
             self.latencies.push(debt.since.elapsed());
@@ -197,7 +248,10 @@ impl Ledger {
     fn close(&mut self) -> Result<Option<Vec<Duration>>> {
         match self.fault.take() {
             Some(fault) => Err(fault),
-            None => Ok(self.debts.is_empty().then(|| std::mem::take(&mut self.latencies))),
+            None => Ok(self
+                .debts
+                .is_empty()
+                .then(|| std::mem::take(&mut self.latencies))),
         }
     }
 }
@@ -207,8 +261,16 @@ mod tests {
     use super::*;
 
     fn owing(event: &Event, streams: usize) -> Ledger {
-        let debt = Debt { serial: 1, stamp: event.stamp, since: Instant::now(), streams };
-        Ledger { debts: [(event.key.clone(), debt)].into(), ..Ledger::default() }
+        let debt = Debt {
+            serial: 1,
+            stamp: event.stamp,
+            since: Instant::now(),
+            streams,
+        };
+        Ledger {
+            debts: [(event.key.clone(), debt)].into(),
+            ..Ledger::default()
+        }
     }
 
     fn frame(event: &Event, id: u64) -> Vec<u8> {
@@ -219,8 +281,16 @@ mod tests {
     fn a_foreign_id_or_key_is_a_fault() {
         let event = Event::new(Key::Tools);
         let mut ledger = owing(&event, 1);
-        assert!(ledger.hear(1, &[Key::Tools], &frame(&event, 2), &mut [0]).is_err());
-        assert!(ledger.hear(1, &[Key::Prompts], &frame(&event, 1), &mut [0]).is_err());
+        assert!(
+            ledger
+                .hear(1, &[Key::Tools], &frame(&event, 2), &mut [0])
+                .is_err()
+        );
+        assert!(
+            ledger
+                .hear(1, &[Key::Prompts], &frame(&event, 1), &mut [0])
+                .is_err()
+        );
         assert!(ledger.close().unwrap().is_none());
     }
 
@@ -228,12 +298,20 @@ mod tests {
     fn neither_an_older_event_nor_a_repeat_hides_a_loss() {
         let (older, event) = (Event::new(Key::Tools), Event::new(Key::Tools));
         let (mut ledger, mut first, mut second) = (owing(&event, 2), [0], [0]);
-        ledger.hear(1, &[Key::Tools], &frame(&event, 1), &mut first).unwrap();
-        ledger.hear(1, &[Key::Tools], &frame(&event, 1), &mut first).unwrap();
-        ledger.hear(2, &[Key::Tools], &frame(&older, 2), &mut second).unwrap();
+        ledger
+            .hear(1, &[Key::Tools], &frame(&event, 1), &mut first)
+            .unwrap();
+        ledger
+            .hear(1, &[Key::Tools], &frame(&event, 1), &mut first)
+            .unwrap();
+        ledger
+            .hear(2, &[Key::Tools], &frame(&older, 2), &mut second)
+            .unwrap();
         assert!(ledger.close().unwrap().is_none());
 
-        ledger.hear(2, &[Key::Tools], &frame(&event, 2), &mut second).unwrap();
+        ledger
+            .hear(2, &[Key::Tools], &frame(&event, 2), &mut second)
+            .unwrap();
         assert_eq!(ledger.close().unwrap().unwrap().len(), 2);
     }
 }

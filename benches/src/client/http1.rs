@@ -23,7 +23,12 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(address: SocketAddr, path: &str) -> Self {
-        Self { address, path: path.to_owned(), bearer: None, tls: None }
+        Self {
+            address,
+            path: path.to_owned(),
+            bearer: None,
+            tls: None,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -31,7 +36,9 @@ impl Endpoint {
     }
 
     pub async fn socket(&self) -> Result<TcpStream> {
-        let socket = TcpStream::connect(self.address).await.with_context(|| format!("connecting to {}", self.url()))?;
+        let socket = TcpStream::connect(self.address)
+            .await
+            .with_context(|| format!("connecting to {}", self.url()))?;
         socket.set_nodelay(true)?;
         // Closing with a reset leaves no TIME_WAIT, which would use up the ports within a few rounds.
         socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
@@ -44,12 +51,22 @@ impl Endpoint {
             Some(tls) => Box::new(tls.connect(self.address.ip().into(), socket).await?),
             None => Box::new(socket),
         };
-        Ok(Connection { io, buffer: BytesMut::new(), framing: Framing::Length(0) })
+        Ok(Connection {
+            io,
+            buffer: BytesMut::new(),
+            framing: Framing::Length(0),
+        })
     }
 
     pub fn encode(&self, method: &str, headers: &[(&str, String)], body: &str) -> String {
-        let mut text = format!("{method} {} HTTP/1.1\r\nhost: {}\r\n", self.path, self.address);
-        let authorization = self.bearer.as_ref().map(|token| ("authorization", format!("Bearer {token}")));
+        let mut text = format!(
+            "{method} {} HTTP/1.1\r\nhost: {}\r\n",
+            self.path, self.address
+        );
+        let authorization = self
+            .bearer
+            .as_ref()
+            .map(|token| ("authorization", format!("Bearer {token}")));
         for (name, value) in headers.iter().chain(&authorization) {
             let _ = write!(text, "{name}: {value}\r\n");
         }
@@ -86,7 +103,10 @@ impl Connection {
             if let Some(status) = self.take_head()? {
                 break status;
             }
-            ensure!(self.fill().await?, "the connection closed before a response");
+            ensure!(
+                self.fill().await?,
+                "the connection closed before a response"
+            );
         };
         if !(200..300).contains(&status) {
             bail!("HTTP {status}: {}", self.body().await?);
@@ -109,7 +129,9 @@ impl Connection {
                     self.framing = Framing::Length(0);
                     return Ok(Some(self.buffer.split_to(length).freeze()));
                 }
-                Framing::UntilClose if !self.buffer.is_empty() => return Ok(Some(self.buffer.split().freeze())),
+                Framing::UntilClose if !self.buffer.is_empty() => {
+                    return Ok(Some(self.buffer.split().freeze()));
+                }
                 Framing::Chunked => {
                     if let Some(chunk) = self.take_chunk()? {
                         return Ok((!chunk.is_empty()).then_some(chunk));
@@ -118,7 +140,10 @@ impl Connection {
                 Framing::Length(_) | Framing::UntilClose => {}
             }
             if !self.fill().await? {
-                ensure!(matches!(self.framing, Framing::UntilClose), "the connection closed within a body");
+                ensure!(
+                    matches!(self.framing, Framing::UntilClose),
+                    "the connection closed within a body"
+                );
                 return Ok(None);
             }
         }
@@ -140,7 +165,9 @@ impl Connection {
     fn take_head(&mut self) -> Result<Option<u16>> {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut head = httparse::Response::new(&mut headers);
-        let Status::Complete(length) = head.parse(&self.buffer)? else { return Ok(None) };
+        let Status::Complete(length) = head.parse(&self.buffer)? else {
+            return Ok(None);
+        };
         self.framing = Framing::UntilClose;
         for header in &*head.headers {
             if header.name.eq_ignore_ascii_case("transfer-encoding") {
@@ -155,11 +182,18 @@ impl Connection {
     }
 
     fn take_chunk(&mut self) -> Result<Option<Bytes>> {
-        let size = httparse::parse_chunk_size(&self.buffer).map_err(|_| anyhow!("a malformed chunk size"))?;
-        let Status::Complete((start, length)) = size else { return Ok(None) };
+        let size = httparse::parse_chunk_size(&self.buffer)
+            .map_err(|_| anyhow!("a malformed chunk size"))?;
+        let Status::Complete((start, length)) = size else {
+            return Ok(None);
+        };
         let end = start + usize::try_from(length)?;
-        let Some(terminator) = self.buffer.get(end..end + 2) else { return Ok(None) };
+        let Some(terminator) = self.buffer.get(end..end + 2) else {
+            return Ok(None);
+        };
         ensure!(terminator == b"\r\n", "a chunk is longer than it says");
-        Ok(Some(self.buffer.split_to(end + 2).freeze().slice(start..end)))
+        Ok(Some(
+            self.buffer.split_to(end + 2).freeze().slice(start..end),
+        ))
     }
 }

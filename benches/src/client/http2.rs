@@ -22,7 +22,10 @@ impl Multiplexer {
         tokio::task::spawn_local(connection);
         // The server's settings come before its pong, so its stream limit is known afterwards.
         pings.ping(Ping::opaque()).await?;
-        Ok(Self { sender, url: endpoint.url() })
+        Ok(Self {
+            sender,
+            url: endpoint.url(),
+        })
     }
 
     pub fn stream_limit(&self) -> usize {
@@ -33,8 +36,15 @@ impl Multiplexer {
         let head = request
             .headers
             .iter()
-            .fold(http::Request::post(&self.url), |head, (name, value)| head.header(*name, value));
-        let (response, mut body) = self.sender.clone().ready().await?.send_request(head.body(())?, false)?;
+            .fold(http::Request::post(&self.url), |head, (name, value)| {
+                head.header(*name, value)
+            });
+        let (response, mut body) = self
+            .sender
+            .clone()
+            .ready()
+            .await?
+            .send_request(head.body(())?, false)?;
         body.send_data(request.body.into(), true)?;
         let response = response.await?;
         ensure!(response.status().is_success(), "HTTP {}", response.status());

@@ -40,7 +40,9 @@ impl Stream {
     pub async fn listen(endpoint: &Endpoint, keys: Vec<Key>) -> Result<Self> {
         let id = unique_id();
         let mut connection = endpoint.connect().await?;
-        connection.send(&endpoint.post(&Request::listen(id, &keys))).await?;
+        connection
+            .send(&endpoint.post(&Request::listen(id, &keys)))
+            .await?;
         Self::acknowledged(id, keys, Source::Http1(connection)).await
     }
 
@@ -54,7 +56,9 @@ impl Stream {
     /// Opens plain SSE, for a server that knows nothing of MCP and broadcasts changes of the tool list.
     pub async fn subscribe(endpoint: &Endpoint) -> Result<Self> {
         let mut connection = endpoint.connect().await?;
-        connection.send(&endpoint.encode("GET", &[("accept", "text/event-stream".to_owned())], "")).await?;
+        connection
+            .send(&endpoint.encode("GET", &[("accept", "text/event-stream".to_owned())], ""))
+            .await?;
         Ok(Self {
             id: BROADCAST_ID,
             keys: vec![Key::Tools],
@@ -69,8 +73,16 @@ impl Stream {
 
     async fn acknowledged(id: u64, mut keys: Vec<Key>, source: Source) -> Result<Self> {
         keys.sort();
-        let mut stream = Self { id, keys, source, unread: BytesMut::new() };
-        let data = stream.data().await?.context("a stream ended before its ack")?;
+        let mut stream = Self {
+            id,
+            keys,
+            source,
+            unread: BytesMut::new(),
+        };
+        let data = stream
+            .data()
+            .await?
+            .context("a stream ended before its ack")?;
         let ack: Message = serde_json::from_slice(&data)?;
         ensure!(
             ack.method == Some(ACK)
@@ -84,7 +96,10 @@ impl Stream {
 
     /// Requires the closing result next, and then a proper end of body.
     pub async fn ends_cleanly(mut self) -> Result<()> {
-        let data = self.data().await?.context("a stream ended without its result")?;
+        let data = self
+            .data()
+            .await?
+            .context("a stream ended without its result")?;
         let message: Value = serde_json::from_slice(&data)?;
         let result = &message["result"];
         ensure!(
@@ -94,7 +109,10 @@ impl Stream {
             "stream {} expected its closing result, and got {message}",
             self.id
         );
-        ensure!(self.data().await?.is_none(), "a message followed the closing result");
+        ensure!(
+            self.data().await?.is_none(),
+            "a message followed the closing result"
+        );
         Ok(())
     }
 
@@ -115,14 +133,18 @@ impl Stream {
                 Source::Http1(connection) => connection.piece().await?,
                 Source::Http2(body) => {
                     let piece = body.data().await.transpose()?;
-                    body.flow_control().release_capacity(piece.as_ref().map_or(0, |piece| piece.len()))?;
+                    body.flow_control()
+                        .release_capacity(piece.as_ref().map_or(0, |piece| piece.len()))?;
                     piece
                 }
             };
             match piece {
                 Some(piece) => self.unread.extend_from_slice(&piece),
                 None if self.unread.is_empty() => return Ok(None),
-                None => bail!("not an event stream: {:.400}", String::from_utf8_lossy(&self.unread)),
+                None => bail!(
+                    "not an event stream: {:.400}",
+                    String::from_utf8_lossy(&self.unread)
+                ),
             }
         }
     }

@@ -21,7 +21,12 @@ impl Gateway {
     }
 
     /// The same, for the build under test or for the baseline.
-    pub async fn build_before(build: Peer, setup: &Setup, server: &Endpoint, mut extra: Value) -> Result<Self> {
+    pub async fn build_before(
+        build: Peer,
+        setup: &Setup,
+        server: &Endpoint,
+        mut extra: Value,
+    ) -> Result<Self> {
         extra["servers"] = json!({"upstream": {"url": server.url()}});
         Self::start_build(build, setup, extra).await
     }
@@ -46,7 +51,11 @@ impl Gateway {
             Ok(announced(&output, "listening on ").zip(announced(&output, "admin on ")))
         })
         .await?;
-        Ok(Self { process, endpoint: Endpoint::new(address, "/mcp"), admin })
+        Ok(Self {
+            process,
+            endpoint: Endpoint::new(address, "/mcp"),
+            admin,
+        })
     }
 
     /// The route of one server or group.
@@ -57,15 +66,25 @@ impl Gateway {
     /// The sum of a metric over all its labels.
     pub async fn metric(&self, name: &str) -> Result<f64> {
         let admin = Endpoint::new(self.admin, "/metrics");
-        let text = admin.connect().await?.exchange(&admin.encode("GET", &[], "")).await?;
-        let series =
-            text.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with(['{', ' ']));
+        let text = admin
+            .connect()
+            .await?
+            .exchange(&admin.encode("GET", &[], ""))
+            .await?;
+        let series = text
+            .lines()
+            .filter_map(|line| line.strip_prefix(name))
+            .filter(|rest| rest.starts_with(['{', ' ']));
         let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
-        values.reduce(|sum, value| sum + value).with_context(|| format!("the gateway exports no {name}"))
+        values
+            .reduce(|sum, value| sum + value)
+            .with_context(|| format!("the gateway exports no {name}"))
     }
 }
 
 fn announced(output: &str, prefix: &str) -> Option<SocketAddr> {
-    let line = output.split_inclusive('\n').find_map(|line| line.strip_prefix(prefix)?.strip_suffix('\n'))?;
+    let line = output
+        .split_inclusive('\n')
+        .find_map(|line| line.strip_prefix(prefix)?.strip_suffix('\n'))?;
     line.split_once("://")?.1.parse().ok()
 }

@@ -78,26 +78,42 @@ impl Peer {
         let alone = |program: Option<PathBuf>| program.map(|program| (program, None));
         let with = |program: Option<PathBuf>, file: Option<PathBuf>| Some((program?, Some(file?)));
         let (found, install) = match self {
-            Self::Listenmux | Self::Rmcp => (alone(existing(&setup.gateway)), "cargo build --release"),
-            Self::Baseline => (alone(setup.baseline.clone().and_then(existing)), "benches/run --baseline FILE"),
+            Self::Listenmux | Self::Rmcp => {
+                (alone(existing(&setup.gateway)), "cargo build --release")
+            }
+            Self::Baseline => (
+                alone(setup.baseline.clone().and_then(existing)),
+                "benches/run --baseline FILE",
+            ),
             Self::Floor => return Ok((env::current_exe()?, None)),
             Self::Nginx => (alone(on_path("nginx")), "apt-get install nginx"),
             Self::Haproxy => (alone(on_path("haproxy")), "apt-get install haproxy"),
             Self::Nchan => (
-                with(on_path("nginx"), existing("/usr/lib/nginx/modules/ngx_nchan_module.so")),
+                with(
+                    on_path("nginx"),
+                    existing("/usr/lib/nginx/modules/ngx_nchan_module.so"),
+                ),
                 "apt-get install nginx libnginx-mod-nchan",
             ),
             Self::McpProxy => (
-                with(node(), in_checkout("benches/peers/node_modules/mcp-proxy/dist/bin/mcp-proxy.mjs")),
+                with(
+                    node(),
+                    in_checkout("benches/peers/node_modules/mcp-proxy/dist/bin/mcp-proxy.mjs"),
+                ),
                 "npm install --prefix benches/peers",
             ),
             Self::Typescript => (
-                in_checkout("interop/node_modules").and(with(node(), in_checkout("interop/ts_server.mjs"))),
+                in_checkout("interop/node_modules")
+                    .and(with(node(), in_checkout("interop/ts_server.mjs"))),
                 "interop/install",
             ),
-            Self::Python => {
-                (with(in_checkout("interop/.venv/bin/python"), in_checkout("interop/py_server.py")), "interop/install")
-            }
+            Self::Python => (
+                with(
+                    in_checkout("interop/.venv/bin/python"),
+                    in_checkout("interop/py_server.py"),
+                ),
+                "interop/install",
+            ),
         };
         found.with_context(|| format!("{self} is missing: run `{install}`"))
     }
@@ -108,7 +124,10 @@ impl Peer {
         let (mut command, port) = (Command::new(program), address.port().to_string());
         match self {
             Self::Nchan => {
-                let modules: String = file.iter().map(|module| format!("load_module {};", module.display())).collect();
+                let modules: String = file
+                    .iter()
+                    .map(|module| format!("load_module {};", module.display()))
+                    .collect();
                 let config = nginx_config(include_str!("../../peers/nchan.conf"), &modules);
                 return self.configured(setup, address, &config).await;
             }
@@ -116,33 +135,59 @@ impl Peer {
             Self::Rmcp => command.args(["demo-server", "--bind", &address.to_string()]),
             Self::Typescript | Self::Python => command.args(file).arg(port),
             Self::McpProxy => {
-                command.args(file).args(["--host", "127.0.0.1", "--port", &port, "--server", "stream", "--"]);
+                command.args(file).args([
+                    "--host",
+                    "127.0.0.1",
+                    "--port",
+                    &port,
+                    "--server",
+                    "stream",
+                    "--",
+                ]);
                 command.arg(env::current_exe()?).arg("serve-stdio")
             }
-            Self::Listenmux | Self::Baseline | Self::Nginx | Self::Haproxy => bail!("{self} does not take part in this scenario"),
+            Self::Listenmux | Self::Baseline | Self::Nginx | Self::Haproxy => {
+                bail!("{self} does not take part in this scenario")
+            }
         };
         Process::spawn(|_| Ok(command))?.accepting(address).await
     }
 
     /// Starts a general-purpose proxy.
-    pub async fn relay(self, setup: &Setup, address: SocketAddr, upstream: SocketAddr) -> Result<Process> {
+    pub async fn relay(
+        self,
+        setup: &Setup,
+        address: SocketAddr,
+        upstream: SocketAddr,
+    ) -> Result<Process> {
         let config = match self {
             Self::Nginx => nginx_config(include_str!("../../peers/nginx.conf"), ""),
             Self::Haproxy => include_str!("../../peers/haproxy.cfg").to_owned(),
             _ => bail!("{self} does not take part in this scenario"),
         };
-        self.configured(setup, address, &config.replace("@UPSTREAM@", &upstream.to_string())).await
+        self.configured(
+            setup,
+            address,
+            &config.replace("@UPSTREAM@", &upstream.to_string()),
+        )
+        .await
     }
 
     async fn configured(self, setup: &Setup, address: SocketAddr, config: &str) -> Result<Process> {
         let mut command = Command::new(self.locate(setup)?.0);
-        let config = config.replace("@ADDRESS@", &address.to_string()).replace("@WORKERS@", &setup.workers.to_string());
+        let config = config
+            .replace("@ADDRESS@", &address.to_string())
+            .replace("@WORKERS@", &setup.workers.to_string());
         let process = Process::spawn(|directory: &Path| {
             let file = directory.join("config");
             fs::write(&file, config)?;
             match self {
                 Self::Haproxy => command.args(["-db", "-f"]).arg(file),
-                _ => command.args(["-e", "stderr", "-p"]).arg(directory).arg("-c").arg(file),
+                _ => command
+                    .args(["-e", "stderr", "-p"])
+                    .arg(directory)
+                    .arg("-c")
+                    .arg(file),
             };
             Ok(command)
         });
@@ -163,7 +208,10 @@ impl Peer {
 }
 
 fn nginx_config(site: &str, modules: &str) -> String {
-    let connections = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(65_536);
+    let connections = getrlimit(Resource::Nofile)
+        .current
+        .unwrap_or(u64::MAX)
+        .min(65_536);
     include_str!("../../peers/nginx-base.conf")
         .replace("@SITE@", site)
         .replace("@MODULES@", modules)

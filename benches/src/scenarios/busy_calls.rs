@@ -37,11 +37,16 @@ pub struct Options {
 
 impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
-        report.section(format!("Calls during a fan-out to {} streams", self.streams));
+        report.section(format!(
+            "Calls during a fan-out to {} streams",
+            self.streams
+        ));
         let upstream = Upstream::start()?;
         let gateway = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
         let fleet = Fleet::default();
-        fleet.join(&gateway.endpoint, self.streams, |_| vec![Key::Tools]).await?;
+        fleet
+            .join(&gateway.endpoint, self.streams, |_| vec![Key::Tools])
+            .await?;
 
         // The last phase bypasses the gateway: it shows how much of the delay is the wait for a CPU.
         let phases = [
@@ -61,7 +66,14 @@ impl Options {
                     break latencies?;
                 }
             };
-            table.record(row, [latencies.median(), latencies.quantile(0.99), latencies.max()]);
+            table.record(
+                row,
+                [
+                    latencies.median(),
+                    latencies.quantile(0.99),
+                    latencies.max(),
+                ],
+            );
         }
         print!("{table}");
         let both = table.cell(BUSY, P99).zip(table.cell(IDLE, P99));
@@ -73,6 +85,10 @@ impl Options {
     async fn call(self, endpoint: Endpoint) -> Result<Samples> {
         let mut callers = Callers::connect(&endpoint, 32).await?;
         callers.pace(self.rate, Duration::from_millis(300)).await?;
-        Ok(Samples::milliseconds(&callers.pace(self.rate, Duration::from_secs(self.seconds)).await?))
+        Ok(Samples::milliseconds(
+            &callers
+                .pace(self.rate, Duration::from_secs(self.seconds))
+                .await?,
+        ))
     }
 }

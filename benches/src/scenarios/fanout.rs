@@ -23,7 +23,13 @@ use crate::{
 const RESIDENT: &str = "Resident bytes per stream";
 const CPU: &str = "CPU µs per delivery";
 const LAST: &str = "ms until the last client hears";
-const COLUMNS: [&str; 5] = [RESIDENT, "Kernel bytes per connection, both ends", CPU, "Median delivery, ms", LAST];
+const COLUMNS: [&str; 5] = [
+    RESIDENT,
+    "Kernel bytes per connection, both ends",
+    CPU,
+    "Median delivery, ms",
+    LAST,
+];
 
 #[derive(Args)]
 pub struct BesideNchan {
@@ -40,8 +46,16 @@ impl BesideNchan {
         report.section(format!("Fan-out to {} streams", self.streams));
         let table = compare(setup, report, &self.peers, self.streams, self.events).await?;
         report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 1024.0);
-        report.at_most("CPU per delivery ÷ Nchan's", table.ratio(Peer::Listenmux, Peer::Nchan, CPU), 0.8);
-        report.at_most("Time to the last client ÷ Nchan's", table.ratio(Peer::Listenmux, Peer::Nchan, LAST), 1.0);
+        report.at_most(
+            "CPU per delivery ÷ Nchan's",
+            table.ratio(Peer::Listenmux, Peer::Nchan, CPU),
+            0.8,
+        );
+        report.at_most(
+            "Time to the last client ÷ Nchan's",
+            table.ratio(Peer::Listenmux, Peer::Nchan, LAST),
+            1.0,
+        );
         Ok(())
     }
 }
@@ -53,14 +67,20 @@ pub struct BesideMcp {
     streams: usize,
     #[arg(long, default_value_t = 30)]
     events: usize,
-    #[arg(long, value_delimiter = ',', default_value = "listenmux,mcp-proxy,typescript,python")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "listenmux,mcp-proxy,typescript,python"
+    )]
     peers: Vec<Peer>,
 }
 
 impl BesideMcp {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("MCP servers with {} streams", self.streams));
-        compare(setup, report, &self.peers, self.streams, self.events).await.map(drop)
+        compare(setup, report, &self.peers, self.streams, self.events)
+            .await
+            .map(drop)
     }
 }
 
@@ -78,9 +98,13 @@ impl OverTls {
         let credentials = Credentials::new()?;
         let (tls, connector) = credentials.tls()?;
         let mut table = Table::new(COLUMNS);
-        for (row, config, connector) in
-            alternating(setup, &[("TLS", json!({"tls": tls}), Some(connector)), ("cleartext", json!({}), None)])
-        {
+        for (row, config, connector) in alternating(
+            setup,
+            &[
+                ("TLS", json!({"tls": tls}), Some(connector)),
+                ("cleartext", json!({}), None),
+            ],
+        ) {
             let mut contender = Contender::gateway(Peer::Listenmux, setup, config).await?;
             contender.endpoint.tls = connector;
             table.record(row, contender.measure(self.streams, self.events).await?);
@@ -100,7 +124,13 @@ async fn compare(
 ) -> Result<Table<5>> {
     let mut table = Table::new(COLUMNS);
     for peer in alternating(setup, &report.installed(setup, peers)) {
-        table.record(peer, Contender::start(setup, peer).await?.measure(streams, events).await?);
+        table.record(
+            peer,
+            Contender::start(setup, peer)
+                .await?
+                .measure(streams, events)
+                .await?,
+        );
     }
     report.plot(&table, RESIDENT);
     report.plot(&table, CPU);
@@ -127,16 +157,29 @@ impl Contender {
         let address = process::free_address()?;
         let (path, source) = match peer {
             Peer::Listenmux | Peer::Baseline => return Self::gateway(peer, setup, json!({})).await,
-            Peer::Nchan | Peer::Floor => ("/subscribe", Source::Publisher(Endpoint::new(address, "/publish"))),
+            Peer::Nchan | Peer::Floor => (
+                "/subscribe",
+                Source::Publisher(Endpoint::new(address, "/publish")),
+            ),
             _ => ("/mcp", Source::Tool(peer)),
         };
-        Ok(Self { process: peer.serve(setup, address).await?, endpoint: Endpoint::new(address, path), source })
+        Ok(Self {
+            process: peer.serve(setup, address).await?,
+            endpoint: Endpoint::new(address, path),
+            source,
+        })
     }
 
     async fn gateway(build: Peer, setup: &Setup, config: serde_json::Value) -> Result<Self> {
         let upstream = Upstream::start()?;
-        let Gateway { process, endpoint, .. } = Gateway::build_before(build, setup, &upstream.endpoint(), config).await?;
-        Ok(Self { process, endpoint, source: Source::Upstream(upstream) })
+        let Gateway {
+            process, endpoint, ..
+        } = Gateway::build_before(build, setup, &upstream.endpoint(), config).await?;
+        Ok(Self {
+            process,
+            endpoint,
+            source: Source::Upstream(upstream),
+        })
     }
 
     async fn measure(self, streams: usize, events: usize) -> Result<[f64; 5]> {
@@ -170,7 +213,9 @@ impl Contender {
     async fn open(&self) -> Result<Stream> {
         match self.source {
             Source::Publisher(_) => Stream::subscribe(&self.endpoint).await,
-            Source::Upstream(_) | Source::Tool(_) => Stream::listen(&self.endpoint, vec![Key::Tools]).await,
+            Source::Upstream(_) | Source::Tool(_) => {
+                Stream::listen(&self.endpoint, vec![Key::Tools]).await
+            }
         }
     }
 
@@ -180,8 +225,15 @@ impl Contender {
             Source::Upstream(upstream) => return upstream.notify(fleet, Key::Tools).await,
             Source::Publisher(publisher) => {
                 let mut connection = publisher.connect().await?;
-                let body = fleet.expect(Key::Tools).notification(&Stream::broadcast_id()).to_string();
-                wait::patiently("the publisher", connection.exchange(&publisher.encode("POST", &[], &body))).await?;
+                let body = fleet
+                    .expect(Key::Tools)
+                    .notification(&Stream::broadcast_id())
+                    .to_string();
+                wait::patiently(
+                    "the publisher",
+                    connection.exchange(&publisher.encode("POST", &[], &body)),
+                )
+                .await?;
             }
             Source::Tool(peer) => {
                 let mut call = peer.change(&self.endpoint, &Key::Tools).await?;

@@ -47,22 +47,37 @@ impl Options {
             table.record(row, self.measure(setup, row == STALLED).await?);
         }
         print!("{table}");
-        let worst = |column| table.cell(STALLED, column).map(|rounds| rounds.max().into());
+        let worst = |column| {
+            table
+                .cell(STALLED, column)
+                .map(|rounds| rounds.max().into())
+        };
         report.at_most("Most resident growth in a round, MiB", worst(GROWTH), 16.0);
-        report.at_most("The others' time ÷ that with no stall", table.ratio(STALLED, CONTROL, TIME), 1.25);
+        report.at_most(
+            "The others' time ÷ that with no stall",
+            table.ratio(STALLED, CONTROL, TIME),
+            1.25,
+        );
         report.at_most("Repairs in place of a last change", worst("Repairs"), 0.0);
         Ok(())
     }
 
     async fn measure(&self, setup: &Setup, stalls: bool) -> Result<[f64; 4]> {
         let upstream = Upstream::start()?;
-        let Gateway { process, endpoint, .. } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+        let Gateway {
+            process, endpoint, ..
+        } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
         let keys: Vec<_> = (0..self.keys).map(Key::numbered).collect();
         let (others, extra) = (Fleet::default(), Fleet::default());
         let (resume, resumed) = oneshot::channel::<()>();
-        extra.add_stalled(Stream::listen(&endpoint, keys.clone()).await?, resumed.map(drop));
+        extra.add_stalled(
+            Stream::listen(&endpoint, keys.clone()).await?,
+            resumed.map(drop),
+        );
         let resume = stalls.then_some(resume);
-        others.join(&endpoint, self.others, |_| keys.clone()).await?;
+        others
+            .join(&endpoint, self.others, |_| keys.clone())
+            .await?;
         upstream.folded_to(1).await?;
 
         let (before, start) = (process.resident_bytes()?, Instant::now());
@@ -71,7 +86,10 @@ impl Options {
             for pass in 0.. {
                 let last = sent >= self.megabytes * 1_000_000;
                 for key in &keys {
-                    let event = Event { padding: self.padding, ..Event::new(key.clone()) };
+                    let event = Event {
+                        padding: self.padding,
+                        ..Event::new(key.clone())
+                    };
                     if last {
                         others.expect_event(&event);
                         extra.expect_event(&event);

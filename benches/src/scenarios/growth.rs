@@ -30,8 +30,12 @@ impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("{} clients each add a URI", self.clients));
         let clients = usize::try_from(self.clients)?;
-        let mut table =
-            Table::new(["Seconds to join", "Seconds from then to one listen", "Listens opened", "Events, all heard"]);
+        let mut table = Table::new([
+            "Seconds to join",
+            "Seconds from then to one listen",
+            "Listens opened",
+            "Events, all heard",
+        ]);
         for width in self.at_once {
             let upstream = Upstream::start()?;
             let gateway = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
@@ -71,11 +75,31 @@ impl Options {
             heard += fleet.settle().await?.len();
 
             let (row, counts) = (format!("{width} at once"), upstream.counts());
-            table.record(&row, [joining.as_secs_f64(), folding.as_secs_f64(), counts.listens as f64, heard as f64]);
+            table.record(
+                &row,
+                [
+                    joining.as_secs_f64(),
+                    folding.as_secs_f64(),
+                    counts.listens as f64,
+                    heard as f64,
+                ],
+            );
             let named = counts.uris_named as f64 / clients as f64;
-            report.at_most(&format!("{row}: times a URI is named upstream, mean"), Some(named.into()), 20.0);
-            report.at_most(&format!("{row}: listens open at once"), Some(counts.most_open_listens.into()), 64.0);
-            report.exactly(&format!("{row}: listens after quiet"), counts.open_listens, 1);
+            report.at_most(
+                &format!("{row}: times a URI is named upstream, mean"),
+                Some(named.into()),
+                20.0,
+            );
+            report.at_most(
+                &format!("{row}: listens open at once"),
+                Some(counts.most_open_listens.into()),
+                64.0,
+            );
+            report.exactly(
+                &format!("{row}: listens after quiet"),
+                counts.open_listens,
+                1,
+            );
         }
         print!("{table}");
         Ok(())

@@ -32,14 +32,24 @@ impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("{} streams over HTTP/2", self.streams));
         let upstream = Upstream::start()?;
-        let Gateway { process, endpoint, .. } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+        let Gateway {
+            process, endpoint, ..
+        } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
         let (empty, start) = (process.resident_bytes()?, Instant::now());
 
         let (fleet, mut connections, mut joined) = (Fleet::default(), Vec::new(), 0);
         while joined < self.streams {
-            let connection = wait::patiently("a connection", Multiplexer::connect(&endpoint)).await?;
-            let count = self.per_connection.min(connection.stream_limit()).clamp(1, self.streams - joined);
-            fleet.join_with(count, async |_| Stream::listen_on(&connection, vec![Key::Tools]).await).await?;
+            let connection =
+                wait::patiently("a connection", Multiplexer::connect(&endpoint)).await?;
+            let count = self
+                .per_connection
+                .min(connection.stream_limit())
+                .clamp(1, self.streams - joined);
+            fleet
+                .join_with(count, async |_| {
+                    Stream::listen_on(&connection, vec![Key::Tools]).await
+                })
+                .await?;
             connections.push(connection);
             joined += count;
         }
@@ -64,9 +74,22 @@ impl Options {
             "ms until the last client hears",
         ]);
         let per_stream = (idle - empty) / self.streams as f64;
-        table.record(Peer::Listenmux, [connections.len() as f64, joining, per_stream, cpu, lasts.median()]);
+        table.record(
+            Peer::Listenmux,
+            [
+                connections.len() as f64,
+                joining,
+                per_stream,
+                cpu,
+                lasts.median(),
+            ],
+        );
         print!("{table}");
-        report.at_most("Resident MiB, idle or after an event", Some((most / MIB).into()), 4096.0);
+        report.at_most(
+            "Resident MiB, idle or after an event",
+            Some((most / MIB).into()),
+            4096.0,
+        );
         report.exactly("Deliveries", heard, self.streams * self.events);
         Ok(())
     }

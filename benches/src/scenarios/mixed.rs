@@ -25,20 +25,32 @@ pub struct Options {
 
 /// Every combination of the three lists, most with one of the URIs, and all with `always`.
 pub fn filter(index: usize, always: &Key) -> Vec<Key> {
-    let lists = [Key::Tools, Key::Prompts, Key::Resources].into_iter().enumerate();
+    let lists = [Key::Tools, Key::Prompts, Key::Resources]
+        .into_iter()
+        .enumerate();
     let lists = lists.filter_map(|(bit, key)| (index >> bit & 1 == 1).then_some(key));
-    lists.chain((!index.is_multiple_of(3)).then(|| Key::numbered(index % URIS))).chain([always.clone()]).collect()
+    lists
+        .chain((!index.is_multiple_of(3)).then(|| Key::numbered(index % URIS)))
+        .chain([always.clone()])
+        .collect()
 }
 
 impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
-        report.section(format!("{} mixed filters before the TypeScript server", self.streams));
+        report.section(format!(
+            "{} mixed filters before the TypeScript server",
+            self.streams
+        ));
         let server = Endpoint::new(process::free_address()?, "/mcp");
         let _server = Peer::Typescript.serve(setup, server.address).await?;
         let gateway = Gateway::before(setup, &server, json!({})).await?;
         let (fleet, sentinel) = (Fleet::default(), Key::uri("file:///sentinel"));
         let empty = gateway.process.resident_bytes()?;
-        fleet.join(&gateway.endpoint, self.streams, |index| filter(index, &sentinel)).await?;
+        fleet
+            .join(&gateway.endpoint, self.streams, |index| {
+                filter(index, &sentinel)
+            })
+            .await?;
 
         // The kernel's count does not rest on the gateway's word. Pooled connections expire, and listens stay.
         let folded = async || Ok((process::connections_to(server.address)? == 1).then_some(()));
@@ -61,12 +73,28 @@ impl Options {
         let mut table = Table::new(["Events", "Deliveries", "Slowest delivery, ms"]);
         table.record(
             Peer::Listenmux,
-            [keys.len() as f64, latencies.len() as f64, Samples::milliseconds(&latencies).max()],
+            [
+                keys.len() as f64,
+                latencies.len() as f64,
+                Samples::milliseconds(&latencies).max(),
+            ],
         );
         print!("{table}");
-        report.exactly("Listens", gateway.metric("listenmux_upstream_listens").await? as usize, 1);
-        report.exactly("Streams", gateway.metric("listenmux_downstream_streams").await? as usize, self.streams);
-        report.exactly("Notifications, one for each event asked for", fleet.counts().deliveries, latencies.len());
+        report.exactly(
+            "Listens",
+            gateway.metric("listenmux_upstream_listens").await? as usize,
+            1,
+        );
+        report.exactly(
+            "Streams",
+            gateway.metric("listenmux_downstream_streams").await? as usize,
+            self.streams,
+        );
+        report.exactly(
+            "Notifications, one for each event asked for",
+            fleet.counts().deliveries,
+            latencies.len(),
+        );
         report.at_most("Resident bytes per stream", Some(resident.into()), 2048.0);
         Ok(())
     }

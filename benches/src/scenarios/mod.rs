@@ -88,18 +88,34 @@ fn parser() -> Command {
 
 pub fn names() -> PossibleValuesParser {
     // clap wants names that live for ever, and this runs once.
-    PossibleValuesParser::new(Box::leak(Box::new(parser())).get_subcommands().map(Command::get_name))
+    PossibleValuesParser::new(
+        Box::leak(Box::new(parser()))
+            .get_subcommands()
+            .map(Command::get_name),
+    )
 }
 
 /// Every scenario that is not skipped, with its default options.
 pub fn all_except(skip: &[String]) -> Result<Vec<Scenario>> {
     let commands = parser();
-    let names = commands.get_subcommands().map(Command::get_name).filter(|name| !skip.iter().any(|skip| skip == name));
-    names.map(|name| Ok(Scenario::from_arg_matches(&parser().try_get_matches_from([name])?)?)).collect()
+    let names = commands
+        .get_subcommands()
+        .map(Command::get_name)
+        .filter(|name| !skip.iter().any(|skip| skip == name));
+    names
+        .map(|name| {
+            Ok(Scenario::from_arg_matches(
+                &parser().try_get_matches_from([name])?,
+            )?)
+        })
+        .collect()
 }
 
 /// Every contender once in each round. The order reverses from round to round, so that none is always first.
 fn alternating<T: Clone>(setup: &Setup, contenders: &[T]) -> Vec<T> {
     let there_and_back = contenders.iter().chain(contenders.iter().rev()).cycle();
-    there_and_back.take(contenders.len() * usize::from(setup.rounds)).cloned().collect()
+    there_and_back
+        .take(contenders.len() * usize::from(setup.rounds))
+        .cloned()
+        .collect()
 }

@@ -40,7 +40,11 @@ pub struct Options {
     scopes: usize,
     #[arg(long, default_value_t = 500)]
     servers: usize,
-    #[arg(long, value_delimiter = ',', default_value = "streams,uris,scopes,servers")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "streams,uris,scopes,servers"
+    )]
     dimensions: Vec<Dimension>,
 }
 
@@ -56,15 +60,25 @@ impl Options {
                 Dimension::Scopes => self.scopes,
                 Dimension::Servers => self.servers,
             };
-            let name = format!("{dimension:?}").to_lowercase().replace("uris", "URIs");
+            let name = format!("{dimension:?}")
+                .to_lowercase()
+                .replace("uris", "URIs");
             let row = |size| format!("{size} {name}");
             for size in alternating(setup, &[large / 10, large]) {
                 let [resident, cpu] = measure(setup, dimension, size).await?;
                 table.record(row(size), [(resident - empty) / 1024.0, cpu]);
             }
             let ratio = |column| table.ratio(row(large), row(large / 10), column);
-            report.at_most(&format!("Times the memory, for ten times the {name}"), ratio(MEMORY), 12.0);
-            report.at_most(&format!("Times an event's CPU, for ten times the {name}"), ratio(CPU), 2.0);
+            report.at_most(
+                &format!("Times the memory, for ten times the {name}"),
+                ratio(MEMORY),
+                12.0,
+            );
+            report.at_most(
+                &format!("Times an event's CPU, for ten times the {name}"),
+                ratio(CPU),
+                2.0,
+            );
         }
         print!("{table}");
         Ok(())
@@ -73,9 +87,17 @@ impl Options {
 
 async fn measure(setup: &Setup, dimension: Dimension, size: usize) -> Result<[f64; 2]> {
     let upstream = Upstream::start()?;
-    let servers = if dimension == Dimension::Servers { size.max(1) } else { 1 };
+    let servers = if dimension == Dimension::Servers {
+        size.max(1)
+    } else {
+        1
+    };
     let gateway = Gateway::start(setup, json!({"servers": upstream.as_servers(servers)})).await?;
-    let (first, fleet, probe) = (gateway.route("s0"), Fleet::default(), Key::uri("file:///probe"));
+    let (first, fleet, probe) = (
+        gateway.route("s0"),
+        Fleet::default(),
+        Key::uri("file:///probe"),
+    );
     fleet.add(Stream::listen(&first, vec![probe.clone()]).await?);
 
     let (streams, listens) = match dimension {
@@ -87,12 +109,19 @@ async fn measure(setup: &Setup, dimension: Dimension, size: usize) -> Result<[f6
     let open = async |index: usize| {
         let (endpoint, keys) = match dimension {
             Dimension::Streams => (first.clone(), vec![Key::Tools]),
-            Dimension::Uris => {
-                (first.clone(), (0..URIS_PER_STREAM).map(|uri| Key::numbered(index * URIS_PER_STREAM + uri)).collect())
-            }
-            Dimension::Scopes => {
-                (Endpoint { bearer: Some(format!("user-{index}")), ..first.clone() }, vec![Key::Tools])
-            }
+            Dimension::Uris => (
+                first.clone(),
+                (0..URIS_PER_STREAM)
+                    .map(|uri| Key::numbered(index * URIS_PER_STREAM + uri))
+                    .collect(),
+            ),
+            Dimension::Scopes => (
+                Endpoint {
+                    bearer: Some(format!("user-{index}")),
+                    ..first.clone()
+                },
+                vec![Key::Tools],
+            ),
             Dimension::Servers => (gateway.route(&format!("s{index}")), vec![Key::Tools]),
         };
         Stream::listen(&endpoint, keys).await

@@ -19,7 +19,12 @@ use crate::{
 
 const MEMORY: &str = "Resident MiB";
 const DESCRIPTORS: &str = "Descriptors";
-const QUARTERS: [&str; 4] = ["first quarter", "second quarter", "third quarter", "last quarter"];
+const QUARTERS: [&str; 4] = [
+    "first quarter",
+    "second quarter",
+    "third quarter",
+    "last quarter",
+];
 
 #[derive(Args)]
 pub struct Options {
@@ -38,41 +43,72 @@ impl Options {
         report.section(format!("Soak for {} s", self.seconds));
         ensure!(self.seconds >= 8, "a soak needs at least 8 s");
         let upstream = Upstream::start()?;
-        let Gateway { process, endpoint, .. } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+        let Gateway {
+            process, endpoint, ..
+        } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
         let (residents, common) = (Fleet::default(), Key::uri("file:///common"));
-        residents.join(&endpoint, self.streams, |index| mixed::filter(index, &common)).await?;
+        residents
+            .join(&endpoint, self.streams, |index| {
+                mixed::filter(index, &common)
+            })
+            .await?;
         let mut callers = Callers::connect(&endpoint, 16).await?;
 
         let mut table = Table::new([MEMORY, DESCRIPTORS, "Listens"]);
         let (start, mut visits, mut deliveries, mut calls) = (Instant::now(), 0, 0, 0);
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
-        while let Some(quarter) = QUARTERS.get(usize::try_from(start.elapsed().as_secs() * 4 / self.seconds)?) {
+        while let Some(quarter) = QUARTERS.get(usize::try_from(
+            start.elapsed().as_secs() * 4 / self.seconds,
+        )?) {
             ticks.tick().await;
             let visitors = Fleet::default();
             let visit = async |index: usize| {
                 let number = visits + index;
-                let bearer = number.is_multiple_of(20).then(|| format!("visitor-{number}"));
+                let bearer = number
+                    .is_multiple_of(20)
+                    .then(|| format!("visitor-{number}"));
                 let keys = vec![Key::Tools, Key::uri(&format!("file:///visitor/{number}"))];
-                Stream::listen(&Endpoint { bearer, ..endpoint.clone() }, keys).await
+                Stream::listen(
+                    &Endpoint {
+                        bearer,
+                        ..endpoint.clone()
+                    },
+                    keys,
+                )
+                .await
             };
             let events = async {
                 visitors.join_with(self.visitors, visit).await?;
                 change_everything(&upstream, [&residents, &visitors]).await
             };
-            let (heard, answered) = tokio::try_join!(events, callers.pace(1000, Duration::from_millis(500)))?;
+            let (heard, answered) =
+                tokio::try_join!(events, callers.pace(1000, Duration::from_millis(500)))?;
             visits += self.visitors;
             deliveries += heard;
             calls += answered.len();
             let listens = upstream.counts().open_listens as f64;
-            table.record(quarter, [process.resident_bytes()? / MIB, process.descriptors()? as f64, listens]);
+            table.record(
+                quarter,
+                [
+                    process.resident_bytes()? / MIB,
+                    process.descriptors()? as f64,
+                    listens,
+                ],
+            );
         }
-        println!("{table}\n{visits} joins and leaves, {deliveries} deliveries and {calls} calls, all checked.");
+        println!(
+            "{table}\n{visits} joins and leaves, {deliveries} deliveries and {calls} calls, all checked."
+        );
 
         // The first quarter is the allocator's and the pools' warm-up.
         for (column, limit) in [(MEMORY, 1.1), (DESCRIPTORS, 1.02)] {
             let median = |quarter| table.cell(quarter, column).unwrap_or_default().median();
             let growth = median(QUARTERS[3]) / median(QUARTERS[1]);
-            report.at_most(&format!("{column}, last quarter ÷ second"), Some(growth.into()), limit);
+            report.at_most(
+                &format!("{column}, last quarter ÷ second"),
+                Some(growth.into()),
+                limit,
+            );
         }
         Ok(())
     }

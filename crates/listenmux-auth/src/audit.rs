@@ -19,8 +19,14 @@ pub enum Denial {
 }
 
 impl Denial {
-    pub const ALL: [Self; 6] =
-        [Self::NoCredential, Self::BadCredential, Self::Expired, Self::NoKeys, Self::Forbidden, Self::Ambiguous];
+    pub const ALL: [Self; 6] = [
+        Self::NoCredential,
+        Self::BadCredential,
+        Self::Expired,
+        Self::NoKeys,
+        Self::Forbidden,
+        Self::Ambiguous,
+    ];
 
     /// Its label in the metrics and the audit log.
     pub fn name(self) -> &'static str {
@@ -60,7 +66,9 @@ pub struct Audit {
 
 impl Audit {
     pub fn denied(&self, attempt: &Attempt<'_>, denial: Denial) {
-        self.denials.with_label_values(&[attempt.server.unwrap_or_default(), denial.name()]).inc();
+        self.denials
+            .with_label_values(&[attempt.server.unwrap_or_default(), denial.name()])
+            .inc();
         tracing::info!(
             target: "audit",
             reason = denial.name(),

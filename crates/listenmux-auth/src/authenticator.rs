@@ -25,11 +25,24 @@ impl Authenticator {
     pub fn new(auth: &Auth, previous: Option<&Self>) -> Result<Self, InvalidKey> {
         let keys = auth.api_keys.iter().map(|key| {
             let digest = sha256(key.secret().unwrap_or_default().as_bytes());
-            (digest, Arc::new(Principal { subject: key.name.as_str().into(), proof: Proof::ApiKey(digest) }))
+            (
+                digest,
+                Arc::new(Principal {
+                    subject: key.name.as_str().into(),
+                    proof: Proof::ApiKey(digest),
+                }),
+            )
         });
         let previous = previous.and_then(|previous| previous.verifier.as_deref());
-        let verifier = auth.jwt.as_ref().map(|jwt| Verifier::new(jwt, previous).map(Arc::new)).transpose()?;
-        Ok(Self { keys: keys.collect(), verifier })
+        let verifier = auth
+            .jwt
+            .as_ref()
+            .map(|jwt| Verifier::new(jwt, previous).map(Arc::new))
+            .transpose()?;
+        Ok(Self {
+            keys: keys.collect(),
+            verifier,
+        })
     }
 
     /// Fetches the signing keys ahead of the first client, and from then on keeps them fresh.
@@ -55,8 +68,14 @@ impl Authenticator {
     /// Whether a client that was let in earlier would still be.
     pub fn still_accepts(&self, principal: &Principal) -> bool {
         match &principal.proof {
-            Proof::ApiKey(digest) => self.keys.get(digest).is_some_and(|current| current.subject == principal.subject),
-            Proof::Token { trust, .. } => self.verifier.as_ref().is_some_and(|verifier| verifier.trust == *trust),
+            Proof::ApiKey(digest) => self
+                .keys
+                .get(digest)
+                .is_some_and(|current| current.subject == principal.subject),
+            Proof::Token { trust, .. } => self
+                .verifier
+                .as_ref()
+                .is_some_and(|verifier| verifier.trust == *trust),
         }
     }
 }
@@ -66,7 +85,9 @@ fn bearer_token(headers: &HeaderMap) -> Result<&str, Denial> {
     let value = values.next().ok_or(Denial::NoCredential)?;
     let is_repeated = values.next().is_some();
     match value.to_str().ok().and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !is_repeated => Ok(token.trim()),
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !is_repeated => {
+            Ok(token.trim())
+        }
         _ => Err(Denial::BadCredential),
     }
 }

@@ -10,7 +10,9 @@ pub(crate) fn has_dot_segment(uri: &str) -> bool {
         if decoded == bytes {
             // URL parsers drop tabs and line breaks, and Windows drops trailing spaces.
             bytes.retain(|byte| *byte > b' ');
-            return bytes.split(|byte| b"/\\?#;=&:".contains(byte)).any(|segment| matches!(segment, b"." | b".."));
+            return bytes
+                .split(|byte| b"/\\?#;=&:".contains(byte))
+                .any(|segment| matches!(segment, b"." | b".."));
         }
         bytes = decoded;
     }

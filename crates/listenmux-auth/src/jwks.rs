@@ -58,22 +58,36 @@ impl KeySet {
         let mut keys = Vec::new();
         for entry in entries.ok_or(KeysError::NotAKeySet)? {
             if let Ok(jwk) = serde_json::from_str::<Jwk>(entry.get())
-                && matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature))
+                && matches!(
+                    jwk.common.public_key_use,
+                    None | Some(PublicKeyUse::Signature)
+                )
                 && let Ok(key) = DecodingKey::from_jwk(&jwk)
             {
                 keys.push((jwk, key));
             }
         }
-        if keys.is_empty() { Err(KeysError::NoSigningKey) } else { Ok(Self { serial, keys }) }
+        if keys.is_empty() {
+            Err(KeysError::NoSigningKey)
+        } else {
+            Ok(Self { serial, keys })
+        }
     }
 
-    pub(crate) fn candidates(&self, id: Option<&str>, algorithm: Algorithm) -> impl Iterator<Item = &DecodingKey> {
+    pub(crate) fn candidates(
+        &self,
+        id: Option<&str>,
+        algorithm: Algorithm,
+    ) -> impl Iterator<Item = &DecodingKey> {
         self.keys.iter().filter_map(move |(jwk, key)| {
-            let is_named = id.is_none() || jwk.common.key_id.is_none() || jwk.common.key_id.as_deref() == id;
-            let is_meant = jwk
-                .common
-                .key_algorithm
-                .is_none_or(|meant| meant.to_string().parse::<Algorithm>().is_ok_and(|meant| meant == algorithm));
+            let is_named =
+                id.is_none() || jwk.common.key_id.is_none() || jwk.common.key_id.as_deref() == id;
+            let is_meant = jwk.common.key_algorithm.is_none_or(|meant| {
+                meant
+                    .to_string()
+                    .parse::<Algorithm>()
+                    .is_ok_and(|meant| meant == algorithm)
+            });
             (is_named && is_meant && key.family() == algorithm.family()).then_some(key)
         })
     }
@@ -100,26 +114,40 @@ impl Keys {
         let (location, set) = match (&jwt.jwks_file, &jwt.jwks_url) {
             (Some(file), _) => {
                 let set = KeySet::parse(file.text.as_bytes(), 1);
-                (Location::File, set.map_err(|error| InvalidKey::new("auth.jwt.jwks_file", error))?)
+                (
+                    Location::File,
+                    set.map_err(|error| InvalidKey::new("auth.jwt.jwks_file", error))?,
+                )
             }
             (None, Some(url)) => (Location::Url(url.0.clone()), KeySet::default()),
             (None, None) => {
-                let url =
-                    format!("{}/.well-known/openid-configuration", jwt.issuer.trim_end_matches('/')).parse::<Url>();
-                let url =
-                    url.map_err(|_| InvalidKey::new("auth.jwt.issuer", "expected a URL, or else `jwks_url` or `jwks_file`"))?;
+                let url = format!(
+                    "{}/.well-known/openid-configuration",
+                    jwt.issuer.trim_end_matches('/')
+                )
+                .parse::<Url>();
+                let url = url.map_err(|_| {
+                    InvalidKey::new(
+                        "auth.jwt.issuer",
+                        "expected a URL, or else `jwks_url` or `jwks_file`",
+                    )
+                })?;
                 (Location::Discovery(url.0), KeySet::default())
             }
         };
-        Ok(match previous.filter(|previous| previous.location == location && location != Location::File) {
-            Some(previous) => previous.clone(),
-            None => Arc::new(Self {
-                location,
-                set: ArcSwap::from_pointee(set),
-                fetching: None.into(),
-                is_kept_fresh: false.into(),
-            }),
-        })
+        Ok(
+            match previous
+                .filter(|previous| previous.location == location && location != Location::File)
+            {
+                Some(previous) => previous.clone(),
+                None => Arc::new(Self {
+                    location,
+                    set: ArcSwap::from_pointee(set),
+                    fetching: None.into(),
+                    is_kept_fresh: false.into(),
+                }),
+            },
+        )
     }
 
     pub(crate) fn current(&self) -> Arc<KeySet> {
@@ -129,7 +157,9 @@ impl Keys {
     pub(crate) async fn fetch_for_unknown_key(&self) -> Arc<KeySet> {
         let known = self.current().serial;
         let mut last = self.fetching.lock().await;
-        if self.current().serial == known && last.is_none_or(|last| last.elapsed() >= UNKNOWN_KEY_PAUSE) {
+        if self.current().serial == known
+            && last.is_none_or(|last| last.elapsed() >= UNKNOWN_KEY_PAUSE)
+        {
             // Set before as well, since the client may go away in the middle of the fetch.
             *last = Some(Instant::now());
             self.refresh().await;
@@ -155,9 +185,12 @@ impl Keys {
     }
 
     async fn refresh(&self) -> bool {
-        let fetched =
-            tokio::time::timeout(FETCH_TIMEOUT, self.fetch()).await.unwrap_or(Err(KeysError::TimedOut));
-        fetched.inspect_err(|error| tracing::warn!(%error, "cannot fetch the issuer's keys")).is_ok()
+        let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.fetch())
+            .await
+            .unwrap_or(Err(KeysError::TimedOut));
+        fetched
+            .inspect_err(|error| tracing::warn!(%error, "cannot fetch the issuer's keys"))
+            .is_ok()
     }
 
     async fn fetch(&self) -> Result<(), KeysError> {
@@ -165,24 +198,35 @@ impl Keys {
             Location::File => return Ok(()),
             Location::Url(url) => url.clone(),
             Location::Discovery(url) => {
-                let named =
-                    Object::parse(&get(url).await?).and_then(|found| found.string("jwks_uri")?.parse::<Uri>().ok());
+                let named = Object::parse(&get(url).await?)
+                    .and_then(|found| found.string("jwks_uri")?.parse::<Uri>().ok());
                 named
                     .filter(|named| named.scheme() == url.scheme())
                     .ok_or(KeysError::NoLocation)?
             }
         };
-        self.set.store(Arc::new(KeySet::parse(&get(&url).await?, self.current().serial + 1)?));
+        self.set.store(Arc::new(KeySet::parse(
+            &get(&url).await?,
+            self.current().serial + 1,
+        )?));
         Ok(())
     }
 }
 
 async fn get(url: &Uri) -> Result<Bytes, KeysError> {
-    let request = Request::get(url).header("accept", "application/json").header("user-agent", "listenmux");
-    let request = request.body(Bytes::new()).map_err(|error| KeysError::Broken(error.into()))?;
-    let response = Client::new(url, &ClientTls::default(), 1)?.send(request).await?;
+    let request = Request::get(url)
+        .header("accept", "application/json")
+        .header("user-agent", "listenmux");
+    let request = request
+        .body(Bytes::new())
+        .map_err(|error| KeysError::Broken(error.into()))?;
+    let response = Client::new(url, &ClientTls::default(), 1)?
+        .send(request)
+        .await?;
     if !response.status().is_success() {
         return Err(KeysError::Refused(response.status()));
     }
-    body::collect(response.into_body(), MAX_DOCUMENT_BYTES).await.map_err(KeysError::Broken)
+    body::collect(response.into_body(), MAX_DOCUMENT_BYTES)
+        .await
+        .map_err(KeysError::Broken)
 }

@@ -43,27 +43,34 @@ struct Required {
 impl Verifier {
     pub(crate) fn new(jwt: &Jwt, previous: Option<&Self>) -> Result<Self, InvalidKey> {
         use config::Algorithm::*;
-        let all = [RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA];
-        let validations = jwt.algorithms.as_deref().unwrap_or(&all).iter().map(|algorithm| {
-            let algorithm = match algorithm {
-                RS256 => Algorithm::RS256,
-                RS384 => Algorithm::RS384,
-                RS512 => Algorithm::RS512,
-                PS256 => Algorithm::PS256,
-                PS384 => Algorithm::PS384,
-                PS512 => Algorithm::PS512,
-                ES256 => Algorithm::ES256,
-                ES384 => Algorithm::ES384,
-                EdDSA => Algorithm::EdDSA,
-            };
-            let mut validation = Validation::new(algorithm);
-            validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
-            validation.set_issuer(&[&jwt.issuer]);
-            validation.set_audience(&[&jwt.audience]);
-            validation.validate_nbf = true;
-            validation.leeway = NOT_BEFORE_LEEWAY;
-            (algorithm, validation)
-        });
+        let all = [
+            RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA,
+        ];
+        let validations = jwt
+            .algorithms
+            .as_deref()
+            .unwrap_or(&all)
+            .iter()
+            .map(|algorithm| {
+                let algorithm = match algorithm {
+                    RS256 => Algorithm::RS256,
+                    RS384 => Algorithm::RS384,
+                    RS512 => Algorithm::RS512,
+                    PS256 => Algorithm::PS256,
+                    PS384 => Algorithm::PS384,
+                    PS512 => Algorithm::PS512,
+                    ES256 => Algorithm::ES256,
+                    ES384 => Algorithm::ES384,
+                    EdDSA => Algorithm::EdDSA,
+                };
+                let mut validation = Validation::new(algorithm);
+                validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+                validation.set_issuer(&[&jwt.issuer]);
+                validation.set_audience(&[&jwt.audience]);
+                validation.validate_nbf = true;
+                validation.leeway = NOT_BEFORE_LEEWAY;
+                (algorithm, validation)
+            });
         Ok(Self {
             trust: Arc::new((jwt.issuer.clone(), jwt.audience.clone())),
             keys: Keys::new(jwt, previous.map(|previous| &previous.keys))?,
@@ -72,11 +79,14 @@ impl Verifier {
         })
     }
 
-    pub(crate) async fn verify(&self, token: &str, digest: Digest) -> Result<Arc<Principal>, Denial> {
-        let remembered = self
-            .checked
-            .get(&digest)
-            .filter(|checked| checked.digest == digest && checked.key_set == self.keys.current().serial);
+    pub(crate) async fn verify(
+        &self,
+        token: &str,
+        digest: Digest,
+    ) -> Result<Arc<Principal>, Denial> {
+        let remembered = self.checked.get(&digest).filter(|checked| {
+            checked.digest == digest && checked.key_set == self.keys.current().serial
+        });
         let principal = match remembered {
             Some(checked) => checked.principal.clone(),
             None => {
@@ -86,13 +96,20 @@ impl Verifier {
                 checked.principal.clone()
             }
         };
-        if principal.expires_at() > Some(clock::unix_seconds()) { Ok(principal) } else { Err(Denial::Expired) }
+        if principal.expires_at() > Some(clock::unix_seconds()) {
+            Ok(principal)
+        } else {
+            Err(Denial::Expired)
+        }
     }
 
     async fn check(&self, token: &str, digest: Digest) -> Result<Arc<Checked>, Denial> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| Denial::BadCredential)?;
-        let (_, validation) =
-            self.validations.iter().find(|(allowed, _)| *allowed == header.alg).ok_or(Denial::BadCredential)?;
+        let (_, validation) = self
+            .validations
+            .iter()
+            .find(|(allowed, _)| *allowed == header.alg)
+            .ok_or(Denial::BadCredential)?;
         // RFC 7515 has a token refused if it depends on an extension that is not understood.
         if header.crit.is_some() {
             return Err(Denial::BadCredential);
@@ -103,10 +120,21 @@ impl Verifier {
             keys = self.keys.fetch_for_unknown_key().await;
         }
         let claims = decode(token, &keys, id, header.alg, validation)?;
-        let Required { sub, exp } = serde_json::from_str(claims.get()).map_err(|_| Denial::BadCredential)?;
-        let principal =
-            Principal { subject: sub, proof: Proof::Token { trust: self.trust.clone(), claims, expires_at: exp } };
-        Ok(Arc::new(Checked { digest, key_set: keys.serial, principal: Arc::new(principal) }))
+        let Required { sub, exp } =
+            serde_json::from_str(claims.get()).map_err(|_| Denial::BadCredential)?;
+        let principal = Principal {
+            subject: sub,
+            proof: Proof::Token {
+                trust: self.trust.clone(),
+                claims,
+                expires_at: exp,
+            },
+        };
+        Ok(Arc::new(Checked {
+            digest,
+            key_set: keys.serial,
+            principal: Arc::new(principal),
+        }))
     }
 }
 
@@ -117,7 +145,11 @@ fn decode(
     algorithm: Algorithm,
     validation: &Validation,
 ) -> Result<Box<RawValue>, Denial> {
-    let mut denial = if keys.serial == 0 { Denial::NoKeys } else { Denial::BadCredential };
+    let mut denial = if keys.serial == 0 {
+        Denial::NoKeys
+    } else {
+        Denial::BadCredential
+    };
     for key in keys.candidates(id, algorithm) {
         match jsonwebtoken::decode(token, key, validation) {
             Ok(data) => return Ok(data.claims),

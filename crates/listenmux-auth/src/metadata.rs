@@ -23,13 +23,17 @@ fn base_url(config: &Config, head: &Parts) -> String {
     if let Some(url) = &config.public_url {
         return url.to_string().trim_end_matches('/').to_owned();
     }
-    let host = authority(head).map_or_else(|| config.bind.to_string(), |authority| authority.to_string());
+    let host = authority(head).map_or_else(
+        || config.bind.to_string(),
+        |authority| authority.to_string(),
+    );
     format!("{}://{host}", config.scheme())
 }
 
 /// The same for any route, so that it does not tell which exist.
 pub fn document(config: &Config, head: &Parts, route: &str) -> String {
-    let mut document = json!({"resource": base_url(config, head) + route, "bearer_methods_supported": ["header"]});
+    let mut document =
+        json!({"resource": base_url(config, head) + route, "bearer_methods_supported": ["header"]});
     if let Some(jwt) = config.auth.as_ref().and_then(|auth| auth.jwt.as_ref()) {
         document["authorization_servers"] = json!([jwt.issuer]);
         if !jwt.scopes.is_empty() {
@@ -43,7 +47,10 @@ pub fn document(config: &Config, head: &Parts, route: &str) -> String {
 pub fn unauthenticated(config: &Config, head: &Parts, denial: Denial) -> Refusal {
     let message = match denial {
         Denial::NoKeys => {
-            return Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "the issuer's keys are not available yet");
+            return Refusal::busy(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the issuer's keys are not available yet",
+            );
         }
         Denial::NoCredential => "a bearer token is required",
         Denial::Expired => "the bearer token has expired",
@@ -59,14 +66,21 @@ pub fn unauthenticated(config: &Config, head: &Parts, denial: Denial) -> Refusal
 pub fn forbidden(config: &Config, head: &Parts, needed_scope: Option<&String>) -> Refusal {
     let refusal = Refusal::new(StatusCode::FORBIDDEN, "this request is not allowed");
     match needed_scope {
-        Some(scope) => refusal.with_header(WWW_AUTHENTICATE, challenge(config, head, Denial::Forbidden, scope)),
+        Some(scope) => refusal.with_header(
+            WWW_AUTHENTICATE,
+            challenge(config, head, Denial::Forbidden, scope),
+        ),
         None => refusal,
     }
 }
 
 fn challenge(config: &Config, head: &Parts, denial: Denial, scopes: &str) -> HeaderValue {
     let quoted = |value: &str| format!("\"{}\"", value.replace('\\', "%5C").replace('"', "%22"));
-    let metadata = format!("{}{METADATA_PATH}{}", base_url(config, head), head.uri.path());
+    let metadata = format!(
+        "{}{METADATA_PATH}{}",
+        base_url(config, head),
+        head.uri.path()
+    );
     let mut challenge = format!("Bearer resource_metadata={}", quoted(&metadata));
     if let Some(error) = denial.oauth_error() {
         challenge += &format!(", error={}", quoted(error));

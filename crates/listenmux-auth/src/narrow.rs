@@ -11,14 +11,22 @@ use crate::rights::Rights;
 /// A result is judged by its shape and not by its request, because a legacy session may send it on any stream.
 pub fn narrow(rights: &Rights, message: &mut Object) -> bool {
     if let Some(method) = message.string("method") {
-        return Key::of_notification(&method, &message.object("params")).is_none_or(|key| rights.allows_key(&key));
+        return Key::of_notification(&method, &message.object("params"))
+            .is_none_or(|key| rights.allows_key(&key));
     }
-    let Some(mut result) = message.get::<Object>("result") else { return true };
+    let Some(mut result) = message.get::<Object>("result") else {
+        return true;
+    };
     for catalog in Catalog::ALL {
-        retain(&mut result, catalog.items_field(), |item| rights.shows(catalog, item));
+        retain(&mut result, catalog.items_field(), |item| {
+            rights.shows(catalog, item)
+        });
     }
     // Reading a folder may return its children.
-    retain(&mut result, "contents", |item| item.string("uri").is_none_or(|uri| rights.allows(List::Resources, &uri)));
+    retain(&mut result, "contents", |item| {
+        item.string("uri")
+            .is_none_or(|uri| rights.allows(List::Resources, &uri))
+    });
     if rights.is_personal() && (result.has("resultType") || result.has("cacheScope")) {
         result.set("cacheScope", "private");
     }

@@ -8,7 +8,10 @@ use serde_json::value::RawValue;
 pub(crate) type Digest = [u8; 32];
 
 pub(crate) fn sha256(bytes: &[u8]) -> Digest {
-    digest(&SHA256, bytes).as_ref().try_into().unwrap_or_default()
+    digest(&SHA256, bytes)
+        .as_ref()
+        .try_into()
+        .unwrap_or_default()
 }
 
 /// An authenticated client. It holds nothing that could be presented as a credential.
@@ -43,4 +46,3 @@ impl Principal {
         }
     }
 }
-

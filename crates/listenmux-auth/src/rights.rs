@@ -67,14 +67,28 @@ impl Rules {
 
     /// `None` if neither the group nor any member holds anything back.
     pub fn of_group(group: &GroupConfig, naming: Arc<Naming>, config: &Config) -> Option<Self> {
-        let rules_of =
-            |name: &Name| Some((name.to_string(), compile_rules(config.servers.get(name)?.access.as_deref()?)));
+        let rules_of = |name: &Name| {
+            Some((
+                name.to_string(),
+                compile_rules(config.servers.get(name)?.access.as_deref()?),
+            ))
+        };
         let members: IndexMap<_, _> = group.servers.iter().filter_map(rules_of).collect();
         let globs = [&group.tools, &group.prompts, &group.resources];
-        let [tools, prompts, resources] = globs.map(|globs| globs.clone().unwrap_or_else(|| vec!["*".to_owned()]));
-        let own = Granted(compile_rules(&[config::Rule { tools, prompts, resources, ..config::Rule::default() }]));
+        let [tools, prompts, resources] =
+            globs.map(|globs| globs.clone().unwrap_or_else(|| vec!["*".to_owned()]));
+        let own = Granted(compile_rules(&[config::Rule {
+            tools,
+            prompts,
+            resources,
+            ..config::Rule::default()
+        }]));
         let holds_back = !members.is_empty() || globs.iter().any(|globs| globs.is_some());
-        holds_back.then_some(Self(Policy::Group { naming, own, members }))
+        holds_back.then_some(Self(Policy::Group {
+            naming,
+            own,
+            members,
+        }))
     }
 
     /// What these rules grant a client, or an anonymous one.
@@ -84,52 +98,92 @@ impl Rules {
 
     /// The rights that the client would have with one more scope.
     fn rights_given(&self, principal: Option<&Principal>, extra_scope: Option<&String>) -> Rights {
-        let claims = std::cell::LazyCell::new(|| principal.map(Principal::claims).unwrap_or_default());
-        let has_any =
-            |scopes: &Vec<String>| scopes.iter().any(|scope| Some(scope) == extra_scope || has_scope(&claims, scope));
+        let claims =
+            std::cell::LazyCell::new(|| principal.map(Principal::claims).unwrap_or_default());
+        let has_any = |scopes: &Vec<String>| {
+            scopes
+                .iter()
+                .any(|scope| Some(scope) == extra_scope || has_scope(&claims, scope))
+        };
         let applies = |rule: &&Arc<Rule>| {
             rule.selects_subject(principal)
                 && rule.config.scopes.as_ref().is_none_or(has_any)
-                && rule.config.claims.iter().all(|(name, wanted)| has_claim(&claims, name, wanted))
+                && rule
+                    .config
+                    .claims
+                    .iter()
+                    .all(|(name, wanted)| has_claim(&claims, name, wanted))
         };
-        let granted = |rules: &Vec<Arc<Rule>>| Granted(rules.iter().filter(applies).cloned().collect());
+        let granted =
+            |rules: &Vec<Arc<Rule>>| Granted(rules.iter().filter(applies).cloned().collect());
         Rights(match &self.0 {
             Policy::Server(rules) => Policy::Server(granted(rules)),
-            Policy::Group { naming, own, members } => {
-                let members = members.iter().map(|(name, rules)| (name.clone(), granted(rules))).collect();
-                Policy::Group { naming: naming.clone(), own: own.clone(), members }
+            Policy::Group {
+                naming,
+                own,
+                members,
+            } => {
+                let members = members
+                    .iter()
+                    .map(|(name, rules)| (name.clone(), granted(rules)))
+                    .collect();
+                Policy::Group {
+                    naming: naming.clone(),
+                    own: own.clone(),
+                    members,
+                }
             }
         })
     }
 
     /// A scope that would let this client make a request that it was denied. An API key cannot gain one.
-    pub fn scope_needed_for(&self, principal: &Principal, method: &Method, params: &Object) -> Option<&String> {
+    pub fn scope_needed_for(
+        &self,
+        principal: &Principal,
+        method: &Method,
+        params: &Object,
+    ) -> Option<&String> {
         principal.expires_at()?;
         let rules: Vec<_> = match &self.0 {
             Policy::Server(rules) => rules.iter().collect(),
             Policy::Group { members, .. } => members.values().flatten().collect(),
         };
-        let scopes: IndexSet<_> = rules.into_iter().filter_map(|rule| rule.config.scopes.as_ref()?.first()).collect();
-        scopes.into_iter().find(|scope| self.rights_given(Some(principal), Some(scope)).allows_request(method, params))
+        let scopes: IndexSet<_> = rules
+            .into_iter()
+            .filter_map(|rule| rule.config.scopes.as_ref()?.first())
+            .collect();
+        scopes.into_iter().find(|scope| {
+            self.rights_given(Some(principal), Some(scope))
+                .allows_request(method, params)
+        })
     }
 }
 
 impl Rule {
     fn selects_subject(&self, principal: Option<&Principal>) -> bool {
-        let matches = |glob: &Glob| principal.is_some_and(|principal| glob.matches(&principal.subject));
-        self.subjects.as_ref().is_none_or(|globs| globs.iter().any(matches))
+        let matches =
+            |glob: &Glob| principal.is_some_and(|principal| glob.matches(&principal.subject));
+        self.subjects
+            .as_ref()
+            .is_none_or(|globs| globs.iter().any(matches))
     }
 }
 
 impl Granted {
     fn globs(&self, list: List) -> impl Iterator<Item = &Glob> {
-        self.0.iter().flat_map(move |rule| &rule.grants[list as usize])
+        self.0
+            .iter()
+            .flat_map(move |rule| &rule.grants[list as usize])
     }
 
     fn allows(&self, list: List, name: &str) -> bool {
-        let mut matching = self.globs(list).filter(|glob| glob.matches(name)).peekable();
+        let mut matching = self
+            .globs(list)
+            .filter(|glob| glob.matches(name))
+            .peekable();
         if list == List::Resources && matching.peek().is_some() && has_dot_segment(name) {
-            return matching.any(|glob| glob.pattern_chars() == ['*'] || !glob.pattern_chars().contains(&'*'));
+            return matching
+                .any(|glob| glob.pattern_chars() == ['*'] || !glob.pattern_chars().contains(&'*'));
         }
         matching.next().is_some()
     }
@@ -140,8 +194,12 @@ impl Granted {
 
     /// The globs that make this part of a list, or `None` if it is the whole.
     fn part(&self, list: List) -> Option<BTreeSet<&[char]>> {
-        Some(self.globs(list).map(Glob::pattern_chars).collect::<BTreeSet<_>>())
-            .filter(|globs| !globs.contains(&['*'][..]))
+        Some(
+            self.globs(list)
+                .map(Glob::pattern_chars)
+                .collect::<BTreeSet<_>>(),
+        )
+        .filter(|globs| !globs.contains(&['*'][..]))
     }
 }
 
@@ -151,9 +209,15 @@ impl Rights {
         match &self.0 {
             Policy::Server(granted) => granted.allows(list, name),
             // What has no member's prefix names nothing, and the group itself says so.
-            Policy::Group { naming, own, members } => naming.inner(list, name).is_none_or(|(member, inner)| {
+            Policy::Group {
+                naming,
+                own,
+                members,
+            } => naming.inner(list, name).is_none_or(|(member, inner)| {
                 (own.allows(list, name) || own.allows(list, naming.unaliased(list, name)))
-                    && members.get(member).is_none_or(|granted| granted.allows(list, &inner))
+                    && members
+                        .get(member)
+                        .is_none_or(|granted| granted.allows(list, &inner))
             }),
         }
     }
@@ -162,11 +226,21 @@ impl Rights {
     fn allows_some(&self, list: List, task: Option<&str>) -> bool {
         match &self.0 {
             Policy::Server(granted) => granted.allows_some(list),
-            Policy::Group { naming, own, members } => {
-                let is_open = |member: &str| members.get(member).is_none_or(|granted| granted.allows_some(list));
+            Policy::Group {
+                naming,
+                own,
+                members,
+            } => {
+                let is_open = |member: &str| {
+                    members
+                        .get(member)
+                        .is_none_or(|granted| granted.allows_some(list))
+                };
                 own.allows_some(list)
                     && match task {
-                        Some(task) => naming.inner(List::Resources, task).is_none_or(|(member, _)| is_open(member)),
+                        Some(task) => naming
+                            .inner(List::Resources, task)
+                            .is_none_or(|(member, _)| is_open(member)),
                         None => naming.members.iter().any(|member| is_open(member)),
                     }
             }
@@ -177,11 +251,18 @@ impl Rights {
     pub fn view(&self, list: List) -> Option<u64> {
         match &self.0 {
             Policy::Server(granted) => granted.part(list).map(|globs| fingerprint::of(&globs)),
-            Policy::Group { naming, own, members } => {
-                let parts: Vec<_> =
-                    members.iter().filter_map(|(name, granted)| Some((name, granted.part(list)?))).collect();
+            Policy::Group {
+                naming,
+                own,
+                members,
+            } => {
+                let parts: Vec<_> = members
+                    .iter()
+                    .filter_map(|(name, granted)| Some((name, granted.part(list)?)))
+                    .collect();
                 let own = own.part(list);
-                (own.is_some() || !parts.is_empty()).then(|| fingerprint::of(&(own, parts, &naming.targets)))
+                (own.is_some() || !parts.is_empty())
+                    .then(|| fingerprint::of(&(own, parts, &naming.targets)))
             }
         }
     }
@@ -201,7 +282,8 @@ impl Rights {
 
     /// Whether an item of a listing is shown.
     pub fn shows(&self, catalog: Catalog, item: &Object) -> bool {
-        item.string(catalog.name_field()).is_some_and(|name| self.allows(catalog.list(), &name))
+        item.string(catalog.name_field())
+            .is_some_and(|name| self.allows(catalog.list(), &name))
     }
 
     /// Judges a request by its body. A listen is allowed here, and narrowed by [`Rights::allows_key`].
@@ -213,9 +295,16 @@ impl Rights {
         if method.is_about_task() {
             return self.allows_some(List::Tools, params.string("taskId").as_deref());
         }
-        use Method::{Cancelled, Discover, Initialize, Initialized, Listen, Ping, Progress, RootsChanged, SetLogLevel};
+        use Method::{
+            Cancelled, Discover, Initialize, Initialized, Listen, Ping, Progress, RootsChanged,
+            SetLogLevel,
+        };
         let is_notification = matches!(method, Initialized | Cancelled | Progress | RootsChanged);
-        is_notification || matches!(method, Method::List(_) | Discover | Listen | Initialize | Ping | SetLogLevel)
+        is_notification
+            || matches!(
+                method,
+                Method::List(_) | Discover | Listen | Initialize | Ping | SetLogLevel
+            )
     }
 }
 
@@ -224,7 +313,9 @@ pub fn target(method: &Method, params: &Object) -> Option<(List, String)> {
     match method {
         Method::CallTool => Some((List::Tools, params.get("name")?)),
         Method::GetPrompt => Some((List::Prompts, params.get("name")?)),
-        Method::ReadResource | Method::Subscribe | Method::Unsubscribe => Some((List::Resources, params.get("uri")?)),
+        Method::ReadResource | Method::Subscribe | Method::Unsubscribe => {
+            Some((List::Resources, params.get("uri")?))
+        }
         Method::Complete => {
             let reference = params.object("ref");
             match &*reference.string("type")? {
@@ -243,19 +334,38 @@ mod tests {
 
     fn rights(resources: &[&str]) -> Rights {
         let resources = resources.iter().map(ToString::to_string).collect();
-        Rules::new(&[config::Rule { resources, ..config::Rule::default() }]).rights_of(None)
+        Rules::new(&[config::Rule {
+            resources,
+            ..config::Rule::default()
+        }])
+        .rights_of(None)
     }
 
     #[test]
     fn a_dot_segment_never_stays_under_a_prefix() {
         let public = rights(&["file:///public/*"]);
-        for tail in
-            ["../x", "%2e%2E/x", ".%2e%2fx", "%252e%252e/x", "..\\x", ".\t./x", "a/./b", "..;/x", "a/..", "x?p=../y"]
-        {
-            assert!(!public.allows(List::Resources, &format!("file:///public/{tail}")), "{tail}");
+        for tail in [
+            "../x",
+            "%2e%2E/x",
+            ".%2e%2fx",
+            "%252e%252e/x",
+            "..\\x",
+            ".\t./x",
+            "a/./b",
+            "..;/x",
+            "a/..",
+            "x?p=../y",
+        ] {
+            assert!(
+                !public.allows(List::Resources, &format!("file:///public/{tail}")),
+                "{tail}"
+            );
         }
         for tail in ["a/b", ".hidden", "a..b", "...", "100%25", "{name}"] {
-            assert!(public.allows(List::Resources, &format!("file:///public/{tail}")), "{tail}");
+            assert!(
+                public.allows(List::Resources, &format!("file:///public/{tail}")),
+                "{tail}"
+            );
         }
         assert!(rights(&["*"]).allows(List::Resources, "file:///a/../b"));
     }

@@ -39,7 +39,9 @@ pub(super) fn convert(mut file: Members) -> Result<Config, LoadError> {
     let unused = take_foreign_keys::<Config>(&mut file)?;
     let mut config: Config = read(file)?;
     if !unused.is_empty() {
-        config.notes.push(format!("these keys are not the gateway's, and have no effect: {unused:?}"));
+        config.notes.push(format!(
+            "these keys are not the gateway's, and have no effect: {unused:?}"
+        ));
     }
     for (title, entry) in entries {
         let note = match server(entry, &config) {
@@ -64,12 +66,26 @@ pub(super) fn convert(mut file: Members) -> Result<Config, LoadError> {
 /// A near miss is refused: a misspelt `auth` or `access` would leave the servers open.
 fn take_foreign_keys<T: JsonSchema>(members: &mut Members) -> Result<Vec<String>, LoadError> {
     let schema = schemars::schema_for!(T);
-    let own_keys = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    let foreign: Vec<String> = members.keys().filter(|key| !own_keys.contains_key(*key)).cloned().collect();
+    let own_keys = schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    let foreign: Vec<String> = members
+        .keys()
+        .filter(|key| !own_keys.contains_key(*key))
+        .cloned()
+        .collect();
     for key in &foreign {
         let folded = key.to_lowercase();
-        if let Some(meant) = own_keys.keys().find(|own| strsim::damerau_levenshtein(own, &folded) <= 1) {
-            return Err(LoadError::Misspelt { found: key.clone(), meant: meant.clone() });
+        if let Some(meant) = own_keys
+            .keys()
+            .find(|own| strsim::damerau_levenshtein(own, &folded) <= 1)
+        {
+            return Err(LoadError::Misspelt {
+                found: key.clone(),
+                meant: meant.clone(),
+            });
         }
         members.shift_remove(key);
     }
@@ -79,7 +95,8 @@ fn take_foreign_keys<T: JsonSchema>(members: &mut Members) -> Result<Vec<String>
 fn read<T: DeserializeOwned>(members: Members) -> Result<T, InvalidKey> {
     let mut value = Value::Object(members);
     scalars_to_text(&mut value);
-    serde_path_to_error::deserialize(value).map_err(|error| InvalidKey::new(error.path().to_string(), error.inner()))
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| InvalidKey::new(error.path().to_string(), error.inner()))
 }
 
 /// The config reads every scalar from its text, as YAML gives it.
@@ -94,8 +111,13 @@ fn scalars_to_text(value: &mut Value) {
 
 fn free_name(title: &str, config: &Config) -> Name {
     let lower = title.to_ascii_lowercase();
-    let mut words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let starts_with_letter = words.first().is_some_and(|word| word.starts_with(|c: char| c.is_ascii_alphabetic()));
+    let mut words: Vec<_> = lower
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let starts_with_letter = words
+        .first()
+        .is_some_and(|word| word.starts_with(|c: char| c.is_ascii_alphabetic()));
     if !starts_with_letter {
         words.insert(0, "server");
     }
@@ -114,11 +136,17 @@ fn free_name(title: &str, config: &Config) -> Name {
 fn server(entry: Value, config: &Config) -> Result<(ServerEntry, Vec<String>), Unserved> {
     let mut entry = entry.as_object().cloned().unwrap_or_default();
     entry.retain(|_, value| !value.is_null());
-    if entry.shift_remove("disabled").is_some_and(|disabled| disabled == true) {
+    if entry
+        .shift_remove("disabled")
+        .is_some_and(|disabled| disabled == true)
+    {
         return Err(Unserved::Disabled);
     }
     for key in ["type", "transport"] {
-        if entry.shift_remove(key).is_some_and(|transport| transport == "sse") {
+        if entry
+            .shift_remove(key)
+            .is_some_and(|transport| transport == "sse")
+        {
             return Err(Unserved::OldTransport);
         }
     }
@@ -135,8 +163,12 @@ fn server(entry: Value, config: &Config) -> Result<(ServerEntry, Vec<String>), U
         return Err(Unserved::NoBackend);
     };
     // A bare number is the client's own timeout, in seconds for some and milliseconds for others.
-    let is_bare_number =
-        |value: &Value| value.is_number() || value.as_str().is_some_and(|text| text.parse::<f64>().is_ok());
+    let is_bare_number = |value: &Value| {
+        value.is_number()
+            || value
+                .as_str()
+                .is_some_and(|text| text.parse::<f64>().is_ok())
+    };
     if entry.get("timeout").is_some_and(is_bare_number) {
         inapplicable.push("timeout");
     }

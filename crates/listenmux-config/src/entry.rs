@@ -12,7 +12,8 @@ use serde::Deserialize;
 use crate::auth::{ClientTls, Rule};
 use crate::error::{InvalidKey, require};
 use crate::server::{
-    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location, MAX_ENDPOINTS, ServerConfig,
+    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location,
+    MAX_ENDPOINTS, ServerConfig,
 };
 use crate::tls;
 use crate::values::{Count, Flag, Header, HeaderText, Secret, Span, Url};
@@ -110,19 +111,32 @@ impl ServerEntry {
         not_too_short("timeout", Some(self.timeout))?;
         not_too_short("max_listen_age", Some(self.max_listen_age))?;
         for (at, rule) in self.access.iter().flatten().enumerate() {
-            let has_selector = rule.subjects.is_some() || rule.scopes.is_some() || !rule.claims.is_empty();
-            require(!has_selector || has_auth, &format!("access[{at}]"), "subjects, scopes and claims need `auth`")?;
+            let has_selector =
+                rule.subjects.is_some() || rule.scopes.is_some() || !rule.claims.is_empty();
+            require(
+                !has_selector || has_auth,
+                &format!("access[{at}]"),
+                "subjects, scopes and claims need `auth`",
+            )?;
         }
         Ok(self.with_backend(backend, self.forwarded(has_auth)?))
     }
 
-    pub(crate) fn with_backend(&self, backend: Backend, forwarded: Vec<HeaderName>) -> ServerConfig {
+    pub(crate) fn with_backend(
+        &self,
+        backend: Backend,
+        forwarded: Vec<HeaderName>,
+    ) -> ServerConfig {
         // Without HTTP there is nothing to relay to.
         let is_child = matches!(backend, Backend::Child(_));
         ServerConfig {
             backend,
             forwarded,
-            legacy_clients: if is_child { LegacyClients::Bridge } else { self.legacy_clients },
+            legacy_clients: if is_child {
+                LegacyClients::Bridge
+            } else {
+                self.legacy_clients
+            },
             max_listen_age: *self.max_listen_age,
             merge_window: *self.merge_window,
             poll: self.poll.map(|poll| *poll),
@@ -137,31 +151,60 @@ impl ServerEntry {
     fn backend(&self) -> Result<Backend, InvalidKey> {
         let backend = match (&self.url, self.endpoints.as_slice(), &self.command) {
             (Some(url), [], None) => self.over_http(match self.resolve {
-                Some(every) => Location::Resolved { url: url.0.clone(), every: *every },
+                Some(every) => Location::Resolved {
+                    url: url.0.clone(),
+                    every: *every,
+                },
                 None => Location::Url(url.0.clone()),
             }),
             (None, [_, ..], None) => self.over_http(self.listed()?),
             (None, [], Some(command)) => self.child(command),
-            _ => Err(InvalidKey::new("url", "expected one of `url`, `endpoints` and `command`")),
+            _ => Err(InvalidKey::new(
+                "url",
+                "expected one of `url`, `endpoints` and `command`",
+            )),
         }?;
-        require(self.resolve.is_none() || self.url.is_some(), "resolve", "needs a `url`")?;
+        require(
+            self.resolve.is_none() || self.url.is_some(),
+            "resolve",
+            "needs a `url`",
+        )?;
         Ok(backend)
     }
 
     fn listed(&self) -> Result<Location, InvalidKey> {
         let urls: IndexSet<_> = self.endpoints.iter().map(|url| url.0.clone()).collect();
-        require(urls.len() <= MAX_ENDPOINTS, "endpoints", format_args!("expected at most {MAX_ENDPOINTS}"))?;
-        require(urls.len() == self.endpoints.len(), "endpoints", "a URL is listed twice")?;
+        require(
+            urls.len() <= MAX_ENDPOINTS,
+            "endpoints",
+            format_args!("expected at most {MAX_ENDPOINTS}"),
+        )?;
+        require(
+            urls.len() == self.endpoints.len(),
+            "endpoints",
+            "a URL is listed twice",
+        )?;
         Ok(Location::Listed(urls.into_iter().collect()))
     }
 
     fn over_http(&self, location: Location) -> Result<Backend, InvalidKey> {
-        require(self.env.is_empty() && self.cwd.is_none(), "url", "`env` and `cwd` need a `command`")?;
+        require(
+            self.env.is_empty() && self.cwd.is_none(),
+            "url",
+            "`env` and `cwd` need a `command`",
+        )?;
         tls::for_server(&self.tls, false)?;
         for name in self.headers.keys() {
-            require(!is_managed(name), "headers", format_args!("{} is managed by the gateway", name.as_str()))?;
+            require(
+                !is_managed(name),
+                "headers",
+                format_args!("{} is managed by the gateway", name.as_str()),
+            )?;
         }
-        let headers = self.headers.iter().map(|(name, value)| (name.0.clone(), value.0.clone()));
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| (name.0.clone(), value.0.clone()));
         Ok(Backend::Http(Box::new(HttpBackend {
             location,
             headers: headers.collect(),
@@ -173,12 +216,30 @@ impl ServerEntry {
     }
 
     fn child(&self, command: &[Secret]) -> Result<Backend, InvalidKey> {
-        let has_program = command.first().is_some_and(|program| !program.text.is_empty());
-        require(has_program, "command", "expected a program and its arguments")?;
-        let forwards = self.forward_headers.as_ref().is_some_and(|names| !names.is_empty());
-        let has_http_keys = forwards || !self.headers.is_empty() || self.tls != ClientTls::default();
-        require(!has_http_keys, "command", "`headers`, `forward_headers` and `tls` need a `url`")?;
-        require(self.legacy_clients != LegacyClients::Relay, "legacy_clients", "`relay` needs a `url`")?;
+        let has_program = command
+            .first()
+            .is_some_and(|program| !program.text.is_empty());
+        require(
+            has_program,
+            "command",
+            "expected a program and its arguments",
+        )?;
+        let forwards = self
+            .forward_headers
+            .as_ref()
+            .is_some_and(|names| !names.is_empty());
+        let has_http_keys =
+            forwards || !self.headers.is_empty() || self.tls != ClientTls::default();
+        require(
+            !has_http_keys,
+            "command",
+            "`headers`, `forward_headers` and `tls` need a `url`",
+        )?;
+        require(
+            self.legacy_clients != LegacyClients::Relay,
+            "legacy_clients",
+            "`relay` needs a `url`",
+        )?;
         Ok(Backend::Child(Box::new(ChildBackend {
             command: command.to_vec(),
             env: self.env.clone(),
@@ -197,11 +258,24 @@ impl ServerEntry {
         let key = "forward_headers";
         for name in names {
             let text = name.as_str();
-            let is_ours = is_managed(name) || header::is_protocol(name) || matches!(text, "host" | "origin");
-            require(!is_ours, key, format_args!("{text} is managed by the gateway"))?;
+            let is_ours =
+                is_managed(name) || header::is_protocol(name) || matches!(text, "host" | "origin");
+            require(
+                !is_ours,
+                key,
+                format_args!("{text} is managed by the gateway"),
+            )?;
             let is_token = has_auth && text == "authorization";
-            require(!is_token, key, "with `auth`, a client's token stops at the gateway")?;
-            require(!self.headers.contains_key(name), key, format_args!("{text} is also set by `headers`"))?;
+            require(
+                !is_token,
+                key,
+                "with `auth`, a client's token stops at the gateway",
+            )?;
+            require(
+                !self.headers.contains_key(name),
+                key,
+                format_args!("{text} is also set by `headers`"),
+            )?;
         }
         let distinct: IndexSet<_> = names.iter().map(|name| name.0.clone()).collect();
         Ok(distinct.into_iter().collect())
@@ -209,10 +283,18 @@ impl ServerEntry {
 }
 
 fn is_managed(name: &Header) -> bool {
-    header::is_hop_by_hop(name) || matches!(name.as_str(), "content-length" | "accept-encoding" | "expect")
+    header::is_hop_by_hop(name)
+        || matches!(
+            name.as_str(),
+            "content-length" | "accept-encoding" | "expect"
+        )
 }
 
 /// A shorter span would have the gateway spin, or time out whatever it does.
 pub(crate) fn not_too_short(key: &str, span: Option<Span>) -> Result<(), InvalidKey> {
-    require(span.is_none_or(|span| *span >= Duration::from_millis(50)), key, "expected at least 50ms")
+    require(
+        span.is_none_or(|span| *span >= Duration::from_millis(50)),
+        key,
+        "expected at least 50ms",
+    )
 }

@@ -13,18 +13,28 @@ pub struct InvalidKey {
 
 impl InvalidKey {
     pub fn new(key: impl Into<String>, problem: impl Display) -> Self {
-        Self { key: key.into(), problem: problem.to_string() }
+        Self {
+            key: key.into(),
+            problem: problem.to_string(),
+        }
     }
 
     /// The same, with the key's path starting at `parent`.
     pub(crate) fn under(self, parent: impl Display) -> Self {
-        Self { key: format!("{parent}.{}", self.key), ..self }
+        Self {
+            key: format!("{parent}.{}", self.key),
+            ..self
+        }
     }
 }
 
 /// Blames `key` unless a rule holds.
 pub(crate) fn require(holds: bool, key: &str, problem: impl Display) -> Result<(), InvalidKey> {
-    if holds { Ok(()) } else { Err(InvalidKey::new(key, problem)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(InvalidKey::new(key, problem))
+    }
 }
 
 /// Why a configuration could not be loaded.
@@ -42,5 +52,8 @@ pub enum LoadError {
     #[error("unknown key {found:?}: did you mean `{meant}`?")]
     Misspelt { found: String, meant: String },
     #[error("{}: {cause}", path.display())]
-    InFile { path: PathBuf, cause: Box<LoadError> },
+    InFile {
+        path: PathBuf,
+        cause: Box<LoadError>,
+    },
 }

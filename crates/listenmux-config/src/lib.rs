@@ -21,7 +21,10 @@ pub use group::GroupConfig;
 pub use load::{Origin, Source, read_text};
 pub use naming::{Naming, outer_key, outer_uri};
 pub use server::{
-    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location, MAX_ENDPOINTS, ServerConfig,
+    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location,
+    MAX_ENDPOINTS, ServerConfig,
 };
 pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
-pub use values::{Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Secret, Size, Span, Url};
+pub use values::{
+    Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Secret, Size, Span, Url,
+};

@@ -22,7 +22,10 @@ pub enum Origin {
     Demo(SocketAddr),
     Upstream(String),
     /// The one server of `listenmux stdio`.
-    ForLocalClient { url: String, headers: Vec<(Header, HeaderText)> },
+    ForLocalClient {
+        url: String,
+        headers: Vec<(Header, HeaderText)>,
+    },
     File(PathBuf),
 }
 
@@ -37,7 +40,9 @@ impl Source {
     /// Reads and validates the configuration. It blocks.
     pub fn load(&self) -> Result<Config, LoadError> {
         let (name, entry) = match &self.origin {
-            Origin::File(path) => return self.load_file(path).map_err(|cause| in_file(path, cause)),
+            Origin::File(path) => {
+                return self.load_file(path).map_err(|cause| in_file(path, cause));
+            }
             Origin::Demo(address) => ("demo", entry_at(&format!("http://{address}/mcp"))?),
             Origin::Upstream(url) => ("upstream", entry_at(url)?),
             Origin::ForLocalClient { url, headers } => {
@@ -52,14 +57,22 @@ impl Source {
             }
         };
         let entries = [(Name(name.to_owned()), entry)].into();
-        self.finish(Config { entries, ..Config::default() })
+        self.finish(Config {
+            entries,
+            ..Config::default()
+        })
     }
 
     /// The files that a load of `config` read.
     pub fn paths(&self, config: &Config) -> Vec<PathBuf> {
-        let Origin::File(path) = &self.origin else { return Vec::new() };
+        let Origin::File(path) = &self.origin else {
+            return Vec::new();
+        };
         let mut config = config.clone();
-        let named = config.files_mut().into_iter().map(|(_, file)| file.path.clone());
+        let named = config
+            .files_mut()
+            .into_iter()
+            .map(|(_, file)| file.path.clone());
         named.chain([path.clone()]).collect()
     }
 
@@ -67,7 +80,8 @@ impl Source {
         let mut config = parse_file(&read_text(path)?)?;
         for (key, file) in config.files_mut() {
             file.0.path = path.with_file_name("").join(&file.path);
-            file.0.text = read_text(&file.path).map_err(|cause| InvalidKey::new(key, in_file(&file.path, cause)))?;
+            file.0.text = read_text(&file.path)
+                .map_err(|cause| InvalidKey::new(key, in_file(&file.path, cause)))?;
         }
         self.finish(config)
     }
@@ -81,18 +95,28 @@ impl Source {
 }
 
 fn in_file(path: &Path, cause: LoadError) -> LoadError {
-    LoadError::InFile { path: path.to_owned(), cause: cause.into() }
+    LoadError::InFile {
+        path: path.to_owned(),
+        cause: cause.into(),
+    }
 }
 
 fn entry_at(url: &str) -> Result<ServerEntry, InvalidKey> {
-    let url = url.parse().map_err(|error| InvalidKey::new("--upstream", error))?;
-    Ok(ServerEntry { url: Some(url), ..ServerEntry::default() })
+    let url = url
+        .parse()
+        .map_err(|error| InvalidKey::new("--upstream", error))?;
+    Ok(ServerEntry {
+        url: Some(url),
+        ..ServerEntry::default()
+    })
 }
 
 /// A file's text, without a byte-order mark.
 pub fn read_text(path: &Path) -> Result<String, LoadError> {
     let mut text = String::new();
-    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+    std::fs::File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)?;
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(LoadError::TooLarge(MAX_FILE_BYTES));
     }
@@ -101,10 +125,13 @@ pub fn read_text(path: &Path) -> Result<String, LoadError> {
 
 /// JSON comes first, since it allows escapes and repeated keys that YAML does not.
 fn parse_file(text: &str) -> Result<Config, LoadError> {
-    let members = serde_json::from_str::<Map<String, Value>>(text).or_else(|error| parse(text).or(Err(error)));
+    let members = serde_json::from_str::<Map<String, Value>>(text)
+        .or_else(|error| parse(text).or(Err(error)));
     match members {
         Ok(members) if members.contains_key(desktop::ENTRIES) => desktop::convert(members),
-        Err(error) if text.contains(r#""mcpServers""#) => Err(LoadError::Syntax(format!("expected JSON without comments: {error}"))),
+        Err(error) if text.contains(r#""mcpServers""#) => Err(LoadError::Syntax(format!(
+            "expected JSON without comments: {error}"
+        ))),
         _ => parse(text),
     }
 }
@@ -119,9 +146,15 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
     parsed.map_err(|error| {
         let mut cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         // Text pasted from a web page often has one, and no editor shows it.
-        let line = error.location().and_then(|at| text.lines().zip(1..).find(|(_, number)| *number == at.line()));
+        let line = error.location().and_then(|at| {
+            text.lines()
+                .zip(1..)
+                .find(|(_, number)| *number == at.line())
+        });
         if line.is_some_and(|(line, _)| line.contains('\u{a0}')) {
-            cause.push_str("; that line has a no-break space (U+00A0), which YAML does not take for a space");
+            cause.push_str(
+                "; that line has a no-break space (U+00A0), which YAML does not take for a space",
+            );
         }
         match track.path().to_string().trim_end_matches(['.', '?']) {
             "" => LoadError::Syntax(cause),

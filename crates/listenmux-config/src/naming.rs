@@ -37,7 +37,10 @@ pub fn outer_key(member: &str, key: &Key) -> Key {
 
 impl Naming {
     pub fn new(config: &GroupConfig) -> Self {
-        let reversed = config.aliases.iter().map(|(alias, target)| (target.clone(), alias.clone()));
+        let reversed = config
+            .aliases
+            .iter()
+            .map(|(alias, target)| (target.clone(), alias.clone()));
         Self {
             members: config.servers.iter().map(ToString::to_string).collect(),
             targets: config.aliases.clone(),

@@ -59,7 +59,10 @@ pub enum Location {
     /// One URL for each replica.
     Listed(Vec<Uri>),
     /// Each address of the URL's host is a replica.
-    Resolved { url: Uri, every: Duration },
+    Resolved {
+        url: Uri,
+        every: Duration,
+    },
 }
 
 /// A stdio server, which the gateway runs.
@@ -137,8 +140,15 @@ impl ServerConfig {
     ///
     /// Not so for replicas, whose listens also say which of them get calls.
     pub fn listens_like(&self, other: &Self) -> bool {
-        let (Backend::Http(a), Backend::Http(b)) = (&self.backend, &other.backend) else { return false };
-        matches!(a.location, Location::Url(_)) && **a == HttpBackend { timeout: a.timeout, ..(**b).clone() }
+        let (Backend::Http(a), Backend::Http(b)) = (&self.backend, &other.backend) else {
+            return false;
+        };
+        matches!(a.location, Location::Url(_))
+            && **a
+                == HttpBackend {
+                    timeout: a.timeout,
+                    ..(**b).clone()
+                }
     }
 
     /// Whether `other` is the same server, so that moving to it needs no repair.
@@ -167,7 +177,10 @@ impl ServerConfig {
     pub fn describe_sharing(&self) -> String {
         if let Some(group) = self.group() {
             let members: Vec<_> = group.servers.iter().map(|name| name.as_str()).collect();
-            return format!("all clients share one listen on each of {}", members.join(", "));
+            return format!(
+                "all clients share one listen on each of {}",
+                members.join(", ")
+            );
         }
         let names: Vec<_> = self.forwarded.iter().map(HeaderName::as_str).collect();
         if names.is_empty() {

@@ -155,7 +155,11 @@ pub struct Drain {
 impl Default for Drain {
     fn default() -> Self {
         // Together they fit the default grace period of Kubernetes, 30 s.
-        Self { delay: Span::secs(0), window: Span::secs(10), timeout: Span::secs(15) }
+        Self {
+            delay: Span::secs(0),
+            window: Span::secs(10),
+            timeout: Span::secs(15),
+        }
     }
 }
 
@@ -249,7 +253,11 @@ impl Config {
     pub fn describe_routes(&self) -> String {
         let mut lines = Vec::new();
         for (name, server) in &self.servers {
-            let also = if self.default_route() == Some(name) { " (also /mcp)" } else { "" };
+            let also = if self.default_route() == Some(name) {
+                " (also /mcp)"
+            } else {
+                ""
+            };
             lines.push(if server.is_exposed {
                 format!("route /mcp/{name}{also}: {}", server.describe_sharing())
             } else {

@@ -11,7 +11,8 @@ use crate::auth::{ClientTls, ServerTls};
 use crate::error::{InvalidKey, require};
 use crate::values::File;
 
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -22,18 +23,29 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 fn certificates(key: &str, file: &File) -> Result<Vec<CertificateDer<'static>>, InvalidKey> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(file.text.as_bytes()).collect();
     let chain = chain.unwrap_or_default();
-    require(!chain.is_empty(), key, format_args!("expected PEM certificates in {}", file.path.display()))?;
+    require(
+        !chain.is_empty(),
+        key,
+        format_args!("expected PEM certificates in {}", file.path.display()),
+    )?;
     Ok(chain)
 }
 
 /// The parser's own message could quote the key.
 fn private_key(file: &File) -> Result<PrivateKeyDer<'static>, InvalidKey> {
-    PrivateKeyDer::from_pem_slice(file.text.as_bytes())
-        .map_err(|_| InvalidKey::new("tls.key", format_args!("expected a PEM private key in {}", file.path.display())))
+    PrivateKeyDer::from_pem_slice(file.text.as_bytes()).map_err(|_| {
+        InvalidKey::new(
+            "tls.key",
+            format_args!("expected a PEM private key in {}", file.path.display()),
+        )
+    })
 }
 
 fn mismatch(error: rustls::Error) -> InvalidKey {
-    InvalidKey::new("tls.key", format_args!("expected the certificate's key: {error}"))
+    InvalidKey::new(
+        "tls.key",
+        format_args!("expected the certificate's key: {error}"),
+    )
 }
 
 fn unsupported(error: rustls::Error) -> InvalidKey {
@@ -45,8 +57,13 @@ pub fn for_clients(tls: &ServerTls) -> Result<ServerConfig, InvalidKey> {
     let chain = certificates("tls.cert", &tls.cert)?;
     let key = private_key(&tls.key)?;
     let builder = ServerConfig::builder_with_provider(PROVIDER.clone());
-    let builder = builder.with_safe_default_protocol_versions().map_err(unsupported)?;
-    let mut config = builder.with_no_client_auth().with_single_cert(chain, key).map_err(mismatch)?;
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(unsupported)?;
+    let mut config = builder
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .map_err(mismatch)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
 }
@@ -57,21 +74,32 @@ pub fn for_server(tls: &ClientTls, is_https: bool) -> Result<ClientConfig, Inval
         Some(ca) => {
             let mut roots = RootCertStore::empty();
             let (added, _) = roots.add_parsable_certificates(certificates("tls.ca", ca)?);
-            require(added > 0, "tls.ca", "expected a certificate that can be read")?;
+            require(
+                added > 0,
+                "tls.ca",
+                "expected a certificate that can be read",
+            )?;
             roots.into()
         }
         None if is_https => SYSTEM_ROOTS.clone(),
         None => RootCertStore::empty().into(),
     };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone());
-    let builder = builder.with_safe_default_protocol_versions().map_err(unsupported)?;
+    let builder = builder
+        .with_safe_default_protocol_versions()
+        .map_err(unsupported)?;
     let builder = builder.with_root_certificates(roots);
     match (&tls.cert, &tls.key) {
         (None, None) => Ok(builder.with_no_client_auth()),
         (Some(cert), Some(key)) => {
             let chain = certificates("tls.cert", cert)?;
-            builder.with_client_auth_cert(chain, private_key(key)?).map_err(mismatch)
+            builder
+                .with_client_auth_cert(chain, private_key(key)?)
+                .map_err(mismatch)
         }
-        _ => Err(InvalidKey::new("tls", "expected both `cert` and `key`, or neither")),
+        _ => Err(InvalidKey::new(
+            "tls",
+            "expected both `cert` and `key`, or neither",
+        )),
     }
 }

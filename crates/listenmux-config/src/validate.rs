@@ -19,19 +19,36 @@ impl Config {
     /// Checks the whole file, and makes [`Config::servers`] of its entries and groups.
     pub fn validate(&mut self) -> Result<(), InvalidKey> {
         let notes: String = self.notes.iter().map(|note| format!("\n{note}")).collect();
-        require(!self.entries.is_empty(), "servers", format_args!("expected at least one server{notes}"))?;
+        require(
+            !self.entries.is_empty(),
+            "servers",
+            format_args!("expected at least one server{notes}"),
+        )?;
         let has_workers = (1..=MAX_WORKERS).contains(&self.worker_count());
-        require(has_workers, "workers", format_args!("expected a number from 1 to {MAX_WORKERS}"))?;
+        require(
+            has_workers,
+            "workers",
+            format_args!("expected a number from 1 to {MAX_WORKERS}"),
+        )?;
         self.check_default()?;
         for (name, group) in &self.groups {
             let key = format!("groups.{name}");
-            self.check_group(name, group).map_err(|error| error.under(&key))?;
-            require(!self.entries.contains_key(name), &key, "a server has the same name")?;
+            self.check_group(name, group)
+                .map_err(|error| error.under(&key))?;
+            require(
+                !self.entries.contains_key(name),
+                &key,
+                "a server has the same name",
+            )?;
         }
         check_limits(&self.limits)?;
         for origin in &self.allowed_origins {
             let problem = "expected * or an origin such as https://app.example";
-            require(origin == "*" || is_origin(origin), "allowed_origins", problem)?;
+            require(
+                origin == "*" || is_origin(origin),
+                "allowed_origins",
+                problem,
+            )?;
         }
         if let Some(auth) = &self.auth {
             check_auth(auth)?;
@@ -52,15 +69,23 @@ impl Config {
     }
 
     fn check_default(&self) -> Result<(), InvalidKey> {
-        let Some(name) = &self.default else { return Ok(()) };
+        let Some(name) = &self.default else {
+            return Ok(());
+        };
         let is_exposed = self.entries.get(name).is_some_and(|entry| *entry.expose);
         let problem = format!("expected the name of a group or of an exposed server, found {name}");
-        require(is_exposed || self.groups.contains_key(name), "default", problem)
+        require(
+            is_exposed || self.groups.contains_key(name),
+            "default",
+            problem,
+        )
     }
 
     fn server_of(&self, name: &Name, entry: &ServerEntry) -> Result<ServerConfig, InvalidKey> {
         let key = format!("servers.{name}");
-        let server = entry.validate(self.auth.is_some()).map_err(|error| error.under(&key))?;
+        let server = entry
+            .validate(self.auth.is_some())
+            .map_err(|error| error.under(&key))?;
         let is_open_to_all = !self.bind.ip().is_loopback() && self.auth.is_none();
         if server.backend.lends() && is_open_to_all && !*self.allow_anonymous {
             let problem = format!(
@@ -74,21 +99,56 @@ impl Config {
     }
 
     fn check_group(&self, name: &Name, group: &GroupConfig) -> Result<(), InvalidKey> {
-        require(!group.servers.is_empty(), "servers", "expected at least one server")?;
+        require(
+            !group.servers.is_empty(),
+            "servers",
+            "expected at least one server",
+        )?;
         let mut members = HashSet::new();
         for member in &group.servers {
-            require(member != name, "servers", format_args!("the group {name} cannot name itself"))?;
+            require(
+                member != name,
+                "servers",
+                format_args!("the group {name} cannot name itself"),
+            )?;
             let is_group = self.groups.contains_key(member);
-            require(!is_group, "servers", format_args!("{member} is a group, and groups do not nest"))?;
-            require(self.entries.contains_key(member), "servers", format_args!("unknown server {member}"))?;
-            require(members.insert(member.as_str()), "servers", format_args!("{member} is named twice"))?;
+            require(
+                !is_group,
+                "servers",
+                format_args!("{member} is a group, and groups do not nest"),
+            )?;
+            require(
+                self.entries.contains_key(member),
+                "servers",
+                format_args!("unknown server {member}"),
+            )?;
+            require(
+                members.insert(member.as_str()),
+                "servers",
+                format_args!("{member} is named twice"),
+            )?;
         }
-        let is_prefixed = |text: &str| text.split_once("__").is_some_and(|(prefix, _)| members.contains(prefix));
+        let is_prefixed = |text: &str| {
+            text.split_once("__")
+                .is_some_and(|(prefix, _)| members.contains(prefix))
+        };
         for (alias, target) in &group.aliases {
             let key = format!("aliases.{alias}");
-            require(is_prefixed(target), &key, "expected SERVER__NAME, with a server of this group")?;
-            require(!alias.is_empty() && !is_prefixed(alias), &key, "an alias cannot start with a member's prefix")?;
-            let aliases = group.aliases.values().filter(|other| *other == target).count();
+            require(
+                is_prefixed(target),
+                &key,
+                "expected SERVER__NAME, with a server of this group",
+            )?;
+            require(
+                !alias.is_empty() && !is_prefixed(alias),
+                &key,
+                "an alias cannot start with a member's prefix",
+            )?;
+            let aliases = group
+                .aliases
+                .values()
+                .filter(|other| *other == target)
+                .count();
             require(aliases == 1, &key, format_args!("{target} has two aliases"))?;
         }
         Ok(())
@@ -101,14 +161,19 @@ fn group_as_server(group: &GroupConfig, servers: &IndexMap<Name, ServerConfig>) 
     let is_any_uncached = members.any(|member| member.cache_mode == CacheMode::Off);
     ServerConfig {
         // Only the members store, since only they know when an entry is outdated.
-        cache_mode: if is_any_uncached { CacheMode::Off } else { CacheMode::Collapse },
+        cache_mode: if is_any_uncached {
+            CacheMode::Off
+        } else {
+            CacheMode::Collapse
+        },
         legacy_clients: LegacyClients::Bridge,
         ..ServerEntry::default().with_backend(Backend::Group(group.clone()), Vec::new())
     }
 }
 
 fn is_origin(text: &str) -> bool {
-    text.split_once("://").is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'))
+    text.split_once("://")
+        .is_some_and(|(_, host)| !host.trim_end_matches('/').contains('/'))
 }
 
 fn check_limits(limits: &Limits) -> Result<(), InvalidKey> {
@@ -120,18 +185,36 @@ fn check_limits(limits: &Limits) -> Result<(), InvalidKey> {
 }
 
 fn check_auth(auth: &Auth) -> Result<(), InvalidKey> {
-    require(!auth.api_keys.is_empty() || auth.jwt.is_some(), "auth", "expected `api_keys` or `jwt`")?;
+    require(
+        !auth.api_keys.is_empty() || auth.jwt.is_some(),
+        "auth",
+        "expected `api_keys` or `jwt`",
+    )?;
     let mut seen = HashSet::new();
     for (at, api_key) in auth.api_keys.iter().enumerate() {
         let key = format!("auth.api_keys[{at}]");
-        let secret = api_key.secret().ok_or_else(|| InvalidKey::new(&key, "expected either `key` or `key_file`"))?;
+        let secret = api_key
+            .secret()
+            .ok_or_else(|| InvalidKey::new(&key, "expected either `key` or `key_file`"))?;
         let is_token = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
-        require(is_token, &key, "expected a key of visible ASCII characters, without spaces")?;
-        require(seen.insert(secret), &key, "an earlier entry has the same key")?;
+        require(
+            is_token,
+            &key,
+            "expected a key of visible ASCII characters, without spaces",
+        )?;
+        require(
+            seen.insert(secret),
+            &key,
+            "an earlier entry has the same key",
+        )?;
     }
     let Some(jwt) = &auth.jwt else { return Ok(()) };
     let has_both = jwt.jwks_url.is_some() && jwt.jwks_file.is_some();
-    require(!has_both, "auth.jwt", "expected `jwks_url` or `jwks_file`, not both")?;
+    require(
+        !has_both,
+        "auth.jwt",
+        "expected `jwks_url` or `jwks_file`, not both",
+    )?;
     let allows_none = jwt.algorithms.as_ref().is_some_and(Vec::is_empty);
     require(!allows_none, "auth.jwt.algorithms", "expected at least one")
 }

@@ -67,10 +67,14 @@ pub struct Expanded {
 /// A `$` without a brace is only a dollar sign.
 fn expand(text: &str) -> Result<Expanded, String> {
     let mut parts = text.split("${");
-    let mut expanded = Expanded { text: parts.next().unwrap_or_default().to_owned(), variables: Vec::new() };
+    let mut expanded = Expanded {
+        text: parts.next().unwrap_or_default().to_owned(),
+        variables: Vec::new(),
+    };
     for part in parts {
         let (name, rest) = part.split_once('}').ok_or("a `${` lacks its `}`")?;
-        let value = std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))?;
+        let value = std::env::var(name)
+            .map_err(|_| format!("the environment variable {name} is not set"))?;
         // A secret that was read from a file often ends in a line break.
         let value = value.trim_end_matches(['\r', '\n']);
         expanded.text.extend([value, rest]);
@@ -176,7 +180,9 @@ fn parse_url(text: &str) -> Result<Uri, String> {
     let url = url.ok_or("expected a URL that starts with http:// or https://")?;
     let authority = url.authority().map_or("", |authority| authority.as_str());
     if authority.contains('@') {
-        return Err("a URL cannot carry a user or a password: put the credential in `headers`".to_owned());
+        return Err(
+            "a URL cannot carry a user or a password: put the credential in `headers`".to_owned(),
+        );
     }
     // The parser takes a port that it cannot read for none at all.
     if url.port().is_none() && Some(authority) != url.host() {

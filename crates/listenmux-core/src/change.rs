@@ -13,7 +13,10 @@ pub struct Change {
 impl Change {
     /// Says only that `topic` changed.
     pub fn bare(topic: Key) -> Arc<Self> {
-        Arc::new(Self { notice: Arc::new(Notice::bare(topic.clone())), topic })
+        Arc::new(Self {
+            notice: Arc::new(Notice::bare(topic.clone())),
+            topic,
+        })
     }
 
     pub fn is_about_child(&self) -> bool {

@@ -43,7 +43,14 @@ enum Baseline {
 
 impl Comparisons {
     pub fn new(interval: Duration, seed: u64) -> Self {
-        Self { interval, watched: HashMap::new(), schedule: BTreeSet::new(), failing: HashSet::new(), failing_since: None, rng: fastrand::Rng::with_seed(seed) }
+        Self {
+            interval,
+            watched: HashMap::new(),
+            schedule: BTreeSet::new(),
+            failing: HashSet::new(),
+            failing_since: None,
+            rng: fastrand::Rng::with_seed(seed),
+        }
     }
 
     pub fn set_interval(&mut self, now: Time, interval: Duration) {
@@ -53,21 +60,36 @@ impl Comparisons {
 
     /// Compares every key at once, whatever was announced: the server is no longer the same.
     pub fn compare_all(&mut self, now: Time) {
-        self.watched.values_mut().for_each(|watched| watched.is_announced = false);
+        self.watched
+            .values_mut()
+            .for_each(|watched| watched.is_announced = false);
         self.bring_forward(now);
     }
 
     fn bring_forward(&mut self, deadline: Time) {
-        let late: Vec<_> = self.schedule.iter().filter(|(due, _)| *due > deadline).cloned().collect();
-        late.iter().for_each(|(_, key)| self.reschedule(key, Some(deadline)));
+        let late: Vec<_> = self
+            .schedule
+            .iter()
+            .filter(|(due, _)| *due > deadline)
+            .cloned()
+            .collect();
+        late.iter()
+            .for_each(|(_, key)| self.reschedule(key, Some(deadline)));
     }
 
     /// Starts to watch a key, if it is new. While its first fingerprint is to come, returns when that was asked for.
     pub fn watch(&mut self, now: Time, key: &Key) -> Option<Time> {
         if !self.watched.contains_key(key) {
             let baseline = Baseline::Awaited(now);
-            self.watched
-                .insert(key.clone(), Watched { due: None, baseline, is_announced: false, echo_until: Time::ZERO });
+            self.watched.insert(
+                key.clone(),
+                Watched {
+                    due: None,
+                    baseline,
+                    is_announced: false,
+                    echo_until: Time::ZERO,
+                },
+            );
             self.reschedule(key, Some(now));
         }
         match self.watched.get(key)?.baseline {
@@ -90,9 +112,14 @@ impl Comparisons {
     /// Clients were told that `key` changed, so the baseline is taken again without telling them twice.
     pub fn announced(&mut self, now: Time, key: &Key) {
         let settled = now + SETTLE.min(self.interval / 4);
-        let Some(watched) = self.watched.get_mut(key) else { return };
+        let Some(watched) = self.watched.get_mut(key) else {
+            return;
+        };
         // Following an echo would loop. Ignoring one costs at worst a repeat at the next comparison.
-        if let Some(due) = watched.due.filter(|_| now >= watched.echo_until && !watched.is_announced) {
+        if let Some(due) = watched
+            .due
+            .filter(|_| now >= watched.echo_until && !watched.is_announced)
+        {
             watched.is_announced = true;
             self.reschedule(key, Some(due.min(settled)));
         }
@@ -104,14 +131,20 @@ impl Comparisons {
 
     /// A key to fetch now. The caller answers with [`Comparisons::fetched`] or [`Comparisons::forget`].
     pub fn take_due(&mut self, now: Time) -> Option<Key> {
-        let (_, key) = self.schedule.first().filter(|(due, _)| *due <= now)?.clone();
+        let (_, key) = self
+            .schedule
+            .first()
+            .filter(|(due, _)| *due <= now)?
+            .clone();
         self.reschedule(&key, None);
         Some(key)
     }
 
     /// Takes a fingerprint, or `None` if the fetch failed. Returns whether clients must be notified.
     pub fn fetched(&mut self, now: Time, key: &Key, fingerprint: Option<u64>) -> bool {
-        let Some(watched) = self.watched.get_mut(key) else { return false };
+        let Some(watched) = self.watched.get_mut(key) else {
+            return false;
+        };
         if fingerprint.is_some() {
             self.failing.remove(key);
         } else if self.failing.insert(key.clone()) && self.failing.len() == 1 {
@@ -127,15 +160,20 @@ impl Comparisons {
             None => before,
         };
         let differs = !is_first && watched.baseline != before;
-        watched.echo_until =
-            if is_first || (differs && is_announced) { now } else { now + SETTLE.min(self.interval / 4) };
+        watched.echo_until = if is_first || (differs && is_announced) {
+            now
+        } else {
+            now + SETTLE.min(self.interval / 4)
+        };
         let due = now + jittered(self.interval, &mut self.rng);
         self.reschedule(key, Some(due));
         differs && !is_announced
     }
 
     fn reschedule(&mut self, key: &Key, due: Option<Time>) {
-        let Some(watched) = self.watched.get_mut(key) else { return };
+        let Some(watched) = self.watched.get_mut(key) else {
+            return;
+        };
         if let Some(before) = std::mem::replace(&mut watched.due, due) {
             self.schedule.remove(&(before, key.clone()));
         }
@@ -168,7 +206,8 @@ mod tests {
     #[test]
     fn only_a_silent_difference_notifies() {
         let mut comparisons = watching(Some(1));
-        let notified = [Some(1), None, Some(2), Some(2)].map(|fingerprint| fetch(&mut comparisons, fingerprint).1);
+        let notified = [Some(1), None, Some(2), Some(2)]
+            .map(|fingerprint| fetch(&mut comparisons, fingerprint).1);
         assert_eq!(notified, [false, false, true, false]);
     }
 
@@ -176,7 +215,10 @@ mod tests {
     fn a_silent_return_from_an_announced_change_notifies() {
         let mut comparisons = watching(Some(1));
         comparisons.announced(Duration::from_secs(10), &TOOLS);
-        assert_eq!(fetch(&mut comparisons, Some(2)), (Duration::from_secs(12), false));
+        assert_eq!(
+            fetch(&mut comparisons, Some(2)),
+            (Duration::from_secs(12), false)
+        );
         assert!(fetch(&mut comparisons, Some(1)).1);
     }
 

@@ -18,7 +18,10 @@ pub struct Fanout<S> {
 
 impl<S> Default for Fanout<S> {
     fn default() -> Self {
-        Self { streams: Slab::new(), index: HashMap::new() }
+        Self {
+            streams: Slab::new(),
+            index: HashMap::new(),
+        }
     }
 }
 
@@ -45,46 +48,77 @@ impl<S> Fanout<S> {
 
     /// The caller first calls [`Fanout::unwatch`] for all that the stream watched.
     pub fn remove(&mut self, slot: Slot) -> Option<S> {
-        self.streams.try_remove(slot as usize).map(|(stream, _)| stream)
+        self.streams
+            .try_remove(slot as usize)
+            .map(|(stream, _)| stream)
     }
 
     pub fn get_mut(&mut self, slot: Slot) -> Option<(&mut S, &mut Pending)> {
-        self.streams.get_mut(slot as usize).map(|(stream, pending)| (stream, pending))
+        self.streams
+            .get_mut(slot as usize)
+            .map(|(stream, pending)| (stream, pending))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &S)> {
-        self.streams.iter().map(|(slot, (stream, _))| (slot as Slot, stream))
+        self.streams
+            .iter()
+            .map(|(slot, (stream, _))| (slot as Slot, stream))
     }
 
     pub fn watch(&mut self, slot: Slot, scope: u64, keys: &[Key]) {
         for key in keys {
-            self.index.entry((scope, key.clone())).or_default().insert(slot);
+            self.index
+                .entry((scope, key.clone()))
+                .or_default()
+                .insert(slot);
         }
     }
 
     pub fn unwatch(&mut self, slot: Slot, scope: u64, keys: &[Key]) {
         for key in keys {
             let entry = (scope, key.clone());
-            if self.index.get_mut(&entry).is_some_and(|slots| slots.remove(&slot) && slots.is_empty()) {
+            if self
+                .index
+                .get_mut(&entry)
+                .is_some_and(|slots| slots.remove(&slot) && slots.is_empty())
+            {
                 self.index.remove(&entry);
             }
         }
     }
 
     pub fn watchers(&self, scope: u64, key: &Key) -> impl Iterator<Item = Slot> {
-        self.index.get(&(scope, key.clone())).into_iter().flatten().copied()
+        self.index
+            .get(&(scope, key.clone()))
+            .into_iter()
+            .flatten()
+            .copied()
     }
 
     /// Adds a change to the pending set of each stream that named its topic, at a cost that follows only those.
     ///
     /// `visit` is called for each, and says whether that stream may learn which sub-resource changed.
-    pub fn publish(&mut self, scope: u64, change: &Arc<Change>, mut visit: impl FnMut(Slot, &mut S) -> bool) {
+    pub fn publish(
+        &mut self,
+        scope: u64,
+        change: &Arc<Change>,
+        mut visit: impl FnMut(Slot, &mut S) -> bool,
+    ) {
         let mut ancestor = None;
-        for &slot in self.index.get(&(scope, change.topic.clone())).into_iter().flatten() {
-            let Some((stream, pending)) = self.streams.get_mut(slot as usize) else { continue };
+        for &slot in self
+            .index
+            .get(&(scope, change.topic.clone()))
+            .into_iter()
+            .flatten()
+        {
+            let Some((stream, pending)) = self.streams.get_mut(slot as usize) else {
+                continue;
+            };
             pending.push(match visit(slot, stream) {
                 true => change.clone(),
-                false => ancestor.get_or_insert_with(|| Change::bare(change.topic.clone())).clone(),
+                false => ancestor
+                    .get_or_insert_with(|| Change::bare(change.topic.clone()))
+                    .clone(),
             });
         }
     }

@@ -18,7 +18,10 @@ pub struct Honoured {
 
 impl From<Filter> for Honoured {
     fn from(keys: Filter) -> Self {
-        Self { keys, deferred: Filter::default() }
+        Self {
+            keys,
+            deferred: Filter::default(),
+        }
     }
 }
 
@@ -68,7 +71,11 @@ pub struct End {
 impl End {
     /// An end without a retry hint.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into(), retry_after: None }
+        Self {
+            cause,
+            detail: detail.into(),
+            retry_after: None,
+        }
     }
 }
 

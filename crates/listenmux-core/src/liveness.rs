@@ -16,7 +16,11 @@ pub(crate) struct Liveness {
 
 impl Liveness {
     pub(crate) fn new(acked_at: Time) -> Self {
-        Self { acked_at, heard_at: acked_at, keep_alive_at: None }
+        Self {
+            acked_at,
+            heard_at: acked_at,
+            keep_alive_at: None,
+        }
     }
 
     pub(crate) fn heard(&mut self, now: Time) {

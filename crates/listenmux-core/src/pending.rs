@@ -37,7 +37,11 @@ impl Pending {
     pub fn push(&mut self, change: Arc<Change>) {
         match &mut self.0 {
             Entries::None => self.0 = Entries::One(change),
-            Entries::One(held) if held.topic == change.topic && held.notice.key == change.notice.key => *held = change,
+            Entries::One(held)
+                if held.topic == change.topic && held.notice.key == change.notice.key =>
+            {
+                *held = change
+            }
             Entries::One(held) => {
                 let mut many = Box::<Many>::default();
                 many.push(held.clone());
@@ -86,7 +90,10 @@ mod tests {
     use super::*;
 
     fn change(topic: &str, uri: &str) -> Arc<Change> {
-        Arc::new(Change { topic: Key::Uri(topic.into()), notice: Arc::new(Notice::bare(Key::Uri(uri.into()))) })
+        Arc::new(Change {
+            topic: Key::Uri(topic.into()),
+            notice: Arc::new(Notice::bare(Key::Uri(uri.into()))),
+        })
     }
 
     #[test]

@@ -15,8 +15,16 @@ impl Retry {
 
     pub fn new(first: Duration, seed: u64) -> Self {
         // Jitter adds up to the whole delay again.
-        let delays = ExponentialBuilder::new().with_min_delay(first).with_max_delay(Self::LONGEST / 2);
-        Self(delays.with_jitter().with_jitter_seed(seed).without_max_times().build())
+        let delays = ExponentialBuilder::new()
+            .with_min_delay(first)
+            .with_max_delay(Self::LONGEST / 2);
+        Self(
+            delays
+                .with_jitter()
+                .with_jitter_seed(seed)
+                .without_max_times()
+                .build(),
+        )
     }
 
     pub fn next_delay(&mut self) -> Duration {

@@ -94,8 +94,16 @@ impl Pressure {
     /// Pressure begins above 90% of the limit and ends below 80%. It costs 2% of the streams a second.
     pub fn evictions(&mut self, used: u64, limit: u64, streams: usize) -> usize {
         self.is_high = used > limit / 10 * if self.is_high { 8 } else { 9 };
-        self.periods_high = if self.is_high { self.periods_high.saturating_add(1) } else { 0 };
-        if self.periods_high > Self::PERIODS_BEFORE_EVICTING { (streams / 200).max(5).min(streams) } else { 0 }
+        self.periods_high = if self.is_high {
+            self.periods_high.saturating_add(1)
+        } else {
+            0
+        };
+        if self.periods_high > Self::PERIODS_BEFORE_EVICTING {
+            (streams / 200).max(5).min(streams)
+        } else {
+            0
+        }
     }
 }
 
@@ -105,8 +113,17 @@ mod tests {
 
     #[test]
     fn a_drain_is_even_but_never_slower_than_200_a_second() {
-        let at = |millis, streams| drained_by(Duration::from_millis(millis), streams, Duration::from_secs(10));
-        assert_eq!([at(0, 10_000), at(2_500, 10_000), at(10_000, 10_000)], [0, 2_500, 10_000]);
+        let at = |millis, streams| {
+            drained_by(
+                Duration::from_millis(millis),
+                streams,
+                Duration::from_secs(10),
+            )
+        };
+        assert_eq!(
+            [at(0, 10_000), at(2_500, 10_000), at(10_000, 10_000)],
+            [0, 2_500, 10_000]
+        );
         assert_eq!([at(250, 100), at(500, 100), at(600, 100)], [50, 100, 100]);
         assert_eq!(drained_by(Duration::ZERO, 7, Duration::ZERO), 7);
     }
@@ -117,6 +134,11 @@ mod tests {
         let steps = [85, 91, 91, 91, 91, 91, 85, 79, 85]
             .map(|used| (pressure.evictions(used, 100, 10_000), pressure.is_high()));
         let (calm, refusing, evicting) = ((0, false), (0, true), (50, true));
-        assert_eq!(steps, [calm, refusing, refusing, refusing, refusing, evicting, evicting, calm, calm]);
+        assert_eq!(
+            steps,
+            [
+                calm, refusing, refusing, refusing, refusing, evicting, evicting, calm, calm
+            ]
+        );
     }
 }

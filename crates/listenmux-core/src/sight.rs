@@ -24,7 +24,11 @@ fn whole(seen: &Seen) -> u64 {
 impl Sight {
     /// A baseline must have been fetched after the last of `announcements`.
     pub fn new(baseline: Option<Seen>, announcements: u64) -> Self {
-        Self { baseline, has_diverged: false, announcements }
+        Self {
+            baseline,
+            has_diverged: false,
+            announcements,
+        }
     }
 
     pub fn has_baseline(&self) -> bool {
@@ -39,10 +43,17 @@ impl Sight {
     }
 
     /// Takes a re-list, or `None` if it failed, with the announcements counted before and after it. Returns whether to wake.
-    pub fn relisted(&mut self, seen: Option<Seen>, announced_before: u64, announced_after: u64) -> bool {
+    pub fn relisted(
+        &mut self,
+        seen: Option<Seen>,
+        announced_before: u64,
+        announced_after: u64,
+    ) -> bool {
         let is_announced = announced_after != self.announcements;
         let wakes = match (&self.baseline, &seen) {
-            (Some(baseline), Some(seen)) => whole(baseline) != whole(seen) || (is_announced && self.has_diverged),
+            (Some(baseline), Some(seen)) => {
+                whole(baseline) != whole(seen) || (is_announced && self.has_diverged)
+            }
             _ => is_announced,
         };
         if seen.is_some() || wakes {

@@ -16,7 +16,12 @@ pub(crate) struct Window {
 
 impl Window {
     /// Returns the change if it may pass now.
-    pub(crate) fn offer(&mut self, now: Time, length: Duration, change: Arc<Change>) -> Option<Arc<Change>> {
+    pub(crate) fn offer(
+        &mut self,
+        now: Time,
+        length: Duration,
+        change: Arc<Change>,
+    ) -> Option<Arc<Change>> {
         if length.is_zero() {
             return Some(change);
         }

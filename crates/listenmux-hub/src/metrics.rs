@@ -60,13 +60,22 @@ impl StreamMetrics {
         let at = clock::unix_seconds();
         let mut incidents = self.incidents.lock();
         let is_same = |like: &&mut Incident| like.kind == kind && like.reason == reason;
-        if let Some(like) = incidents.iter_mut().rfind(is_same).filter(|like| at - like.at < INCIDENT_SECONDS) {
+        if let Some(like) = incidents
+            .iter_mut()
+            .rfind(is_same)
+            .filter(|like| at - like.at < INCIDENT_SECONDS)
+        {
             like.count += 1;
             return;
         }
         if incidents.len() == RECENT_INCIDENTS {
             incidents.pop_front();
         }
-        incidents.push_back(Incident { at, kind, reason, count: 1 });
+        incidents.push_back(Incident {
+            at,
+            kind,
+            reason,
+            count: 1,
+        });
     }
 }

@@ -21,5 +21,8 @@ pub async fn sleep_until(deadline: Option<Time>) {
 
 /// Seconds since 1970.
 pub fn unix_seconds() -> f64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs_f64()
 }

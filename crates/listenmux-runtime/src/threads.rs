@@ -31,7 +31,10 @@ pub fn block_on<T>(main: impl Future<Output = T>) -> io::Result<T> {
 }
 
 /// Starts worker number `index`, which runs `work` until the process ends.
-pub fn spawn_worker(index: usize, work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+pub fn spawn_worker(
+    index: usize,
+    work: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<()> {
     let runtime = runtime()?;
     runtime.spawn(work);
     let thread = std::thread::Builder::new().name(format!("worker-{index}"));
@@ -56,7 +59,11 @@ pub struct Tasks {
 impl Tasks {
     /// Must be called on the main thread's runtime.
     pub fn on_this_thread() -> Self {
-        Self { control: Handle::current(), stopping: CancellationToken::new(), children: TaskTracker::new() }
+        Self {
+            control: Handle::current(),
+            stopping: CancellationToken::new(),
+            children: TaskTracker::new(),
+        }
     }
 
     /// Ends the children, and waits until they have gone.

@@ -38,26 +38,45 @@ pub struct Client {
 impl Client {
     /// A client of `/mcp`.
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, path: "/mcp".into(), headers: Vec::new(), http2: None, root_pem: None, resets: false }
+        Self {
+            address,
+            path: "/mcp".into(),
+            headers: Vec::new(),
+            http2: None,
+            root_pem: None,
+            resets: false,
+        }
     }
 
     /// A variant with a new HTTP/2 connection.
     pub fn http2(&self) -> Self {
-        Self { http2: Some(Arc::default()), ..self.clone() }
+        Self {
+            http2: Some(Arc::default()),
+            ..self.clone()
+        }
     }
 
     /// A variant that speaks TLS and trusts one root.
     pub fn tls(&self, root_pem: &str) -> Self {
-        Self { root_pem: Some(root_pem.into()), ..self.clone() }
+        Self {
+            root_pem: Some(root_pem.into()),
+            ..self.clone()
+        }
     }
 
     /// A variant whose connections end with a reset.
     pub fn resetting(&self) -> Self {
-        Self { resets: true, ..self.clone() }
+        Self {
+            resets: true,
+            ..self.clone()
+        }
     }
 
     pub fn at(&self, path: &str) -> Self {
-        Self { path: path.into(), ..self.clone() }
+        Self {
+            path: path.into(),
+            ..self.clone()
+        }
     }
 
     /// A variant that adds a header, or replaces a usual one.
@@ -85,7 +104,8 @@ impl Client {
     }
 
     pub async fn call_tool(&self, name: &str) -> Answer {
-        self.call("tools/call", json!({"name": name, "arguments": {}})).await
+        self.call("tools/call", json!({"name": name, "arguments": {}}))
+            .await
     }
 
     pub async fn post(&self, body: impl Into<Bytes>) -> Answer {
@@ -98,31 +118,48 @@ impl Client {
 
     /// Opens a stream under an id of its own, and reads the ack.
     pub async fn listen(&self, keys: &[impl AsRef<str>]) -> Stream {
-        self.try_listen(keys).await.unwrap_or_else(|answer| panic!("the listen was refused: {answer:?}"))
+        self.try_listen(keys)
+            .await
+            .unwrap_or_else(|answer| panic!("the listen was refused: {answer:?}"))
     }
 
     pub async fn try_listen(&self, keys: &[impl AsRef<str>]) -> Result<Stream, Answer> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = format!(r#""stream-{}""#, NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        self.listen_as(&id, json!({"notifications": filter(keys)})).await
+        self.listen_as(&id, json!({"notifications": filter(keys)}))
+            .await
     }
 
     /// Opens a stream with any `params`, under an id given as JSON text. A refusal must carry that id, or none.
     pub async fn listen_as(&self, id: &str, params: Value) -> Result<Stream, Answer> {
         let asked = params["notifications"].clone();
-        let body = request(LISTEN, params).to_string().replacen(r#""id":1"#, &format!(r#""id":{id}"#), 1);
+        let body =
+            request(LISTEN, params)
+                .to_string()
+                .replacen(r#""id":1"#, &format!(r#""id":{id}"#), 1);
         Stream::open(self.send("POST", body).await, id, &asked).await
     }
 
     /// Sends a request with the headers that mirror its body, and returns once the head of the response is in.
     pub async fn send(&self, http_method: &str, body: impl Into<Bytes>) -> Response {
         let body = body.into();
-        let scheme = if self.root_pem.is_some() { "https" } else { "http" };
-        let request = match self.http2 {
-            Some(_) => http::Request::builder().uri(format!("{scheme}://{}{}", self.address, self.path)),
-            None => http::Request::builder().uri(&self.path).header("host", self.address.to_string()),
+        let scheme = if self.root_pem.is_some() {
+            "https"
+        } else {
+            "http"
         };
-        let mut request = request.method(http_method).body(Full::new(body.clone())).expect("a valid request");
+        let request = match self.http2 {
+            Some(_) => {
+                http::Request::builder().uri(format!("{scheme}://{}{}", self.address, self.path))
+            }
+            None => http::Request::builder()
+                .uri(&self.path)
+                .header("host", self.address.to_string()),
+        };
+        let mut request = request
+            .method(http_method)
+            .body(Full::new(body.clone()))
+            .expect("a valid request");
         request.headers_mut().extend(usual_headers(&body));
         for (name, value) in &self.headers {
             match value {
@@ -130,10 +167,17 @@ impl Client {
                 None => request.headers_mut().remove(*name),
             };
         }
-        let (response, connection) = in_time("the head of a response", self.exchange(request)).await;
+        let (response, connection) =
+            in_time("the head of a response", self.exchange(request)).await;
         let (head, body) = response.expect("a response").into_parts();
         let _connection = (connection, self.http2.clone());
-        Response { status: head.status.as_u16(), headers: head.headers, body, unread: BytesMut::new(), _connection }
+        Response {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body,
+            unread: BytesMut::new(),
+            _connection,
+        }
     }
 
     /// Writes bytes on a new connection, and returns all that arrives until the peer closes it.
@@ -142,7 +186,9 @@ impl Client {
         let mut received = Vec::new();
         // A peer that refuses early may reset the connection, after its answer.
         socket.write_all(bytes.as_ref()).await.ok();
-        in_time("the connection to close", socket.read_to_end(&mut received)).await.ok();
+        in_time("the connection to close", socket.read_to_end(&mut received))
+            .await
+            .ok();
         String::from_utf8_lossy(&received).into_owned()
     }
 
@@ -151,7 +197,9 @@ impl Client {
         request: http::Request<Full<Bytes>>,
     ) -> (hyper::Result<http::Response<Incoming>>, Option<Task>) {
         let Some(multiplexed) = &self.http2 else {
-            let (mut sender, connection) = http1::handshake(self.connect("http/1.1").await).await.expect("HTTP/1.1");
+            let (mut sender, connection) = http1::handshake(self.connect("http/1.1").await)
+                .await
+                .expect("HTTP/1.1");
             let connection = Task::spawn(connection);
             return (sender.send_request(request).await, Some(connection));
         };
@@ -162,17 +210,30 @@ impl Client {
     async fn connect_http2(&self) -> (http2::SendRequest<Full<Bytes>>, Task) {
         // An unread stream stalls soon, and does not stall its neighbours.
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.initial_stream_window_size(65_535).initial_connection_window_size(1 << 30);
-        let (sender, connection) = builder.handshake(self.connect("h2").await).await.expect("HTTP/2");
+        builder
+            .initial_stream_window_size(65_535)
+            .initial_connection_window_size(1 << 30);
+        let (sender, connection) = builder
+            .handshake(self.connect("h2").await)
+            .await
+            .expect("HTTP/2");
         (sender, Task::spawn(connection))
     }
 
     async fn connect(&self, protocol: &str) -> TokioIo<Box<dyn Socket>> {
-        let socket = TcpStream::connect(self.address).await.expect("a connection");
+        let socket = TcpStream::connect(self.address)
+            .await
+            .expect("a connection");
         socket.set_nodelay(true).expect("a TCP socket");
-        socket2::SockRef::from(&socket).set_linger(self.resets.then_some(Duration::ZERO)).expect("a TCP socket");
-        let Some(root_pem) = &self.root_pem else { return TokioIo::new(Box::new(socket)) };
-        let secured = transport::connector(root_pem, protocol).connect(self.address.ip().into(), socket).await;
+        socket2::SockRef::from(&socket)
+            .set_linger(self.resets.then_some(Duration::ZERO))
+            .expect("a TCP socket");
+        let Some(root_pem) = &self.root_pem else {
+            return TokioIo::new(Box::new(socket));
+        };
+        let secured = transport::connector(root_pem, protocol)
+            .connect(self.address.ip().into(), socket)
+            .await;
         TokioIo::new(Box::new(secured.expect("a TLS handshake")))
     }
 }
@@ -181,15 +242,23 @@ fn usual_headers(body: &[u8]) -> HeaderMap {
     let message: Value = serde_json::from_slice(body).unwrap_or_default();
     let params = &message["params"];
     let version = params["_meta"][PROTOCOL_VERSION].as_str();
-    let name = ["name", "uri", "taskId"].into_iter().find_map(|field| params[field].as_str());
+    let name = ["name", "uri", "taskId"]
+        .into_iter()
+        .find_map(|field| params[field].as_str());
     let headers = [
         ("accept", Some("application/json, text/event-stream")),
-        ("content-type", (!body.is_empty()).then_some("application/json")),
+        (
+            "content-type",
+            (!body.is_empty()).then_some("application/json"),
+        ),
         ("mcp-protocol-version", version),
         ("mcp-method", version.and(message["method"].as_str())),
         ("mcp-name", version.and(name)),
     ];
-    headers.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value?.parse().ok()?))).collect()
+    headers
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.parse().ok()?, value?.parse().ok()?)))
+        .collect()
 }
 
 /// A response whose body is read on demand. Leaving it unread stalls the sender, and dropping it disconnects.
@@ -213,21 +282,36 @@ impl Response {
             }
             searched = self.unread.len().saturating_sub(1);
             let Some(frame) = self.body.frame().await.transpose()? else {
-                assert!(self.unread.is_empty(), "the body ended inside an event: {:?}", self.unread);
+                assert!(
+                    self.unread.is_empty(),
+                    "the body ended inside an event: {:?}",
+                    self.unread
+                );
                 return Ok(None);
             };
-            self.unread.extend_from_slice(&frame.into_data().unwrap_or_default());
+            self.unread
+                .extend_from_slice(&frame.into_data().unwrap_or_default());
         }
     }
 
     /// Reads the rest of the body.
     pub async fn answer(mut self) -> Answer {
-        let rest = in_time("the end of a body", (&mut self.body).collect()).await.expect("a whole body");
+        let rest = in_time("the end of a body", (&mut self.body).collect())
+            .await
+            .expect("a whole body");
         self.unread.extend_from_slice(&rest.to_bytes());
         let text = String::from_utf8_lossy(&self.unread);
-        let last_event = text.lines().rev().find_map(|line| line.strip_prefix("data:"));
+        let last_event = text
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix("data:"));
         let json = serde_json::from_str(last_event.unwrap_or(&text)).unwrap_or_default();
-        Answer { status: self.status, headers: Box::new(self.headers), body: self.unread.freeze(), json }
+        Answer {
+            status: self.status,
+            headers: Box::new(self.headers),
+            body: self.unread.freeze(),
+            json,
+        }
     }
 }
 
@@ -260,15 +344,22 @@ impl Answer {
     /// The JSON-RPC result, which there must be.
     #[track_caller]
     pub fn result(&self) -> &Value {
-        assert!(self.status == 200 && self.json["result"].is_object(), "expected a result: {self:?}");
+        assert!(
+            self.status == 200 && self.json["result"].is_object(),
+            "expected a result: {self:?}"
+        );
         &self.json["result"]
     }
 
     /// The status and the code of the JSON-RPC error, which there must be.
     #[track_caller]
     pub fn error(&self) -> (u16, i64) {
-        let code = self.json["error"]["code"].as_i64().filter(|_| self.json["jsonrpc"] == "2.0");
-        let Some(code) = code else { panic!("expected a JSON-RPC error: {self:?}") };
+        let code = self.json["error"]["code"]
+            .as_i64()
+            .filter(|_| self.json["jsonrpc"] == "2.0");
+        let Some(code) = code else {
+            panic!("expected a JSON-RPC error: {self:?}")
+        };
         (self.status, code)
     }
 

@@ -31,13 +31,18 @@ impl Launch {
     pub fn new(binary: impl AsRef<OsStr>) -> Self {
         let directory = TempDir::new().expect("a temporary directory");
         let mut command = Command::new(binary);
-        command.current_dir(&directory).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .current_dir(&directory)
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         Self { command, directory }
     }
 
     /// Like [`Self::new`], with a soft and hard limit on open descriptors.
     pub fn with_descriptor_limit(binary: impl AsRef<OsStr>, limit: usize) -> Self {
-        Self::new("sh").args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]).args([binary])
+        Self::new("sh")
+            .args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)])
+            .args([binary])
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -68,10 +73,16 @@ impl Launch {
 
     /// Starts serving on free loopback ports, and returns once they are known.
     pub async fn start(self) -> Gateway {
-        let mut gateway = self.env("LISTENMUX_BIND", "127.0.0.1:0").env("LISTENMUX_ADMIN_BIND", "127.0.0.1:0").spawn();
+        let mut gateway = self
+            .env("LISTENMUX_BIND", "127.0.0.1:0")
+            .env("LISTENMUX_ADMIN_BIND", "127.0.0.1:0")
+            .spawn();
         eventually("the gateway's addresses", async || {
             assert!(gateway.is_running(), "the gateway exited at start-up");
-            gateway.announced("listening on ").and(gateway.announced("admin on ")).is_some()
+            gateway
+                .announced("listening on ")
+                .and(gateway.announced("admin on "))
+                .is_some()
         })
         .await;
         gateway
@@ -81,10 +92,26 @@ impl Launch {
     pub fn spawn(mut self) -> Gateway {
         // Tests hold thousands of sockets, and the usual soft limit is 1,024.
         let limit = getrlimit(Resource::Nofile);
-        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
-        let output = |name| File::create(self.directory.path().join(name)).expect("a writable directory");
-        let child = self.command.stdin(Stdio::null()).stdout(output("stdout")).stderr(output("stderr")).spawn();
-        Gateway { child: child.expect("a gateway binary"), directory: self.directory }
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: limit.maximum,
+                ..limit
+            },
+        )
+        .ok();
+        let output =
+            |name| File::create(self.directory.path().join(name)).expect("a writable directory");
+        let child = self
+            .command
+            .stdin(Stdio::null())
+            .stdout(output("stdout"))
+            .stderr(output("stderr"))
+            .spawn();
+        Gateway {
+            child: child.expect("a gateway binary"),
+            directory: self.directory,
+        }
     }
 }
 
@@ -96,7 +123,8 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn address(&self) -> SocketAddr {
-        self.announced("listening on ").expect("an announced address")
+        self.announced("listening on ")
+            .expect("an announced address")
     }
 
     pub fn client(&self) -> Client {
@@ -110,7 +138,9 @@ impl Gateway {
 
     fn announced(&self, prefix: &str) -> Option<SocketAddr> {
         let stdout = self.stdout();
-        let url = stdout.split_inclusive('\n').find_map(|line| line.strip_prefix(prefix)?.strip_suffix('\n'))?;
+        let url = stdout
+            .split_inclusive('\n')
+            .find_map(|line| line.strip_prefix(prefix)?.strip_suffix('\n'))?;
         url.split_once("://")?.1.parse().ok()
     }
 
@@ -128,21 +158,34 @@ impl Gateway {
 
     /// Waits until the log has some text.
     pub async fn logged(&self, text: &str) {
-        eventually(&format!("{text:?} in the log"), async || self.log().contains(text)).await;
+        eventually(&format!("{text:?} in the log"), async || {
+            self.log().contains(text)
+        })
+        .await;
     }
 
     /// The sum of a metric's series, which must exist. `listenmux_sheds_total{reason="memory"}` picks by one label.
     pub async fn metric(&self, selector: &str) -> f64 {
-        let (name, label) = selector.trim_end_matches('}').split_once('{').unwrap_or((selector, ""));
+        let (name, label) = selector
+            .trim_end_matches('}')
+            .split_once('{')
+            .unwrap_or((selector, ""));
         let page = self.admin("/metrics").get().await.body;
         let page = String::from_utf8_lossy(&page);
-        let series = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(label));
+        let series = page
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(label));
         let values = series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-        values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no metric {selector}"))
+        values
+            .reduce(|sum, value| sum + value)
+            .unwrap_or_else(|| panic!("no metric {selector}"))
     }
 
     pub async fn metric_reaches(&self, selector: &str, value: usize) {
-        eventually(&format!("{selector} to be {value}"), async || self.metric(selector).await == value as f64).await;
+        eventually(&format!("{selector} to be {value}"), async || {
+            self.metric(selector).await == value as f64
+        })
+        .await;
     }
 
     /// A path in the gateway's working directory.
@@ -153,7 +196,9 @@ impl Gateway {
     /// Replaces the config file in one step, without a signal.
     pub fn rewrite_config(&self, text: &str) {
         let draft = self.path("draft.yaml");
-        fs::write(&draft, text).and_then(|()| fs::rename(&draft, self.path(CONFIG))).expect("a writable directory");
+        fs::write(&draft, text)
+            .and_then(|()| fs::rename(&draft, self.path(CONFIG)))
+            .expect("a writable directory");
     }
 
     /// Replaces the config file and sends SIGHUP. The reload happens a moment later.
@@ -176,7 +221,11 @@ impl Gateway {
 
     pub async fn exit(&mut self) -> Exit {
         eventually("the gateway to exit", async || !self.is_running()).await;
-        Exit { code: self.child.wait().expect("a child process").code(), stdout: self.stdout(), stderr: self.log() }
+        Exit {
+            code: self.child.wait().expect("a child process").code(),
+            stdout: self.stdout(),
+            stderr: self.log(),
+        }
     }
 }
 
@@ -184,7 +233,9 @@ impl Gateway {
 #[cfg(target_os = "linux")]
 impl Gateway {
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("a running gateway").count()
+        fs::read_dir(format!("/proc/{}/fd", self.pid()))
+            .expect("a running gateway")
+            .count()
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -198,8 +249,11 @@ impl Gateway {
 
     /// A field of `/proc/PID/stat`, numbered as in proc(5).
     fn stat(&self, field: usize) -> usize {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).expect("a running gateway");
-        let value = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(field - 3)?.parse().ok());
+        let stat =
+            fs::read_to_string(format!("/proc/{}/stat", self.pid())).expect("a running gateway");
+        let value = stat
+            .rsplit_once(") ")
+            .and_then(|(_, fields)| fields.split(' ').nth(field - 3)?.parse().ok());
         value.expect("a numeric field")
     }
 }
@@ -211,7 +265,10 @@ impl Drop for Gateway {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("the end of the gateway's log:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            eprintln!(
+                "the end of the gateway's log:\n{}",
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
         }
     }
 }

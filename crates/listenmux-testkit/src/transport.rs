@@ -48,21 +48,35 @@ fn roots(pem: &str) -> RootCertStore {
     roots
 }
 
-pub(crate) fn acceptor(certificate_pem: &str, key_pem: &str, client_root_pem: Option<&str>) -> TlsAcceptor {
+pub(crate) fn acceptor(
+    certificate_pem: &str,
+    key_pem: &str,
+    client_root_pem: Option<&str>,
+) -> TlsAcceptor {
     let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).expect("a PEM key");
     let verifier = client_root_pem.map_or_else(WebPkiClientVerifier::no_client_auth, |pem| {
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots(pem).into(), default_provider().into());
+        let verifier = WebPkiClientVerifier::builder_with_provider(
+            roots(pem).into(),
+            default_provider().into(),
+        );
         verifier.build().expect("a usable root")
     });
-    let builder = ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-    let builder = builder.expect("TLS versions").with_client_cert_verifier(verifier);
+    let builder = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions();
+    let builder = builder
+        .expect("TLS versions")
+        .with_client_cert_verifier(verifier);
     let config = builder.with_single_cert(vec![certificate(certificate_pem)], key);
     Arc::new(config.expect("a key that fits its certificate")).into()
 }
 
 pub(crate) fn connector(root_pem: &str, protocol: &str) -> TlsConnector {
-    let builder = ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-    let mut config = builder.expect("TLS versions").with_root_certificates(roots(root_pem)).with_no_client_auth();
+    let builder = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions();
+    let mut config = builder
+        .expect("TLS versions")
+        .with_root_certificates(roots(root_pem))
+        .with_no_client_auth();
     config.alpn_protocols = vec![protocol.into()];
     Arc::new(config).into()
 }

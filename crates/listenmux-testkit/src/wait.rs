@@ -5,7 +5,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Awaits a future, and panics with `what` after [`PATIENCE`].
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+    tokio::time::timeout(PATIENCE, future)
+        .await
+        .unwrap_or_else(|_| panic!("timed out waiting for {what}"))
 }
 
 /// Polls a condition until it holds.

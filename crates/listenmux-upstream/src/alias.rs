@@ -23,7 +23,11 @@ impl Alias {
             params.set("_meta", meta.with(meta::PROGRESS_TOKEN, number));
             Some(token)
         });
-        Self { number, id, progress_token }
+        Self {
+            number,
+            id,
+            progress_token,
+        }
     }
 
     /// The request that a message from the server belongs to, if it names one.
@@ -32,16 +36,24 @@ impl Alias {
             return message.get("id");
         }
         let params = message.object("params");
-        params.get(meta::PROGRESS_TOKEN).or_else(|| params.object("_meta").get(meta::SUBSCRIPTION_ID))
+        params
+            .get(meta::PROGRESS_TOKEN)
+            .or_else(|| params.object("_meta").get(meta::SUBSCRIPTION_ID))
     }
 
     /// Puts the client's own id or token back. Returns `None` for progress that it did not ask for.
     pub(crate) fn restore(&self, mut message: Object) -> Option<Object> {
-        let member = if message.has("method") { "params" } else { "result" };
+        let member = if message.has("method") {
+            "params"
+        } else {
+            "result"
+        };
         if !message.has("method") {
             message.set("id", &self.id);
         }
-        let Some(mut content) = message.get::<Object>(member) else { return Some(message) };
+        let Some(mut content) = message.get::<Object>(member) else {
+            return Some(message);
+        };
         if member == "params" && content.has(meta::PROGRESS_TOKEN) {
             content.set(meta::PROGRESS_TOKEN, self.progress_token.as_ref()?);
         }
@@ -53,5 +65,8 @@ impl Alias {
 }
 
 pub(crate) fn cancellation(number: u64) -> Object {
-    messages::notification("notifications/cancelled", Object::default().with("requestId", number))
+    messages::notification(
+        "notifications/cancelled",
+        Object::default().with("requestId", number),
+    )
 }

@@ -27,7 +27,9 @@ pub enum Item {
     Message(Object),
     KeepAlive,
     /// All that has arrived is read. It may have stopped in the middle of a message.
-    Drained { is_mid_event: bool },
+    Drained {
+        is_mid_event: bool,
+    },
 }
 
 /// Why the rest of an answer cannot be read.
@@ -52,7 +54,9 @@ impl Content {
     pub fn holding(self, guard: impl Send + 'static) -> Self {
         match self {
             // Unlike `map_frame`, `map_err` keeps the body's size hint.
-            Self::Bytes(body) => Self::Bytes(body.map_err(move |error| (&guard, error).1).boxed_unsync()),
+            Self::Bytes(body) => {
+                Self::Bytes(body.map_err(move |error| (&guard, error).1).boxed_unsync())
+            }
             Self::One(message) => Self::One(message),
             Self::Many(items) => Self::Many(items.map(move |item| (&guard, item).1).boxed()),
         }
@@ -95,7 +99,10 @@ pub fn event_stream<B>(body: B) -> Response<B> {
     let mut response = Response::new(body);
     response.headers_mut().extend([
         (CONTENT_TYPE, header::EVENT_STREAM),
-        (CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform")),
+        (
+            CACHE_CONTROL,
+            HeaderValue::from_static("no-cache, no-transform"),
+        ),
         (header::ACCEL_BUFFERING, HeaderValue::from_static("no")),
     ]);
     response

@@ -10,10 +10,15 @@ use crate::replicas::Replicas;
 use crate::seams::{Context, Upstream};
 
 /// Connects to nothing until it is asked something.
-pub fn reach_over_http(context: &Context, backend: &HttpBackend) -> Result<Arc<dyn Upstream>, BadOrigin> {
+pub fn reach_over_http(
+    context: &Context,
+    backend: &HttpBackend,
+) -> Result<Arc<dyn Upstream>, BadOrigin> {
     Ok(match &backend.location {
         Location::Url(url) => Arc::new(Eras::over_http(context, backend, url, None)?),
-        Location::Listed(_) | Location::Resolved { .. } => Arc::new(Replicas::start(context, backend)?),
+        Location::Listed(_) | Location::Resolved { .. } => {
+            Arc::new(Replicas::start(context, backend)?)
+        }
     })
 }
 

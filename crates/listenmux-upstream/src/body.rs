@@ -11,7 +11,9 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(BoxError::from).boxed_unsync()
+    Full::new(bytes.into())
+        .map_err(BoxError::from)
+        .boxed_unsync()
 }
 
 pub fn from_stream(chunks: impl Stream<Item = Result<Bytes, BoxError>> + Send + 'static) -> Body {
@@ -20,5 +22,9 @@ pub fn from_stream(chunks: impl Stream<Item = Result<Bytes, BoxError>> + Send + 
 
 /// Reads a whole body of at most `limit` bytes.
 pub fn collect(body: Body, limit: usize) -> BoxFuture<'static, Result<Bytes, BoxError>> {
-    Box::pin(Limited::new(body, limit).collect().map_ok(|collected| collected.to_bytes()))
+    Box::pin(
+        Limited::new(body, limit)
+            .collect()
+            .map_ok(|collected| collected.to_bytes()),
+    )
 }

@@ -25,7 +25,12 @@ pub struct RequestParts {
 impl Call {
     /// A GET or a DELETE.
     pub fn bodiless(verb: http::Method, headers: HeaderMap) -> Self {
-        Self { verb, headers, request: Request::default(), era: Era::Legacy }
+        Self {
+            verb,
+            headers,
+            request: Request::default(),
+            era: Era::Legacy,
+        }
     }
 
     /// Whether it is a modern list, read or `server/discover`.
@@ -43,7 +48,11 @@ impl Call {
             return Ok(None);
         };
         self.request.check_version()?;
-        Ok(Some(RequestParts { id: id.clone(), method: method.clone(), params: self.request.params() }))
+        Ok(Some(RequestParts {
+            id: id.clone(),
+            method: method.clone(),
+            params: self.request.params(),
+        }))
     }
 }
 
@@ -56,7 +65,12 @@ impl Credential {
     pub fn of(headers: &HeaderMap, forwarded: &[HeaderName]) -> Self {
         let mut values = Vec::new();
         for name in forwarded {
-            values.extend(headers.get_all(name).iter().map(|value| (name.clone(), value.clone())));
+            values.extend(
+                headers
+                    .get_all(name)
+                    .iter()
+                    .map(|value| (name.clone(), value.clone())),
+            );
         }
         Self::sorted(values)
     }
@@ -69,14 +83,28 @@ impl Credential {
 
     /// The credential that a call carries: its headers that are not the protocol's.
     pub fn in_call(call: &Call) -> Self {
-        let forwarded = call.headers.iter().filter(|(name, _)| !header::is_protocol(name));
-        Self::sorted(forwarded.map(|(name, value)| (name.clone(), value.clone())).collect())
+        let forwarded = call
+            .headers
+            .iter()
+            .filter(|(name, _)| !header::is_protocol(name));
+        Self::sorted(
+            forwarded
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+        )
     }
 
     /// A copy to keep. The values of a request point into its connection's whole read buffer.
     pub fn detached(&self) -> Self {
-        let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
-        Self(self.0.iter().map(|(name, value)| (name.clone(), copy(value))).collect())
+        let copy = |value: &HeaderValue| {
+            HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone())
+        };
+        Self(
+            self.0
+                .iter()
+                .map(|(name, value)| (name.clone(), copy(value)))
+                .collect(),
+        )
     }
 
     pub fn is_empty(&self) -> bool {

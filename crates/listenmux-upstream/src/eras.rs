@@ -56,18 +56,40 @@ impl Eras {
         address: Option<IpAddr>,
     ) -> Result<Self, BadOrigin> {
         let client = Client::new(url, &backend.tls, context.threads)?.pinned_to(address);
-        let server = Arc::new(HttpServer::new(client, url, backend.headers.clone(), backend.timeout));
-        let sessions = backend.shares_session.then(|| Sessions::new(context, server.clone()));
-        Ok(Self::new(context, Transport::Http(server), backend.era, sessions))
+        let server = Arc::new(HttpServer::new(
+            client,
+            url,
+            backend.headers.clone(),
+            backend.timeout,
+        ));
+        let sessions = backend
+            .shares_session
+            .then(|| Sessions::new(context, server.clone()));
+        Ok(Self::new(
+            context,
+            Transport::Http(server),
+            backend.era,
+            sessions,
+        ))
     }
 
     pub(crate) fn of_child(context: &Context, backend: &ChildBackend) -> Self {
         let child = Arc::new(Child::start(context, backend));
         let sessions = Sessions::new(context, child.clone());
-        Self::new(context, Transport::Child(child), backend.era, Some(sessions))
+        Self::new(
+            context,
+            Transport::Child(child),
+            backend.era,
+            Some(sessions),
+        )
     }
 
-    fn new(context: &Context, transport: Transport, era: EraSetting, sessions: Option<Sessions>) -> Self {
+    fn new(
+        context: &Context,
+        transport: Transport,
+        era: EraSetting,
+        sessions: Option<Sessions>,
+    ) -> Self {
         Self {
             context: context.clone(),
             transport,
@@ -106,19 +128,33 @@ impl Eras {
                 return Ok(era);
             }
             let era = self.probe(credential).await?;
-            tracing::debug!(server = &*self.context.name, ?era, "detected the server's era");
+            tracing::debug!(
+                server = &*self.context.name,
+                ?era,
+                "detected the server's era"
+            );
             Ok(*self.detected.lock().insert(era))
         };
-        tokio::time::timeout(PROBE_TIMEOUT * 2, detect).await.unwrap_or_else(|_| Err(self.silent()))
+        tokio::time::timeout(PROBE_TIMEOUT * 2, detect)
+            .await
+            .unwrap_or_else(|_| Err(self.silent()))
     }
 
     fn silent(&self) -> Fault {
-        Fault::too_slow(format!("server {} did not answer server/discover", self.context.name))
+        Fault::too_slow(format!(
+            "server {} did not answer server/discover",
+            self.context.name
+        ))
     }
 
     /// Only `server/discover` is a safe probe: a legacy child runs a modern `tools/call`.
     async fn probe(&self, credential: &Credential) -> Result<Era, Fault> {
-        let asked = rpc::ask(self.transport(), credential, &Method::Discover, Object::default());
+        let asked = rpc::ask(
+            self.transport(),
+            credential,
+            &Method::Discover,
+            Object::default(),
+        );
         let fault = match tokio::time::timeout(PROBE_TIMEOUT, asked).await {
             Ok(Ok(result)) => return Ok(era_of(&result, "supportedVersions")),
             Ok(Err(fault)) => fault,
@@ -128,7 +164,10 @@ impl Eras {
         match (fault.refusal.status.as_u16(), error.code) {
             (_, code::HEADER_MISMATCH | code::MISSING_CAPABILITY) => Ok(Era::Modern),
             (_, code::UNSUPPORTED_VERSION) => {
-                let data = error.data.as_ref().and_then(|data| Object::parse(data.get().as_bytes()));
+                let data = error
+                    .data
+                    .as_ref()
+                    .and_then(|data| Object::parse(data.get().as_bytes()));
                 Ok(era_of(&data.unwrap_or_default(), "supported"))
             }
             (401 | 403 | 408 | 429 | 500.., _) if !self.is_child() => Err(fault),
@@ -176,12 +215,20 @@ impl Eras {
         }
     }
 
-    async fn observe(&self, answering: BoxFuture<'_, Result<Answer, Fault>>, era: Era) -> Result<Answer, Fault> {
+    async fn observe(
+        &self,
+        answering: BoxFuture<'_, Result<Answer, Fault>>,
+        era: Era,
+    ) -> Result<Answer, Fault> {
         let outcome = answering.await;
-        let status = outcome.as_ref().map_or_else(|fault| fault.refusal.status, Answer::status);
+        let status = outcome
+            .as_ref()
+            .map_or_else(|fault| fault.refusal.status, Answer::status);
         // Each of these may be the first sign that another server has taken this one's place.
         match (status.as_u16(), era) {
-            (400, Era::Modern) if !self.is_child() => return Ok(Box::pin(self.look_for_legacy_refusal(outcome?)).await),
+            (400, Era::Modern) if !self.is_child() => {
+                return Ok(Box::pin(self.look_for_legacy_refusal(outcome?)).await);
+            }
             (400 | 404, Era::Legacy) | (502, _) => self.forget_era(),
             _ => {}
         }
@@ -200,7 +247,8 @@ impl Eras {
         })
         .await;
         let error = reply.and_then(|reply| reply.get::<RpcError>("error"));
-        if error.is_some_and(|error| matches!(error.code, NOT_INITIALIZED | code::INVALID_REQUEST)) {
+        if error.is_some_and(|error| matches!(error.code, NOT_INITIALIZED | code::INVALID_REQUEST))
+        {
             self.forget_era();
             if self.sessions.is_none() && !self.has_hinted.swap(true, Relaxed) {
                 tracing::warn!(
@@ -232,7 +280,11 @@ impl Eras {
 /// The era of a server that names its revisions in `field`. Revisions are dates, so they sort as text.
 fn era_of(said: &Object, field: &str) -> Era {
     let versions: Vec<String> = said.get(field).unwrap_or_default();
-    if versions.iter().any(|version| version.as_str() >= VERSION) { Era::Modern } else { Era::Legacy }
+    if versions.iter().any(|version| version.as_str() >= VERSION) {
+        Era::Modern
+    } else {
+        Era::Legacy
+    }
 }
 
 impl Calls for Eras {
@@ -252,7 +304,10 @@ impl Source for Eras {
             let Listen { honoured, events } = self.open(ask).await?;
             // Counted here, where it is one real listen, however many are merged above.
             let counted = Raised::new(&self.context.listens);
-            Ok(Listen { honoured, events: events.map(move |event| (&counted, event).1).boxed() })
+            Ok(Listen {
+                honoured,
+                events: events.map(move |event| (&counted, event).1).boxed(),
+            })
         })
     }
 }
@@ -267,7 +322,10 @@ impl Upstream for Eras {
         })
     }
 
-    fn is_legacy_over_http<'a>(&'a self, credential: &'a Credential) -> BoxFuture<'a, Result<bool, Fault>> {
+    fn is_legacy_over_http<'a>(
+        &'a self,
+        credential: &'a Credential,
+    ) -> BoxFuture<'a, Result<bool, Fault>> {
         Box::pin(async { Ok(!self.is_child() && self.era(credential).await? == Era::Legacy) })
     }
 

@@ -38,7 +38,10 @@ impl Fault {
     }
 
     fn unanswered(refusal: Refusal) -> Self {
-        Self { failure: Failure::Unreachable, ..refusal.into() }
+        Self {
+            failure: Failure::Unreachable,
+            ..refusal.into()
+        }
     }
 }
 
@@ -52,9 +55,13 @@ fn classify(refusal: &Refusal) -> (Failure, Blame) {
         (408 | 500.., _) | (_, code::INTERNAL_ERROR) => (Failure::Busy, Blame::Endpoint),
         // No MCP server has judged the request: one is starting, or a proxy has lost its route.
         (404 | 405 | 410, _) if refusal.is_gateways() => (Failure::Busy, Blame::Endpoint),
-        (_, code::METHOD_NOT_FOUND | code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
-            (Failure::Unwilling, Blame::Endpoint)
-        }
+        (
+            _,
+            code::METHOD_NOT_FOUND
+            | code::HEADER_MISMATCH
+            | code::MISSING_CAPABILITY
+            | code::UNSUPPORTED_VERSION,
+        ) => (Failure::Unwilling, Blame::Endpoint),
         _ => (Failure::Rejected, Blame::Request),
     }
 }
@@ -62,7 +69,13 @@ fn classify(refusal: &Refusal) -> (Failure, Blame) {
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         let (failure, blame) = classify(&refusal);
-        Self { failure, blame, was_sent: true, retry_after: refusal.retry_after(), refusal }
+        Self {
+            failure,
+            blame,
+            was_sent: true,
+            retry_after: refusal.retry_after(),
+            refusal,
+        }
     }
 }
 
@@ -84,21 +97,36 @@ mod tests {
 
     fn meaning(status: u16, code: Option<i64>) -> (Failure, Blame) {
         let status = StatusCode::from_u16(status).unwrap();
-        classify(&Refusal::rpc(status, RpcError::new(code.unwrap_or(code::gateway(status)), "")))
+        classify(&Refusal::rpc(
+            status,
+            RpcError::new(code.unwrap_or(code::gateway(status)), ""),
+        ))
     }
 
     #[test]
     fn a_404_blames_the_request_only_if_an_mcp_server_gave_it() {
         assert_eq!(meaning(404, None), (Failure::Busy, Blame::Endpoint));
-        assert_eq!(meaning(404, Some(code::METHOD_NOT_FOUND)), (Failure::Unwilling, Blame::Endpoint));
-        assert_eq!(meaning(404, Some(code::INVALID_PARAMS)), (Failure::Rejected, Blame::Request));
+        assert_eq!(
+            meaning(404, Some(code::METHOD_NOT_FOUND)),
+            (Failure::Unwilling, Blame::Endpoint)
+        );
+        assert_eq!(
+            meaning(404, Some(code::INVALID_PARAMS)),
+            (Failure::Rejected, Blame::Request)
+        );
     }
 
     #[test]
     fn a_credentials_trouble_is_not_the_endpoints() {
         for status in [401, 403, 429] {
-            assert_eq!(meaning(status, Some(code::INTERNAL_ERROR)).1, Blame::Credential);
+            assert_eq!(
+                meaning(status, Some(code::INTERNAL_ERROR)).1,
+                Blame::Credential
+            );
         }
-        assert_eq!(meaning(200, Some(code::INTERNAL_ERROR)), (Failure::Busy, Blame::Endpoint));
+        assert_eq!(
+            meaning(200, Some(code::INTERNAL_ERROR)),
+            (Failure::Busy, Blame::Endpoint)
+        );
     }
 }

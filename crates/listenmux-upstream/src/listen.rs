@@ -26,12 +26,25 @@ pub const MAX_NOTIFICATION_BYTES: usize = 1 << 20;
 const UNSHARED_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Sends `subscriptions/listen`, and reads as far as the ack. Returns what is honoured, and the rest.
-pub async fn request(server: &dyn Calls, credential: &Credential, filter: &Filter) -> Result<(Filter, Reader), Fault> {
+pub async fn request(
+    server: &dyn Calls,
+    credential: &Credential,
+    filter: &Filter,
+) -> Result<(Filter, Reader), Fault> {
     let broken = |what: &str| Fault::unreachable(format!("the upstream's listen {what}"));
     let params = Object::default().with("notifications", filter);
-    let call = rpc::modern(credential.headers().collect(), rpc::next_id(), &Method::Listen, params);
+    let call = rpc::modern(
+        credential.headers().collect(),
+        rpc::next_id(),
+        &Method::Listen,
+        params,
+    );
     let answer = server.call(call).await?;
-    if answer.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+    if answer
+        .headers()
+        .get(CONTENT_ENCODING)
+        .is_some_and(|encoding| encoding != "identity")
+    {
         return Err(broken("is compressed, which was not asked for"));
     }
     // At their cap, the SDK servers answer 200 with a JSON error.
@@ -67,7 +80,10 @@ pub(crate) async fn open(server: &dyn Calls, ask: &Ask) -> Result<Listen, Fault>
         let goes_on = !matches!(event, Event::Ended(_));
         Some((event, goes_on.then_some(reader)))
     };
-    Ok(Listen { honoured: honoured.into(), events: stream::unfold(Some(reader), next).boxed() })
+    Ok(Listen {
+        honoured: honoured.into(),
+        events: stream::unfold(Some(reader), next).boxed(),
+    })
 }
 
 async fn next_event(reader: &mut Reader) -> Event {
@@ -82,7 +98,9 @@ async fn next_event(reader: &mut Reader) -> Event {
     };
     match ListenMessage::of(message) {
         Some(ListenMessage::Change(notice)) => Event::Changed(notice),
-        Some(ListenMessage::Other) => Event::Activity { is_mid_event: false },
+        Some(ListenMessage::Other) => Event::Activity {
+            is_mid_event: false,
+        },
         Some(ListenMessage::Closed(_)) => ended(Cause::Ended, "the closing result"),
         // The server's own message could repeat a credential.
         Some(ListenMessage::Error(error)) => ended(Cause::Broken, &format!("error {}", error.code)),
@@ -96,12 +114,19 @@ async fn next_event(reader: &mut Reader) -> Event {
 /// An extension's fields are left out, and so not honoured.
 pub(crate) fn ask_in(call: &Call) -> Result<Ask, Fault> {
     let (filter, _) = call.request.filter(usize::MAX)?;
-    Ok(Ask { filter, credential: Credential::in_call(call), patience: UNSHARED_PATIENCE })
+    Ok(Ask {
+        filter,
+        credential: Credential::in_call(call),
+        patience: UNSHARED_PATIENCE,
+    })
 }
 
 /// Answers such a listen. No supervisor stands behind it, so it makes up for gaps itself, or ends.
 pub(crate) fn into_answer(id: Id, listen: Listen) -> Answer {
-    let Listen { honoured, mut events } = listen;
+    let Listen {
+        honoured,
+        mut events,
+    } = listen;
     answer::many(messages::generate(async move |out| {
         // The reader and this future are dropped together, so sending cannot fail.
         let _ = out.send(messages::ack(&id, &honoured.keys)).await;

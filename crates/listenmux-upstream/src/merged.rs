@@ -67,7 +67,13 @@ struct Driver<P> {
 pub(crate) async fn listen<P: Parts>(parts: P, mut ask: Ask) -> Result<Listen, Fault> {
     let keys = std::mem::take(&mut ask.filter);
     let merge = Merge::new(clock::now(), P::KIND, keys, ask.patience, fastrand::u64(..));
-    let mut driver = Driver { merge, parts, ask, reports: SelectAll::new(), attempts: HashMap::new() };
+    let mut driver = Driver {
+        merge,
+        parts,
+        ask,
+        reports: SelectAll::new(),
+        attempts: HashMap::new(),
+    };
     driver.follow_parts();
     let honoured = match driver.next().await {
         Output::Ack(honoured) => honoured,
@@ -78,7 +84,10 @@ pub(crate) async fn listen<P: Parts>(parts: P, mut ask: Ask) -> Result<Listen, F
         Output::Event(event) => Some((event, driver)),
         Output::Ack(_) | Output::Refusal(_) => None,
     };
-    Ok(Listen { honoured, events: stream::unfold(driver, next).boxed() })
+    Ok(Listen {
+        honoured,
+        events: stream::unfold(driver, next).boxed(),
+    })
 }
 
 impl<P: Parts> Driver<P> {
@@ -116,8 +125,13 @@ impl<P: Parts> Driver<P> {
     }
 
     fn open(&mut self, id: PartId, filter: Filter) {
-        let Some(source) = self.parts.source(id) else { return };
-        let ask = Ask { filter, ..self.ask.clone() };
+        let Some(source) = self.parts.source(id) else {
+            return;
+        };
+        let ask = Ask {
+            filter,
+            ..self.ask.clone()
+        };
         let reports = async move { reports_of(source.listen(ask).await) }.flatten_stream();
         let (reports, attempt) = stream::abortable(reports.map(move |report| (id, report)));
         self.reports.push(reports.boxed());
@@ -128,7 +142,9 @@ impl<P: Parts> Driver<P> {
         let now = clock::now();
         match report {
             Report::Acked(honoured) => self.merge.acked(now, id, honoured),
-            Report::Failed(fault) => self.merge.failed(now, id, fault.failure, fault.blame, fault),
+            Report::Failed(fault) => self
+                .merge
+                .failed(now, id, fault.failure, fault.blame, fault),
             Report::Heard(event) => self.merge.heard(now, id, event),
         }
     }
@@ -157,5 +173,7 @@ fn reports_of(outcome: Result<Listen, Fault>) -> BoxStream<'static, Report> {
     };
     let cut_short = Event::Ended(End::new(Cause::Broken, "no closing result"));
     let events = events.chain(stream::iter([cut_short])).map(Report::Heard);
-    stream::iter([Report::Acked(honoured)]).chain(events).boxed()
+    stream::iter([Report::Acked(honoured)])
+        .chain(events)
+        .boxed()
 }

@@ -19,13 +19,22 @@ impl Polled {
         let Listen { honoured, events } = match self.0.listen(ask).await {
             Ok(listen) if listen.honoured != Honoured::default() => listen,
             Err(fault) if fault.failure != Failure::Unwilling => return Err(fault),
-            _ => return Ok(Listen { honoured: filter.into(), events: stream::pending().boxed() }),
+            _ => {
+                return Ok(Listen {
+                    honoured: filter.into(),
+                    events: stream::pending().boxed(),
+                });
+            }
         };
         // What the server would announce, given time, is asked for again.
         let deferred: HashSet<_> = honoured.deferred.keys().iter().collect();
         let keys = filter.narrowed(|key| !deferred.contains(key));
-        let events = events.filter(|event| std::future::ready(!matches!(event, Event::Narrowed(_))));
-        Ok(Listen { honoured: Honoured { keys, ..honoured }, events: events.boxed() })
+        let events =
+            events.filter(|event| std::future::ready(!matches!(event, Event::Narrowed(_))));
+        Ok(Listen {
+            honoured: Honoured { keys, ..honoured },
+            events: events.boxed(),
+        })
     }
 }
 

@@ -24,7 +24,11 @@ impl Refusal {
     }
 
     pub fn rpc(status: StatusCode, error: RpcError) -> Self {
-        Self { status, error, headers: Vec::new() }
+        Self {
+            status,
+            error,
+            headers: Vec::new(),
+        }
     }
 
     pub fn bad_gateway(message: impl Into<String>) -> Self {
@@ -43,8 +47,11 @@ impl Refusal {
 
     /// Keeps the headers of an upstream's answer that tell a client what to do next.
     pub(crate) fn with_advice(mut self, headers: &HeaderMap) -> Self {
-        let advice = headers.iter().filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER].contains(name));
-        self.headers.extend(advice.map(|(name, value)| (name.clone(), value.clone())));
+        let advice = headers
+            .iter()
+            .filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER].contains(name));
+        self.headers
+            .extend(advice.map(|(name, value)| (name.clone(), value.clone())));
         self
     }
 

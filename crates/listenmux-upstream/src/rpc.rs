@@ -34,11 +34,21 @@ pub fn implementation() -> serde_json::Value {
 pub fn post(mut headers: HeaderMap, message: &Object) -> Call {
     headers.insert(CONTENT_TYPE, header::JSON);
     headers.insert(ACCEPT, header::JSON_OR_EVENT_STREAM);
-    Call { verb: http::Method::POST, headers, request: Request::write(message), era: Era::Legacy }
+    Call {
+        verb: http::Method::POST,
+        headers,
+        request: Request::write(message),
+        era: Era::Legacy,
+    }
 }
 
 /// A modern request, with the headers that mirror it. What `params._meta` lacks is filled in.
-pub fn modern(mut headers: HeaderMap, id: impl serde::Serialize, method: &Method, mut params: Object) -> Call {
+pub fn modern(
+    mut headers: HeaderMap,
+    id: impl serde::Serialize,
+    method: &Method,
+    mut params: Object,
+) -> Call {
     let method = method.name();
     params.edit("_meta", |meta| {
         meta.set(meta::PROTOCOL_VERSION, VERSION);
@@ -53,7 +63,13 @@ pub fn modern(mut headers: HeaderMap, id: impl serde::Serialize, method: &Method
         Some(name) => headers.insert(header::NAME, header::encode(&name)),
         None => headers.remove(header::NAME),
     };
-    Call { era: Era::Modern, ..post(headers, &messages::notification(method, params).with("id", id)) }
+    Call {
+        era: Era::Modern,
+        ..post(
+            headers,
+            &messages::notification(method, params).with("id", id),
+        )
+    }
 }
 
 /// Makes a request in a scope's name, and returns its result.
@@ -113,9 +129,15 @@ pub struct Hints {
 
 impl Hints {
     /// Not at all.
-    pub(crate) const NONE: Self = Self { ttl_ms: 0, is_public: false };
+    pub(crate) const NONE: Self = Self {
+        ttl_ms: 0,
+        is_public: false,
+    };
     /// Narrows nothing, as for a member that has no such catalog.
-    const NO_PARTS: Self = Self { ttl_ms: u64::MAX, is_public: true };
+    const NO_PARTS: Self = Self {
+        ttl_ms: u64::MAX,
+        is_public: true,
+    };
 
     pub(crate) fn of(result: &Object) -> Self {
         Self {
@@ -126,17 +148,27 @@ impl Hints {
 
     /// What holds for a result that is made of these parts. Without any, it gets no lifetime.
     pub(crate) fn narrowest(parts: impl Iterator<Item = Self>) -> Self {
-        let both = |a: Self, b: Self| Self { ttl_ms: a.ttl_ms.min(b.ttl_ms), is_public: a.is_public && b.is_public };
+        let both = |a: Self, b: Self| Self {
+            ttl_ms: a.ttl_ms.min(b.ttl_ms),
+            is_public: a.is_public && b.is_public,
+        };
         parts.reduce(both).unwrap_or(Self::NO_PARTS)
     }
 
     /// Makes `result` a complete one with these hints.
     pub(crate) fn complete(self, result: Object) -> Object {
-        let ttl_ms = if self.ttl_ms == Self::NO_PARTS.ttl_ms { 0 } else { self.ttl_ms };
+        let ttl_ms = if self.ttl_ms == Self::NO_PARTS.ttl_ms {
+            0
+        } else {
+            self.ttl_ms
+        };
         result
             .with("resultType", "complete")
             .with("ttlMs", ttl_ms)
-            .with("cacheScope", if self.is_public { "public" } else { "private" })
+            .with(
+                "cacheScope",
+                if self.is_public { "public" } else { "private" },
+            )
     }
 }
 
@@ -167,8 +199,14 @@ pub async fn pages(
         bytes += result.weight();
         let items = result.get(catalog.items_field());
         let items = items.ok_or_else(|| Fault::unreachable("the upstream's list has no items"))?;
-        pages.push(Page { cursor, items, hints: Hints::of(&result) });
-        cursor = result.get::<String>("nextCursor").filter(|next| seen_cursors.insert(next.clone()));
+        pages.push(Page {
+            cursor,
+            items,
+            hints: Hints::of(&result),
+        });
+        cursor = result
+            .get::<String>("nextCursor")
+            .filter(|next| seen_cursors.insert(next.clone()));
         match &cursor {
             Some(next) => params.set("cursor", next),
             None => return Ok(pages),

@@ -54,7 +54,10 @@ pub trait Upstream: Calls + Source {
     }
 
     /// Whether legacy clients can keep sessions of their own with the server.
-    fn is_legacy_over_http<'a>(&'a self, _credential: &'a Credential) -> BoxFuture<'a, Result<bool, Fault>> {
+    fn is_legacy_over_http<'a>(
+        &'a self,
+        _credential: &'a Credential,
+    ) -> BoxFuture<'a, Result<bool, Fault>> {
         Box::pin(async { Ok(false) })
     }
 
@@ -71,7 +74,11 @@ pub trait Upstream: Calls + Source {
 }
 
 pub(crate) fn no_metadata() -> Fault {
-    Refusal::new(StatusCode::NOT_FOUND, "this server has no protected-resource metadata").into()
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        "this server has no protected-resource metadata",
+    )
+    .into()
 }
 
 /// All that a server's parts know of the gateway around them.

@@ -9,7 +9,17 @@ use crate::RpcError;
 use crate::json::nests_too_deep;
 
 /// Go matches members to fields in any letter case, so `Name` can stand in for `name`.
-const DECISIVE: [&str; 9] = ["id", "method", "params", "name", "uri", "ref", "type", "notifications", "taskId"];
+const DECISIVE: [&str; 9] = [
+    "id",
+    "method",
+    "params",
+    "name",
+    "uri",
+    "ref",
+    "type",
+    "notifications",
+    "taskId",
+];
 
 /// Refuses a repeated key at any depth, and a key that differs only by case from one that decides access.
 pub fn check(body: &[u8]) -> Result<(), RpcError> {
@@ -57,7 +67,10 @@ impl<'de> Visitor<'de> for Unambiguous {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Self { is_envelope: false })?.is_some() {}
+        while items
+            .next_element_seed(Self { is_envelope: false })?
+            .is_some()
+        {}
         Ok(())
     }
 
@@ -67,11 +80,18 @@ impl<'de> Visitor<'de> for Unambiguous {
             if self.is_envelope && !DECISIVE.contains(&key.as_str()) {
                 // Through upper case and back, so that the long s and the Kelvin sign fold too.
                 let folded = key.to_uppercase().to_lowercase();
-                if let Some(decisive) = DECISIVE.iter().find(|decisive| decisive.eq_ignore_ascii_case(&folded)) {
-                    return Err(A::Error::custom(format_args!("a key differs from `{decisive}` only by case")));
+                if let Some(decisive) = DECISIVE
+                    .iter()
+                    .find(|decisive| decisive.eq_ignore_ascii_case(&folded))
+                {
+                    return Err(A::Error::custom(format_args!(
+                        "a key differs from `{decisive}` only by case"
+                    )));
                 }
             }
-            members.next_value_seed(Self { is_envelope: self.is_envelope && matches!(&*key, "params" | "ref") })?;
+            members.next_value_seed(Self {
+                is_envelope: self.is_envelope && matches!(&*key, "params" | "ref"),
+            })?;
             if !seen.insert(key) {
                 return Err(A::Error::custom("a key is repeated"));
             }

@@ -13,12 +13,16 @@ impl Catalog {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
     pub fn of_method(method: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|catalog| catalog.method() == method)
+        Self::ALL
+            .into_iter()
+            .find(|catalog| catalog.method() == method)
     }
 
     /// The catalogs whose changes a list's notification announces.
     pub fn of_list(list: List) -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().filter(move |catalog| catalog.list() == list)
+        Self::ALL
+            .into_iter()
+            .filter(move |catalog| catalog.list() == list)
     }
 
     pub fn list(self) -> List {

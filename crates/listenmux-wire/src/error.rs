@@ -33,7 +33,11 @@ pub struct RpcError {
 
 impl RpcError {
     pub fn new(code: i64, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), data: None }
+        Self {
+            code,
+            message: message.into(),
+            data: None,
+        }
     }
 
     pub fn invalid_request(message: impl Into<String>) -> Self {
@@ -48,7 +52,10 @@ impl RpcError {
     pub fn unsupported_version(requested: &str) -> Self {
         let data = serde_json::json!({"supported": [crate::VERSION], "requested": requested});
         let data = serde_json::value::to_raw_value(&data).ok();
-        Self { data, ..Self::new(code::UNSUPPORTED_VERSION, "unsupported protocol version") }
+        Self {
+            data,
+            ..Self::new(code::UNSUPPORTED_VERSION, "unsupported protocol version")
+        }
     }
 
     /// The whole response, on one line. MCP leaves out an id that could not be read.

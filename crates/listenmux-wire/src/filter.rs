@@ -72,7 +72,10 @@ impl Key {
         if method == Self::UPDATED {
             return params.string("uri").map(|uri| Self::Uri(uri.into()));
         }
-        List::ALL.into_iter().find(|list| list.notification() == method).map(Self::List)
+        List::ALL
+            .into_iter()
+            .find(|list| list.notification() == method)
+            .map(Self::List)
     }
 
     pub fn uri(&self) -> Option<&str> {
@@ -89,7 +92,8 @@ impl Key {
             b'"' | b'\\' => 2,
             _ => 1,
         };
-        self.uri().map_or(28, |uri| 3 + uri.bytes().map(escaped).sum::<usize>())
+        self.uri()
+            .map_or(28, |uri| 3 + uri.bytes().map(escaped).sum::<usize>())
     }
 
     /// The URIs that this one is a sub-resource of: its prefixes at a `/`, with and without the slash.
@@ -110,8 +114,10 @@ pub struct Filter(Box<[Key]>);
 impl Filter {
     /// Reads a `notifications` object. The flag tells whether it has a field of some extension.
     pub fn parse(raw: &RawValue, max_uris: usize) -> Result<(Self, bool), RpcError> {
-        let malformed = |what: &str| RpcError::invalid_params(format!("params.notifications{what}"));
-        let mut fields = Object::parse(raw.get().as_bytes()).ok_or_else(|| malformed(" must be an object"))?;
+        let malformed =
+            |what: &str| RpcError::invalid_params(format!("params.notifications{what}"));
+        let mut fields =
+            Object::parse(raw.get().as_bytes()).ok_or_else(|| malformed(" must be an object"))?;
         let mut keys = Vec::new();
         for list in List::ALL {
             match fields.remove(list.field()).as_deref().map(RawValue::get) {
@@ -120,18 +126,28 @@ impl Filter {
                 Some(_) => return Err(malformed(&format!(".{} must be a boolean", list.field()))),
             }
         }
-        if let Some(uris) = fields.remove(URIS_FIELD).filter(|uris| uris.get() != "null") {
+        if let Some(uris) = fields
+            .remove(URIS_FIELD)
+            .filter(|uris| uris.get() != "null")
+        {
             let uris: Vec<Arc<str>> = serde_json::from_str(uris.get())
                 .map_err(|_| malformed(".resourceSubscriptions must be an array of strings"))?;
             if uris.len() > max_uris {
-                return Err(malformed(&format!(" names too many URIs: limits.max_uris is {max_uris}")));
+                return Err(malformed(&format!(
+                    " names too many URIs: limits.max_uris is {max_uris}"
+                )));
             }
             if uris.iter().any(|uri| uri.len() > MAX_URI_BYTES) {
-                return Err(malformed(&format!(" has a URI longer than the limit of {MAX_URI_BYTES} bytes")));
+                return Err(malformed(&format!(
+                    " has a URI longer than the limit of {MAX_URI_BYTES} bytes"
+                )));
             }
             keys.extend(uris.into_iter().map(Key::Uri));
         }
-        Ok((keys.into_iter().collect(), fields.0.values().any(|value| value.get() != "null")))
+        Ok((
+            keys.into_iter().collect(),
+            fields.0.values().any(|value| value.get() != "null"),
+        ))
     }
 
     pub fn keys(&self) -> &[Key] {
@@ -150,7 +166,12 @@ impl Filter {
 
 impl FromIterator<Key> for Filter {
     fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
-        Self(keys.into_iter().collect::<IndexSet<_>>().into_iter().collect())
+        Self(
+            keys.into_iter()
+                .collect::<IndexSet<_>>()
+                .into_iter()
+                .collect(),
+        )
     }
 }
 

@@ -31,17 +31,34 @@ impl Notice {
         params.remove("_meta");
         message.remove("params");
         message.remove("id");
-        let line = message.with("params", params.with("_meta", meta.with(SUBSCRIPTION_ID, 0))).to_line();
-        Self { key, head: [OPEN, line.strip_suffix("0}}}").unwrap_or(&line)].concat().into() }
+        let line = message
+            .with(
+                "params",
+                params.with("_meta", meta.with(SUBSCRIPTION_ID, 0)),
+            )
+            .to_line();
+        Self {
+            key,
+            head: [OPEN, line.strip_suffix("0}}}").unwrap_or(&line)]
+                .concat()
+                .into(),
+        }
     }
 
     /// The plainest notification for a key.
     pub fn bare(key: Key) -> Self {
-        let uri = key.uri().map(|uri| format!(r#""uri":{},"#, json::to_line(&uri))).unwrap_or_default();
+        let uri = key
+            .uri()
+            .map(|uri| format!(r#""uri":{},"#, json::to_line(&uri)))
+            .unwrap_or_default();
         let method = key.notification();
-        let head =
-            format!(r#"{OPEN}{{"jsonrpc":"2.0","method":"{method}","params":{{{uri}"_meta":{{"{SUBSCRIPTION_ID}":"#);
-        Self { key, head: head.into() }
+        let head = format!(
+            r#"{OPEN}{{"jsonrpc":"2.0","method":"{method}","params":{{{uri}"_meta":{{"{SUBSCRIPTION_ID}":"#
+        );
+        Self {
+            key,
+            head: head.into(),
+        }
     }
 
     /// The notification as a stream with this id would get it.
@@ -63,7 +80,11 @@ impl Notice {
         let tail = &Self::TAIL[..Self::TAIL.len() - CLOSE.len()];
         let Some(id) = id else {
             let tag = SUBSCRIPTION_ID.len() + r#""":"#.len();
-            return [head[..head.len().saturating_sub(tag)].trim_end_matches(','), "", tail];
+            return [
+                head[..head.len().saturating_sub(tag)].trim_end_matches(','),
+                "",
+                tail,
+            ];
         };
         [head, id.as_json(), tail]
     }
@@ -109,7 +130,10 @@ pub fn closing(id: &Id, shed: Option<(&str, Duration)>) -> String {
 /// The message in [`closing`].
 pub fn closing_line(id: &Id, shed: Option<(&str, Duration)>) -> String {
     let why = match shed {
-        Some((reason, retry)) => format!(r#","{REASON}":"{reason}","{RETRY_AFTER_MS}":{}"#, retry.as_millis()),
+        Some((reason, retry)) => format!(
+            r#","{REASON}":"{reason}","{RETRY_AFTER_MS}":{}"#,
+            retry.as_millis()
+        ),
         None => String::new(),
     };
     format!(

@@ -15,7 +15,8 @@ pub const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-bufferi
 
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
 pub const EVENT_STREAM: HeaderValue = HeaderValue::from_static("text/event-stream");
-pub const JSON_OR_EVENT_STREAM: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
+pub const JSON_OR_EVENT_STREAM: HeaderValue =
+    HeaderValue::from_static("application/json, text/event-stream");
 
 const BASE64_PREFIX: &str = "=?base64?";
 const BASE64_SUFFIX: &str = "?=";
@@ -24,7 +25,10 @@ const BASE64_SUFFIX: &str = "?=";
 pub fn is_protocol(name: &HeaderName) -> bool {
     let name = name.as_str();
     name.starts_with("mcp-")
-        || matches!(name, "accept" | "content-type" | "last-event-id" | "traceparent" | "tracestate" | "baggage")
+        || matches!(
+            name,
+            "accept" | "content-type" | "last-event-id" | "traceparent" | "tracestate" | "baggage"
+        )
 }
 
 /// Whether a header describes one connection, and so stops at a proxy (RFC 9110, 7.6.1).
@@ -69,15 +73,23 @@ pub fn encode(text: &str) -> HeaderValue {
         && !(text.starts_with(BASE64_PREFIX) && text.ends_with(BASE64_SUFFIX));
     let value = match is_plain {
         true => HeaderValue::from_str(text),
-        false => HeaderValue::try_from(format!("{BASE64_PREFIX}{}{BASE64_SUFFIX}", STANDARD.encode(text))),
+        false => HeaderValue::try_from(format!(
+            "{BASE64_PREFIX}{}{BASE64_SUFFIX}",
+            STANDARD.encode(text)
+        )),
     };
     value.expect("both forms are visible ASCII")
 }
 
 pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let text = value.to_str().ok()?;
-    match text.strip_prefix(BASE64_PREFIX).and_then(|rest| rest.strip_suffix(BASE64_SUFFIX)) {
-        Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
+    match text
+        .strip_prefix(BASE64_PREFIX)
+        .and_then(|rest| rest.strip_suffix(BASE64_SUFFIX))
+    {
+        Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?)
+            .ok()
+            .map(Cow::Owned),
         None => Some(text.into()),
     }
 }

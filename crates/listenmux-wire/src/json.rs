@@ -64,7 +64,10 @@ impl Object {
 
     /// About how many bytes it has as text.
     pub fn weight(&self) -> usize {
-        self.0.iter().map(|(key, value)| key.len() + value.get().len()).sum()
+        self.0
+            .iter()
+            .map(|(key, value)| key.len() + value.get().len())
+            .sum()
     }
 
     pub fn to_line(&self) -> String {
@@ -105,13 +108,18 @@ pub(crate) fn is_object(raw: &RawValue) -> bool {
 }
 
 /// Tells a member that is `null` from one that is absent.
-pub(crate) fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+pub(crate) fn present<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(deserializer).map(Some)
 }
 
 /// `serde_json` puts no limit on the depth of a value that it skips.
 pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
-    if memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none() {
+    if memchr::memchr2_iter(b'{', b'[', json)
+        .nth(MAX_DEPTH)
+        .is_none()
+    {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);

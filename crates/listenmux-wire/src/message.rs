@@ -81,14 +81,22 @@ fn unreadable(error: serde_json::Error) -> RpcError {
 impl<'a> Message<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, RpcError> {
         if json::nests_too_deep(body) {
-            return Err(RpcError::invalid_request(format!("JSON nesting is deeper than the limit of {MAX_DEPTH}")));
+            return Err(RpcError::invalid_request(format!(
+                "JSON nesting is deeper than the limit of {MAX_DEPTH}"
+            )));
         }
-        let text = str::from_utf8(body).map_err(|_| RpcError::new(code::PARSE_ERROR, "the body is not UTF-8 JSON"))?;
+        let text = str::from_utf8(body)
+            .map_err(|_| RpcError::new(code::PARSE_ERROR, "the body is not UTF-8 JSON"))?;
         if !text.trim_ascii_start().starts_with('{') {
             let value: &RawValue = serde_json::from_str(text).map_err(unreadable)?;
             return match value.get().starts_with('[') {
-                true => Ok(Self { is_batch: true, ..Self::default() }),
-                false => Err(RpcError::invalid_request("a JSON-RPC message must be an object")),
+                true => Ok(Self {
+                    is_batch: true,
+                    ..Self::default()
+                }),
+                false => Err(RpcError::invalid_request(
+                    "a JSON-RPC message must be an object",
+                )),
             };
         }
         let envelope: Envelope<'a> = serde_json::from_str(text).map_err(unreadable)?;
@@ -100,7 +108,10 @@ impl<'a> Message<'a> {
             is_batch: false,
             version: meta.version.and_then(json::string),
             has_id: envelope.id.is_some(),
-            is_json_rpc_2: envelope.jsonrpc.and_then(json::string).is_some_and(|version| version == "2.0"),
+            is_json_rpc_2: envelope
+                .jsonrpc
+                .and_then(json::string)
+                .is_some_and(|version| version == "2.0"),
             has_capabilities: meta.capabilities.is_some_and(is_object),
             params,
             raw_params: envelope.params,
@@ -127,12 +138,17 @@ impl<'a> Message<'a> {
 
     /// All of `params`.
     pub fn params(&self) -> json::Object {
-        self.raw_params.and_then(|params| json::Object::parse(params.get().as_bytes())).unwrap_or_default()
+        self.raw_params
+            .and_then(|params| json::Object::parse(params.get().as_bytes()))
+            .unwrap_or_default()
     }
 
     /// All of `params._meta`.
     pub fn meta(&self) -> json::Object {
-        self.params.meta.and_then(|meta| json::Object::parse(meta.get().as_bytes())).unwrap_or_default()
+        self.params
+            .meta
+            .and_then(|meta| json::Object::parse(meta.get().as_bytes()))
+            .unwrap_or_default()
     }
 
     /// The filter of a listen.
@@ -143,10 +159,12 @@ impl<'a> Message<'a> {
     /// A message is modern if its body or its headers say so, or if its method exists only there.
     pub fn era(&self, headers: &HeaderMap) -> Era {
         // Revisions are dates, so they sort as text.
-        let header_is_modern = header::text(headers, &header::PROTOCOL_VERSION).is_some_and(|named| named >= VERSION);
+        let header_is_modern =
+            header::text(headers, &header::PROTOCOL_VERSION).is_some_and(|named| named >= VERSION);
         // A client that falls back to `initialize` may still send the header that it tried first.
-        let is_modern =
-            self.version.is_some() || (header_is_modern && !self.is("initialize")) || self.is("subscriptions/listen");
+        let is_modern = self.version.is_some()
+            || (header_is_modern && !self.is("initialize"))
+            || self.is("subscriptions/listen");
         if is_modern { Era::Modern } else { Era::Legacy }
     }
 
@@ -157,26 +175,39 @@ impl<'a> Message<'a> {
         }
         if self.has_id && self.id.is_none() {
             let limit = Id::MAX_BYTES;
-            return Err(RpcError::invalid_request(format!("id must be a string or a number, within {limit} bytes")));
+            return Err(RpcError::invalid_request(format!(
+                "id must be a string or a number, within {limit} bytes"
+            )));
         }
         let Some(method) = self.method.as_deref().filter(|_| self.is_json_rpc_2) else {
-            return Err(RpcError::invalid_request(r#"a message needs "jsonrpc":"2.0" and a method"#));
+            return Err(RpcError::invalid_request(
+                r#"a message needs "jsonrpc":"2.0" and a method"#,
+            ));
         };
         if !self.has_id {
             return match method {
-                "subscriptions/listen" => Err(RpcError::invalid_request("subscriptions/listen needs an id")),
+                "subscriptions/listen" => Err(RpcError::invalid_request(
+                    "subscriptions/listen needs an id",
+                )),
                 // The specification sets no header rules for notifications.
                 _ => Ok(()),
             };
         }
         let missing = |key| RpcError::invalid_params(format!("params._meta lacks {key}"));
-        let version = self.version.as_deref().ok_or_else(|| missing(meta::PROTOCOL_VERSION))?;
+        let version = self
+            .version
+            .as_deref()
+            .ok_or_else(|| missing(meta::PROTOCOL_VERSION))?;
         mirrored(headers, header::PROTOCOL_VERSION, Some(version))?;
         mirrored(headers, header::METHOD, Some(method))?;
         if header::name_field(method).is_some() {
             mirrored(headers, header::NAME, self.name().as_deref())?;
         }
-        if self.has_capabilities { Ok(()) } else { Err(missing(meta::CLIENT_CAPABILITIES)) }
+        if self.has_capabilities {
+            Ok(())
+        } else {
+            Err(missing(meta::CLIENT_CAPABILITIES))
+        }
     }
 }
 
@@ -187,7 +218,9 @@ fn mirrored(headers: &HeaderMap, name: HeaderName, body: Option<&str>) -> Result
         (None, ..) => "is missing",
         (_, Some(_), _) => "is repeated",
         (Some(value), _, Some(body)) if name != header::NAME && value == body => return Ok(()),
-        (Some(value), _, Some(body)) if name == header::NAME && header::decode(value).as_deref() == Some(body) => {
+        (Some(value), _, Some(body))
+            if name == header::NAME && header::decode(value).as_deref() == Some(body) =>
+        {
             return Ok(());
         }
         _ => "does not match the body",
@@ -197,5 +230,8 @@ fn mirrored(headers: &HeaderMap, name: HeaderName, body: Option<&str>) -> Result
         "mcp-name" => "Mcp-Name",
         _ => "MCP-Protocol-Version",
     };
-    Err(RpcError::new(code::HEADER_MISMATCH, format!("the {title} header {fault}")))
+    Err(RpcError::new(
+        code::HEADER_MISMATCH,
+        format!("the {title} header {fault}"),
+    ))
 }

@@ -54,7 +54,10 @@ impl Request {
     pub fn write(message: &impl Serialize) -> Self {
         let body = Bytes::from(json::to_line(message));
         // What a client's limits would refuse, such as a server's deeply nested state, is still sent as it is.
-        Self::parse(body.clone()).unwrap_or(Self { body, ..Self::default() })
+        Self::parse(body.clone()).unwrap_or(Self {
+            body,
+            ..Self::default()
+        })
     }
 
     /// The message as it arrived.
@@ -102,7 +105,10 @@ impl Request {
 
     /// All of `params`, one level deep.
     pub fn params(&self) -> Object {
-        self.body.get(self.params.clone()).and_then(Object::parse).unwrap_or_default()
+        self.body
+            .get(self.params.clone())
+            .and_then(Object::parse)
+            .unwrap_or_default()
     }
 
     /// All of `params._meta`.
@@ -118,8 +124,11 @@ impl Request {
     /// The filter of a listen. The flag tells whether it has a field of some extension.
     pub fn filter(&self, max_uris: usize) -> Result<(Filter, bool), RpcError> {
         let params = self.params();
-        let filter = params.raw("notifications").filter(|filter| filter.get() != "null");
-        let filter = filter.ok_or_else(|| RpcError::invalid_params("params.notifications is missing"))?;
+        let filter = params
+            .raw("notifications")
+            .filter(|filter| filter.get() != "null");
+        let filter =
+            filter.ok_or_else(|| RpcError::invalid_params("params.notifications is missing"))?;
         Filter::parse(filter, max_uris)
     }
 

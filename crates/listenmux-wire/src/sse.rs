@@ -28,7 +28,10 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self {
+            limit,
+            ..Self::default()
+        }
     }
 
     pub fn set_limit(&mut self, limit: usize) {
@@ -69,7 +72,8 @@ impl Decoder {
         }
         if line.is_empty() {
             let data = std::mem::take(&mut self.data);
-            let is_message = !std::mem::take(&mut self.is_other_type) && !data.trim_ascii().is_empty();
+            let is_message =
+                !std::mem::take(&mut self.is_other_type) && !data.trim_ascii().is_empty();
             return is_message.then_some(Item::Data(data));
         }
         let (field, value) = line.split_at(memchr::memchr(b':', line).unwrap_or(line.len()));

@@ -6,11 +6,14 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use rmcp::model::{
-    CallToolRequestParams, ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationCapability,
-    FormElicitationCapability, ProgressNotificationParam, ProtocolVersion, ReadResourceRequestParams,
-    ResourceUpdatedNotificationParam, SubscribeRequestParams, SubscriptionFilter,
+    CallToolRequestParams, ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction,
+    ElicitationCapability, FormElicitationCapability, ProgressNotificationParam, ProtocolVersion,
+    ReadResourceRequestParams, ResourceUpdatedNotificationParam, SubscribeRequestParams,
+    SubscriptionFilter,
 };
-use rmcp::service::{NotificationContext, RequestContext, RunningService, Subscription, SubscriptionEnd};
+use rmcp::service::{
+    NotificationContext, RequestContext, RunningService, Subscription, SubscriptionEnd,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ClientHandler, ClientLifecycleMode, ClientServiceExt, ErrorData, RoleClient};
@@ -39,18 +42,25 @@ struct Handler {
 
 impl Handler {
     fn hear(&self, what: &str, params: Value) {
-        let _ = self.changes.send(json!({"method": format!("notifications/{what}"), "params": params}));
+        let _ = self
+            .changes
+            .send(json!({"method": format!("notifications/{what}"), "params": params}));
     }
 }
 
 impl ClientHandler for Handler {
     fn get_info(&self) -> ClientConfig {
         let mut info = ClientConfig::default();
-        info.capabilities.elicitation = Some(ElicitationCapability::new().with_form(FormElicitationCapability::new()));
+        info.capabilities.elicitation =
+            Some(ElicitationCapability::new().with_form(FormElicitationCapability::new()));
         info
     }
 
-    async fn on_progress(&self, params: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+    async fn on_progress(
+        &self,
+        params: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
         // The receiver is gone only when the program is ending.
         let _ = self.progress.send(params.progress);
     }
@@ -63,7 +73,11 @@ impl ClientHandler for Handler {
         self.hear("resources/list_changed", Value::Null);
     }
 
-    async fn on_resource_updated(&self, params: ResourceUpdatedNotificationParam, _: NotificationContext<RoleClient>) {
+    async fn on_resource_updated(
+        &self,
+        params: ResourceUpdatedNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
         self.hear("resources/updated", json!(params));
     }
 
@@ -89,25 +103,48 @@ impl Driver {
     async fn connect(is_legacy: bool, target: &[String]) -> Result<Self> {
         let lifecycle = match is_legacy {
             true => ClientLifecycleMode::Initialize,
-            false => ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] },
+            false => ClientLifecycleMode::Discover {
+                preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            },
         };
         let ((progress_sender, progress), (change_sender, changes)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let handler = Handler { progress: progress_sender, changes: change_sender };
+        let handler = Handler {
+            progress: progress_sender,
+            changes: change_sender,
+        };
         let client = match target.split_first().context(USAGE)? {
             (url, []) => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.auth_header = std::env::var("MCP_TOKEN").ok();
-                handler.serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle).await?
+                handler
+                    .serve_with_lifecycle(
+                        StreamableHttpClientTransport::from_config(config),
+                        lifecycle,
+                    )
+                    .await?
             }
             (program, arguments) => {
                 let mut command = tokio::process::Command::new(program);
-                let child = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-                let pipes = child.stdout.zip(child.stdin).context("the child has no pipes")?;
+                let child = command
+                    .args(arguments)
+                    .stdin(Stdio::piped())
+                    .stdout(Stdio::piped())
+                    .spawn()?;
+                let pipes = child
+                    .stdout
+                    .zip(child.stdin)
+                    .context("the child has no pipes")?;
                 handler.serve_with_lifecycle(pipes, lifecycle).await?
             }
         };
-        Ok(Self { client, progress, streams: Vec::new(), is_legacy, changes })
+        Ok(Self {
+            client,
+            progress,
+            streams: Vec::new(),
+            is_legacy,
+            changes,
+        })
     }
 
     async fn obey(&mut self, command: Command) -> Result<Value> {
@@ -119,14 +156,17 @@ impl Driver {
             Command::Listen(filter) if self.is_legacy => {
                 for uri in filter.resource_subscriptions.unwrap_or_default() {
                     #[expect(deprecated, reason = "this is how a legacy client subscribes")]
-                    self.client.subscribe(SubscribeRequestParams::new(uri)).await?;
+                    self.client
+                        .subscribe(SubscribeRequestParams::new(uri))
+                        .await?;
                 }
                 json!({"stream": 0})
             }
             Command::Next(_) if self.is_legacy => json!(self.changes.recv().await),
             Command::Listen(filter) => {
                 let stream = self.client.listen(filter).await?;
-                let answer = json!({"stream": self.streams.len(), "honoured": stream.acknowledged()});
+                let answer =
+                    json!({"stream": self.streams.len(), "honoured": stream.acknowledged()});
                 self.streams.push(stream);
                 answer
             }

@@ -28,13 +28,20 @@ struct Child {
 
 fn main() -> io::Result<()> {
     let mut journal = File::options().create(true).append(true).open("journal")?;
-    let mut child = Child { is_modern: has("modern"), ..Child::default() };
+    let mut child = Child {
+        is_modern: has("modern"),
+        ..Child::default()
+    };
     for line in io::stdin().lines() {
         let line = line? + "\n";
         journal.write_all(line.as_bytes())?;
         let message: Value = serde_json::from_str(&line)?;
         let is_probe = message["method"] == "server/discover";
-        while has("gated") && !is_probe && !Path::new("gate").exists() && Path::new("journal").exists() {
+        while has("gated")
+            && !is_probe
+            && !Path::new("gate").exists()
+            && Path::new("journal").exists()
+        {
             thread::sleep(Duration::from_millis(10));
         }
         if has("noisy") {
@@ -66,22 +73,36 @@ fn notify(method: &str, params: Value) {
 
 fn progress(call: &Value) {
     let params = &call["params"];
-    let (token, label) = (&params["_meta"]["progressToken"], &params["arguments"]["label"]);
-    notify("progress", json!({"progressToken": token, "progress": 1, "message": label}));
+    let (token, label) = (
+        &params["_meta"]["progressToken"],
+        &params["arguments"]["label"],
+    );
+    notify(
+        "progress",
+        json!({"progressToken": token, "progress": 1, "message": label}),
+    );
 }
 
 impl Child {
     fn take(&mut self, message: Value) {
         let params = &message["params"];
         let uri = params["uri"].as_str().unwrap_or_default();
-        let capabilities = json!({"tools": {"listChanged": true}, "resources": {"subscribe": true}});
-        let result = match (message["method"].as_str().unwrap_or_default(), self.is_modern) {
+        let capabilities =
+            json!({"tools": {"listChanged": true}, "resources": {"subscribe": true}});
+        let result = match (
+            message["method"].as_str().unwrap_or_default(),
+            self.is_modern,
+        ) {
             ("notifications/cancelled", _) => {
                 self.held.retain(|call| call["id"] != params["requestId"]);
-                return self.listens.retain(|listen| listen["id"] != params["requestId"]);
+                return self
+                    .listens
+                    .retain(|listen| listen["id"] != params["requestId"]);
             }
             ("" | "notifications/initialized", _) => return,
-            ("server/discover", true) => json!({"supportedVersions": [VERSION], "capabilities": capabilities}),
+            ("server/discover", true) => {
+                json!({"supportedVersions": [VERSION], "capabilities": capabilities})
+            }
             (LISTEN, true) => {
                 let ack = json!({"_meta": {SUBSCRIPTION_ID: message["id"]}, "notifications": params["notifications"]});
                 notify("subscriptions/acknowledged", ack);
@@ -106,8 +127,15 @@ impl Child {
                 progress(&message);
                 return self.held.push(message);
             }
-            ("tools/call", _) => self.run_tool(params["name"].as_str().unwrap_or_default(), &params["arguments"]),
-            _ => return say(json!({"id": message["id"], "error": {"code": -32601, "message": "method not found"}})),
+            ("tools/call", _) => self.run_tool(
+                params["name"].as_str().unwrap_or_default(),
+                &params["arguments"],
+            ),
+            _ => {
+                return say(
+                    json!({"id": message["id"], "error": {"code": -32601, "message": "method not found"}}),
+                );
+            }
         };
         self.reply(&message, result);
     }
@@ -125,7 +153,10 @@ impl Child {
             "release" => {
                 for call in std::mem::take(&mut self.held) {
                     progress(&call);
-                    self.reply(&call, json!({"content": [], "label": call["params"]["arguments"]["label"]}));
+                    self.reply(
+                        &call,
+                        json!({"content": [], "label": call["params"]["arguments"]["label"]}),
+                    );
                 }
             }
             "emit" => self.emit(arguments["key"].as_str().unwrap_or_default()),
@@ -153,7 +184,10 @@ impl Child {
             notify(method, params.clone());
         }
         for listen in &self.listens {
-            if keys_of(&listen["params"]["notifications"]).iter().any(|wanted| wanted == key) {
+            if keys_of(&listen["params"]["notifications"])
+                .iter()
+                .any(|wanted| wanted == key)
+            {
                 let mut params = params.clone();
                 params["_meta"][SUBSCRIPTION_ID] = listen["id"].clone();
                 notify(method, params);

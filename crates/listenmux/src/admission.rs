@@ -40,14 +40,27 @@ pub struct Admission {
 fn raise_descriptor_limit() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // Where this is refused, the current limit stands.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// Hashing is skipped unless some limit needs it.
 pub fn identify(limits: &Limits, who: &impl Hash) -> Identity {
-    let is_needed = limits.max_streams_per_identity.is_some() || limits.max_rate_per_identity.is_some();
-    if is_needed { NonZeroU64::new(fingerprint::of(who)) } else { None }
+    let is_needed =
+        limits.max_streams_per_identity.is_some() || limits.max_rate_per_identity.is_some();
+    if is_needed {
+        NonZeroU64::new(fingerprint::of(who))
+    } else {
+        None
+    }
 }
 
 impl Admission {
@@ -78,7 +91,8 @@ impl Admission {
         if self.is_short_of_memory.load(Relaxed) {
             return Err(Reason::Memory);
         }
-        self.check_rates(limits, server, identity).map_err(|_| Reason::RateLimited)?;
+        self.check_rates(limits, server, identity)
+            .map_err(|_| Reason::RateLimited)?;
         let limits = StreamLimits {
             total: *limits.max_streams,
             sockets: self.max_sockets,
@@ -97,17 +111,33 @@ impl Admission {
         allowance: Allowance,
     ) -> Result<Share, Refusal> {
         let counter = match allowance {
-            Allowance::Calls => self.check_rates(limits, server, identity).map(|()| &self.calls),
-            Allowance::Reserved => self.rates.check_discover(limits).map(|()| &self.reserved_calls),
+            Allowance::Calls => self
+                .check_rates(limits, server, identity)
+                .map(|()| &self.calls),
+            Allowance::Reserved => self
+                .rates
+                .check_discover(limits)
+                .map(|()| &self.reserved_calls),
         }?;
-        let full = || Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "too many calls in flight: over limits.max_calls");
+        let full = || {
+            Refusal::busy(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many calls in flight: over limits.max_calls",
+            )
+        };
         Share::take(counter, 1, *limits.max_calls).ok_or_else(full)
     }
 
     /// The narrowest limit comes first, so that what it refuses uses up none of the wider ones.
-    fn check_rates(&self, limits: &Limits, server: &Server, identity: Identity) -> Result<(), OverRate> {
+    fn check_rates(
+        &self,
+        limits: &Limits,
+        server: &Server,
+        identity: Identity,
+    ) -> Result<(), OverRate> {
         self.rates.check_identity(limits, identity)?;
-        self.rates.check_server(&server.name, server.config.max_rate)?;
+        self.rates
+            .check_server(&server.name, server.config.max_rate)?;
         self.rates.check_total(limits)
     }
 }

@@ -75,7 +75,11 @@ impl Caller {
     /// The request as the server may see it.
     pub fn outgoing(&self, head: &Parts, request: Request, era: Era) -> Call {
         let mut headers = HeaderMap::with_capacity(head.headers.len() + 2);
-        for (name, value) in head.headers.iter().filter(|(name, _)| header::is_protocol(name)) {
+        for (name, value) in head
+            .headers
+            .iter()
+            .filter(|(name, _)| header::is_protocol(name))
+        {
             headers.append(name, value.clone());
         }
         headers.extend(self.credential.headers());
@@ -83,7 +87,12 @@ impl Caller {
             // Another charset would make the server read other text than was judged.
             headers.insert(CONTENT_TYPE, header::JSON);
         }
-        Call { verb: head.method.clone(), headers, request, era }
+        Call {
+            verb: head.method.clone(),
+            headers,
+            request,
+            era,
+        }
     }
 
     /// The part of a filter that the client may hear.
@@ -98,22 +107,31 @@ impl Caller {
     pub async fn call(&self, call: Call) -> Result<Answer, Refusal> {
         let may_show_too_much = call.has_cache_hints() || call.era == Era::Legacy;
         match &self.rights {
-            Some(rights) if may_show_too_much => Box::pin(self.narrowed_call(rights.clone(), call)).await,
+            Some(rights) if may_show_too_much => {
+                Box::pin(self.narrowed_call(rights.clone(), call)).await
+            }
             _ => Ok(self.server.call(call).await?),
         }
     }
 
     async fn narrowed_call(&self, rights: Arc<Rights>, call: Call) -> Result<Answer, Refusal> {
         // Precise waking must know every version of a list that was served.
-        let watched = match (call.request.method(), self.server.audience.scope(&self.credential)) {
-            (Some(Method::List(catalog)), Some(scope)) => Some((*catalog, scope.announcements(catalog.list()), scope)),
+        let watched = match (
+            call.request.method(),
+            self.server.audience.scope(&self.credential),
+        ) {
+            (Some(Method::List(catalog)), Some(scope)) => {
+                Some((*catalog, scope.announcements(catalog.list()), scope))
+            }
             _ => None,
         };
         let cursor: Option<String> = call.request.params().get("cursor");
         let narrow = move |message: &mut Object| {
             let is_shown = listenmux_auth::narrow(&rights, message);
             if let Some((catalog, announcements, scope)) = &watched
-                && let Some(items) = message.object("result").get::<Vec<_>>(catalog.items_field())
+                && let Some(items) = message
+                    .object("result")
+                    .get::<Vec<_>>(catalog.items_field())
             {
                 scope.served(*catalog, cursor.as_deref(), &rights, &items, *announcements);
             }
@@ -134,12 +152,15 @@ impl Caller {
 
     /// Admits the request as a call.
     pub fn admit_call(&self, allowance: Allowance) -> Result<Share, Refusal> {
-        self.admission.call(self.limits(), &self.server, self.identity, allowance)
+        self.admission
+            .call(self.limits(), &self.server, self.identity, allowance)
     }
 
     /// Admits the request as a stream, or says why it is shed.
     pub fn admit_stream(&self) -> Result<(StreamPermit, Terms), Reason> {
-        let permit = self.admission.stream(self.limits(), &self.server, self.identity, self.is_socket)?;
+        let permit =
+            self.admission
+                .stream(self.limits(), &self.server, self.identity, self.is_socket)?;
         let max_age = self.limits().max_stream_age.map(|age| *age);
         let mut terms = Terms::new(self.principal.clone(), self.rights.clone(), max_age);
         terms.sharing = self.server.sharing;

@@ -29,7 +29,12 @@ pub struct Cli {
 #[derive(Args)]
 struct SourceArgs {
     /// Serve this one MCP server at /mcp
-    #[arg(long, env = "LISTENMUX_UPSTREAM", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "LISTENMUX_UPSTREAM",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     upstream: Option<String>,
     /// Serve what this YAML or JSON file describes
     #[arg(long, env = "LISTENMUX_CONFIG", value_name = "FILE")]
@@ -51,7 +56,12 @@ enum Command {
     /// Serve a local client on standard input and output
     Stdio {
         /// The remote MCP server
-        #[arg(long, env = "LISTENMUX_UPSTREAM", value_name = "URL", hide_env_values = true)]
+        #[arg(
+            long,
+            env = "LISTENMUX_UPSTREAM",
+            value_name = "URL",
+            hide_env_values = true
+        )]
         upstream: String,
         #[command(flatten)]
         headers: HeaderArgs,
@@ -74,7 +84,11 @@ impl SourceArgs {
             (false, None, Some(path)) => Origin::File(path),
             _ => bail!("give exactly one of --demo, --upstream URL and --config FILE (see --help)"),
         };
-        Ok(Source { origin, bind: self.bind, admin_bind: self.admin_bind })
+        Ok(Source {
+            origin,
+            bind: self.bind,
+            admin_bind: self.admin_bind,
+        })
     }
 }
 
@@ -86,14 +100,30 @@ impl Cli {
             Some(Command::Watch(options)) => threads::block_on(watch::run(options))?,
             Some(Command::Check(source)) => {
                 let config = lifecycle::load(&source.into_source(false)?)?;
-                Ok(writeln!(out, "{}\nthe configuration is valid", config.describe_routes())?)
+                Ok(writeln!(
+                    out,
+                    "{}\nthe configuration is valid",
+                    config.describe_routes()
+                )?)
             }
             Some(Command::Stdio { upstream, headers }) => {
-                let origin = Origin::ForLocalClient { url: upstream, headers: headers.parse()? };
-                let config = Source { origin, bind: None, admin_bind: None }.load()?;
+                let origin = Origin::ForLocalClient {
+                    url: upstream,
+                    headers: headers.parse()?,
+                };
+                let config = Source {
+                    origin,
+                    bind: None,
+                    admin_bind: None,
+                }
+                .load()?;
                 threads::block_on(stdio::serve(config))?
             }
-            Some(Command::Schema) => Ok(writeln!(out, "{:#}", schemars::schema_for!(Config).as_value())?),
+            Some(Command::Schema) => Ok(writeln!(
+                out,
+                "{:#}",
+                schemars::schema_for!(Config).as_value()
+            )?),
             Some(Command::DemoServer { bind }) => {
                 let address = demo::spawn(*bind)?;
                 threads::block_on(async {

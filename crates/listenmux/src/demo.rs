@@ -43,8 +43,15 @@ pub fn spawn(address: SocketAddr) -> anyhow::Result<SocketAddr> {
     let address = listener.local_addr()?;
     let state = Arc::new(State::default());
     let make = move || {
-        let (tools_changed, config_changed) = (state.tools_changed.subscribe(), state.config_changed.subscribe());
-        Ok(Demo { state: state.clone(), tools_changed, config_changed })
+        let (tools_changed, config_changed) = (
+            state.tools_changed.subscribe(),
+            state.config_changed.subscribe(),
+        );
+        Ok(Demo {
+            state: state.clone(),
+            tools_changed,
+            config_changed,
+        })
     };
     let serve = async move {
         let service = StreamableHttpService::new(
@@ -59,10 +66,15 @@ pub fn spawn(address: SocketAddr) -> anyhow::Result<SocketAddr> {
             };
             let _ = socket.set_nodelay(true);
             let service = TowerToHyperService::new(service.clone());
-            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new()
+                    .serve_connection(TokioIo::new(socket), service),
+            );
         }
     };
-    std::thread::Builder::new().name("demo".to_owned()).spawn(move || runtime.block_on(serve))?;
+    std::thread::Builder::new()
+        .name("demo".to_owned())
+        .spawn(move || runtime.block_on(serve))?;
     Ok(address)
 }
 
@@ -82,17 +94,32 @@ curl -N http://{gateway}/mcp -H 'Content-Type: application/json' -H 'Accept: app
 
 impl ServerHandler for Demo {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().enable_prompts();
-        ServerConfig::new(capabilities.enable_resources().enable_resources_subscribe().build())
-            .with_server_info(Implementation::new("listenmux-demo", env!("CARGO_PKG_VERSION")))
+        let capabilities = ServerCapabilities::builder()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .enable_prompts();
+        ServerConfig::new(
+            capabilities
+                .enable_resources()
+                .enable_resources_subscribe()
+                .build(),
+        )
+        .with_server_info(Implementation::new(
+            "listenmux-demo",
+            env!("CARGO_PKG_VERSION"),
+        ))
     }
 
-    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
         Some(requested.supported_by(&self.get_info().capabilities))
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        let (mut tools_changed, mut config_changed) = (self.tools_changed.clone(), self.config_changed.clone());
+        let (mut tools_changed, mut config_changed) =
+            (self.tools_changed.clone(), self.config_changed.clone());
         loop {
             // The sink refuses what the filter did not ask for, which is no fault here.
             let _ = tokio::select! {
@@ -103,25 +130,56 @@ impl ServerHandler for Demo {
         }
     }
 
-    async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: Context) -> Result<ListToolsResult, ErrorData> {
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
         let tools = [
-            ("toggle_beta_tool", "Adds or removes beta_tool, and announces the change"),
-            ("touch_config", "Updates the resource file:///project/config.json"),
-            ("slow_count", "Counts to three, a second apart, and reports its progress"),
+            (
+                "toggle_beta_tool",
+                "Adds or removes beta_tool, and announces the change",
+            ),
+            (
+                "touch_config",
+                "Updates the resource file:///project/config.json",
+            ),
+            (
+                "slow_count",
+                "Counts to three, a second apart, and reports its progress",
+            ),
         ];
-        let beta = self.state.has_beta_tool.load(SeqCst).then_some(("beta_tool", "Comes and goes"));
-        let no_arguments = Arc::new(JsonObject::from_iter([("type".to_owned(), "object".into())]));
-        let tools = tools.into_iter().chain(beta).map(|(name, purpose)| Tool::new(name, purpose, no_arguments.clone()));
+        let beta = self
+            .state
+            .has_beta_tool
+            .load(SeqCst)
+            .then_some(("beta_tool", "Comes and goes"));
+        let no_arguments = Arc::new(JsonObject::from_iter([(
+            "type".to_owned(),
+            "object".into(),
+        )]));
+        let tools = tools
+            .into_iter()
+            .chain(beta)
+            .map(|(name, purpose)| Tool::new(name, purpose, no_arguments.clone()));
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
-    async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
         let state = &self.state;
         let text = match &*request.name {
             "toggle_beta_tool" => {
                 let had_it = state.has_beta_tool.fetch_not(SeqCst);
                 state.tools_changed.send_replace(());
-                if had_it { "beta_tool removed" } else { "beta_tool added" }
+                if had_it {
+                    "beta_tool removed"
+                } else {
+                    "beta_tool added"
+                }
             }
             "touch_config" => {
                 state.config_revision.fetch_add(1, SeqCst);
@@ -131,10 +189,12 @@ impl ServerHandler for Demo {
             "slow_count" => {
                 for step in 1..=3 {
                     if let Some(token) = context.meta.get_progress_token() {
-                        let progress = ProgressNotificationParam::new(token, step.into()).with_total(3.0);
+                        let progress =
+                            ProgressNotificationParam::new(token, step.into()).with_total(3.0);
                         let _ = context.peer.notify_progress(progress).await;
                     }
-                    tokio::time::sleep(Duration::from_millis(if step < 3 { 1_000 } else { 100 })).await;
+                    tokio::time::sleep(Duration::from_millis(if step < 3 { 1_000 } else { 100 }))
+                        .await;
                 }
                 "counted to three"
             }
@@ -156,12 +216,19 @@ impl ServerHandler for Demo {
         )]))
     }
 
-    async fn get_prompt(&self, request: GetPromptRequestParams, _: Context) -> Result<GetPromptResponse, ErrorData> {
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
         if request.name != "review_config" {
             return Err(ErrorData::invalid_params("unknown prompt", None));
         }
-        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, format!("Please review {CONFIG_URI}."))])
-            .into())
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(
+            Role::User,
+            format!("Please review {CONFIG_URI}."),
+        )])
+        .into())
     }
 
     async fn list_resources(
@@ -169,7 +236,10 @@ impl ServerHandler for Demo {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListResourcesResult, ErrorData> {
-        Ok(ListResourcesResult::with_all_items(vec![Resource::new(CONFIG_URI, "config.json")]))
+        Ok(ListResourcesResult::with_all_items(vec![Resource::new(
+            CONFIG_URI,
+            "config.json",
+        )]))
     }
 
     async fn read_resource(
@@ -180,7 +250,10 @@ impl ServerHandler for Demo {
         if request.uri != CONFIG_URI {
             return Err(ErrorData::invalid_params("unknown resource", None));
         }
-        let text = format!(r#"{{"revision":{}}}"#, self.state.config_revision.load(SeqCst));
+        let text = format!(
+            r#"{{"revision":{}}}"#,
+            self.state.config_revision.load(SeqCst)
+        );
         Ok(ReadResourceResult::new(vec![ResourceContents::text(text, CONFIG_URI)]).into())
     }
 }

@@ -12,14 +12,19 @@ use listenmux_upstream::Refusal;
 
 fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+        || host
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 /// On a loopback bind, only a loopback or allowed `Host` gets in.
 pub fn check_host(config: &Config, bind: Address, head: &Parts) -> Result<(), Refusal> {
     let is_allowed = |named: Authority| {
         let is_listed = |allowed: &String| {
-            [named.host(), named.as_str(), "*"].iter().any(|form| allowed.eq_ignore_ascii_case(form))
+            [named.host(), named.as_str(), "*"]
+                .iter()
+                .any(|form| allowed.eq_ignore_ascii_case(form))
         };
         is_loopback(named.host()) || config.allowed_hosts.iter().any(is_listed)
     };
@@ -28,26 +33,40 @@ pub fn check_host(config: &Config, bind: Address, head: &Parts) -> Result<(), Re
     if !bind.ip().is_loopback() || authority(head).is_some_and(is_allowed) || names_none() {
         return Ok(());
     }
-    Err(Refusal::new(StatusCode::FORBIDDEN, "this Host is not allowed: see allowed_hosts"))
+    Err(Refusal::new(
+        StatusCode::FORBIDDEN,
+        "this Host is not allowed: see allowed_hosts",
+    ))
 }
 
 /// Whether the request comes from one of `allowed_origins`.
 pub fn is_listed_origin(config: &Config, head: &Parts) -> bool {
-    let Some(origin) = head.headers.get(ORIGIN) else { return false };
+    let Some(origin) = head.headers.get(ORIGIN) else {
+        return false;
+    };
     let origin = origin.to_str().unwrap_or_default();
-    let matches = |allowed: &String| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+    let matches = |allowed: &String| {
+        allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin)
+    };
     config.allowed_origins.iter().any(matches)
 }
 
 /// Refuses a page that is neither listed nor local.
 pub fn check_origin(config: &Config, head: &Parts) -> Result<(), Refusal> {
-    let Some(origin) = head.headers.get(ORIGIN) else { return Ok(()) };
+    let Some(origin) = head.headers.get(ORIGIN) else {
+        return Ok(());
+    };
     let origin = origin.to_str().unwrap_or_default();
     // As with the SDK servers, a page on this machine is not foreign to a gateway that serves only this machine.
-    let is_local =
-        origin.contains("://") && origin.parse::<Uri>().is_ok_and(|origin| origin.host().is_some_and(is_loopback));
+    let is_local = origin.contains("://")
+        && origin
+            .parse::<Uri>()
+            .is_ok_and(|origin| origin.host().is_some_and(is_loopback));
     if is_listed_origin(config, head) || (is_local && config.bind.ip().is_loopback()) {
         return Ok(());
     }
-    Err(Refusal::new(StatusCode::FORBIDDEN, "this Origin is not allowed: see allowed_origins"))
+    Err(Refusal::new(
+        StatusCode::FORBIDDEN,
+        "this Origin is not allowed: see allowed_origins",
+    ))
 }

@@ -17,6 +17,10 @@ impl HeaderArgs {
             let (name, value) = line.split_once(':').context("expected NAME: VALUE")?;
             Ok((name.trim().parse()?, value.trim().parse()?))
         };
-        self.headers.iter().map(parse).collect::<anyhow::Result<_>>().context("--header")
+        self.headers
+            .iter()
+            .map(parse)
+            .collect::<anyhow::Result<_>>()
+            .context("--header")
     }
 }

@@ -24,7 +24,9 @@ pub async fn serve(hubs: &Hubs, caller: &Caller, call: Call, id: Id) -> Outcome 
     let shed = |reason: Reason| {
         let mut answer = endings::shed(&caller.server.audience, &id, &filter, reason);
         // An idle connection would hold the descriptor that shedding is meant to save.
-        answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        answer
+            .headers_mut()
+            .insert(CONNECTION, HeaderValue::from_static("close"));
         Ok(reply::with_answer(answer))
     };
     let (permit, terms) = match caller.admit_stream() {
@@ -33,12 +35,28 @@ pub async fn serve(hubs: &Hubs, caller: &Caller, call: Call, id: Id) -> Outcome 
     };
     // What the gateway does not understand, it cannot merge with anything else.
     if caller.rights.is_none() && !is_understood {
-        let stream = Stream { id, lease: None, permit, terms, legacy: None };
-        return unshared::listen(hubs, caller, call, stream).await.map(reply::with_answer);
+        let stream = Stream {
+            id,
+            lease: None,
+            permit,
+            terms,
+            legacy: None,
+        };
+        return unshared::listen(hubs, caller, call, stream)
+            .await
+            .map(reply::with_answer);
     }
     match caller.join(&filter).await {
-        Ok(lease) if lease.honoured().is_empty() => Ok(reply::with_answer(endings::nothing_honoured(&id))),
-        Ok(lease) => Ok(reply::with_stream(Stream { id, lease: Some(lease), permit, terms, legacy: None })),
+        Ok(lease) if lease.honoured().is_empty() => {
+            Ok(reply::with_answer(endings::nothing_honoured(&id)))
+        }
+        Ok(lease) => Ok(reply::with_stream(Stream {
+            id,
+            lease: Some(lease),
+            permit,
+            terms,
+            legacy: None,
+        })),
         Err(Denial::Shed(reason)) => shed(reason),
         Err(Denial::Refused(fault)) => Err(fault.refusal.clone()),
         Err(Denial::Timeout) => Err(Fault::ack_timed_out().into()),

@@ -8,8 +8,8 @@ use listenmux_hub::{HubMetrics, StreamMetrics};
 use listenmux_wire::Method;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry,
+    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry,
 };
 
 /// Any other method is counted as `other`.
@@ -29,8 +29,12 @@ const METHODS: [&str; 12] = [
 ];
 const OUTCOMES: [&str; 5] = ["ok", "client_error", "limited", "server_error", "cancelled"];
 const REFUSAL_STATUSES: [u16; 11] = [400, 401, 403, 404, 405, 408, 413, 429, 502, 503, 504];
-const CALL_BUCKETS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0];
-const FANOUT_BUCKETS: [f64; 12] = [0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
+const CALL_BUCKETS: [f64; 14] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0,
+];
+const FANOUT_BUCKETS: [f64; 12] = [
+    0.0001, 0.0005, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0,
+];
 
 pub struct Metrics {
     pub registry: Registry,
@@ -104,67 +108,161 @@ impl Metrics {
             registry: &Registry,
             made: prometheus::Result<C>,
         ) -> prometheus::Result<C> {
-            made.and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+            made.and_then(|collector| {
+                registry
+                    .register(Box::new(collector.clone()))
+                    .map(|()| collector)
+            })
         }
         let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
-        let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(opts(name, help), labels));
-        let floats = |name, help, labels: &[&str]| add(&registry, GaugeVec::new(opts(name, help), labels));
-        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
-        let timing = |name, help, buckets: &[f64]| HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec());
+        let gauges = |name, help, labels: &[&str]| {
+            add(&registry, IntGaugeVec::new(opts(name, help), labels))
+        };
+        let floats =
+            |name, help, labels: &[&str]| add(&registry, GaugeVec::new(opts(name, help), labels));
+        let counters = |name, help, labels: &[&str]| {
+            add(&registry, IntCounterVec::new(opts(name, help), labels))
+        };
+        let timing = |name, help, buckets: &[f64]| {
+            HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec())
+        };
         let server = &["server"];
 
         #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        gauges("build_info", "Always 1, with the version as a label.", &["version"])?
-            .with_label_values(&[env!("CARGO_PKG_VERSION")])
-            .set(1);
-        let refusals = counters("refusals_total", "Requests that the gateway answered with an error.", &["status"])?;
+        registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ))?;
+        gauges(
+            "build_info",
+            "Always 1, with the version as a label.",
+            &["version"],
+        )?
+        .with_label_values(&[env!("CARGO_PKG_VERSION")])
+        .set(1);
+        let refusals = counters(
+            "refusals_total",
+            "Requests that the gateway answered with an error.",
+            &["status"],
+        )?;
         for status in REFUSAL_STATUSES {
- refusals.with_label_values(&[status.to_string()]);
- }
-        let denials =
-            counters("denials_total", "Requests that were not authenticated or not allowed.", &["server", "reason"])?;
+            refusals.with_label_values(&[status.to_string()]);
+        }
+        let denials = counters(
+            "denials_total",
+            "Requests that were not authenticated or not allowed.",
+            &["server", "reason"],
+        )?;
         for denial in Denial::ALL {
- denials.with_label_values(&["", denial.name()]);
- }
-        let fanout =
-            timing("fanout_duration_seconds", "From an event to a worker's last write for it.", &FANOUT_BUCKETS);
-        let call = timing("call_duration_seconds", "From a call's body to the end of its response.", &CALL_BUCKETS);
-        let reload_time = opts("config_last_reload_timestamp_seconds", "When the config in force was loaded.");
+            denials.with_label_values(&["", denial.name()]);
+        }
+        let fanout = timing(
+            "fanout_duration_seconds",
+            "From an event to a worker's last write for it.",
+            &FANOUT_BUCKETS,
+        );
+        let call = timing(
+            "call_duration_seconds",
+            "From a call's body to the end of its response.",
+            &CALL_BUCKETS,
+        );
+        let reload_time = opts(
+            "config_last_reload_timestamp_seconds",
+            "When the config in force was loaded.",
+        );
 
         Ok(Self {
             hubs: HubMetrics {
                 fanout_duration: add(&registry, Histogram::with_opts(fanout))?,
-                stalled_streams: gauge("stalled_streams", "Streams that accept no bytes at the moment.")?,
+                stalled_streams: gauge(
+                    "stalled_streams",
+                    "Streams that accept no bytes at the moment.",
+                )?,
             },
-            connections: gauge("connections", "Client connections, not counting HTTP/1.1 streams.")?,
+            connections: gauge(
+                "connections",
+                "Client connections, not counting HTTP/1.1 streams.",
+            )?,
             calls_in_flight: gauge("calls_in_flight", "Calls that have not finished.")?,
             cache_bytes: gauge("cache_bytes", "The size of the results in the store.")?,
-            accept_errors: add(&registry, IntCounter::with_opts(opts("accept_errors_total", "Failures to accept.")))?,
+            accept_errors: add(
+                &registry,
+                IntCounter::with_opts(opts("accept_errors_total", "Failures to accept.")),
+            )?,
             ready: gauge("ready", "1 while serving, 0 once draining.")?,
-            limit: floats("limit", "The value of a limit, or 0 if it is off.", &["limit"])?,
+            limit: floats(
+                "limit",
+                "The value of a limit, or 0 if it is off.",
+                &["limit"],
+            )?,
             limit_usage: floats("limit_usage", "What counts against a limit.", &["limit"])?,
-            reload_success: gauge("config_last_reload_successful", "0 if the last reload was refused.")?,
+            reload_success: gauge(
+                "config_last_reload_successful",
+                "0 if the last reload was refused.",
+            )?,
             reload_time: add(&registry, Gauge::with_opts(reload_time))?,
             audit: Audit { denials },
             refusals,
             per_server: ServerFamilies {
                 streams: gauges("downstream_streams", "Open client streams.", server)?,
                 listens: gauges("upstream_listens", "Acknowledged upstream listens.", server)?,
-                scopes: gauges("scopes", "Scopes that hold listens or wait for them.", server)?,
+                scopes: gauges(
+                    "scopes",
+                    "Scopes that hold listens or wait for them.",
+                    server,
+                )?,
                 union_keys: gauges("union_keys", "Lists and URIs in all unions.", server)?,
-                scopes_in_gap: gauges("scopes_in_gap", "Scopes whose streams await a repair.", server)?,
-                gap_age: floats("gap_age_seconds", "The age of the oldest open gap, or 0.", server)?,
-                endpoints: gauges("endpoints", "The endpoints of a server that has several.", &["server", "state"])?,
+                scopes_in_gap: gauges(
+                    "scopes_in_gap",
+                    "Scopes whose streams await a repair.",
+                    server,
+                )?,
+                gap_age: floats(
+                    "gap_age_seconds",
+                    "The age of the oldest open gap, or 0.",
+                    server,
+                )?,
+                endpoints: gauges(
+                    "endpoints",
+                    "The endpoints of a server that has several.",
+                    &["server", "state"],
+                )?,
                 streams_opened: counters("streams_opened_total", "Client streams opened.", server)?,
-                listens_opened: counters("listens_opened_total", "Upstream listens attempted.", server)?,
-                listen_failures: counters("listen_failures_total", "Listens that were not acknowledged.", server)?,
+                listens_opened: counters(
+                    "listens_opened_total",
+                    "Upstream listens attempted.",
+                    server,
+                )?,
+                listen_failures: counters(
+                    "listen_failures_total",
+                    "Listens that were not acknowledged.",
+                    server,
+                )?,
                 events: counters("events_total", "Notifications received on listens.", server)?,
-                deliveries: counters("deliveries_total", "Notifications written to streams.", server)?,
-                repairs: counters("repairs_total", "Times that clients were notified to make up for a gap.", server)?,
-                gaps: counters("gaps_total", "Listens lost while streams depended on them.", &["server", "cause"])?,
-                sheds: counters("sheds_total", "Streams that the gateway ended or refused.", &["server", "reason"])?,
-                calls: counters("calls_total", "Finished calls, by HTTP outcome.", &["server", "method", "outcome"])?,
+                deliveries: counters(
+                    "deliveries_total",
+                    "Notifications written to streams.",
+                    server,
+                )?,
+                repairs: counters(
+                    "repairs_total",
+                    "Times that clients were notified to make up for a gap.",
+                    server,
+                )?,
+                gaps: counters(
+                    "gaps_total",
+                    "Listens lost while streams depended on them.",
+                    &["server", "cause"],
+                )?,
+                sheds: counters(
+                    "sheds_total",
+                    "Streams that the gateway ended or refused.",
+                    &["server", "reason"],
+                )?,
+                calls: counters(
+                    "calls_total",
+                    "Finished calls, by HTTP outcome.",
+                    &["server", "method", "outcome"],
+                )?,
                 cache: counters(
                     "cache_requests_total",
                     "Lists and reads, by how they were answered.",
@@ -187,10 +285,15 @@ impl Metrics {
             self.audit.denials.with_label_values(&[name, denial.name()]);
         }
         let all = &self.per_server;
-        let [hit, collapsed, fetched, relayed] =
-            ["hit", "collapsed", "fetched", "relayed"].map(|result| all.cache.with_label_values(&[name, result]));
+        let [hit, collapsed, fetched, relayed] = ["hit", "collapsed", "fetched", "relayed"]
+            .map(|result| all.cache.with_label_values(&[name, result]));
         ServerMetrics {
-            cache: CacheCounts { hit, collapsed, fetched, relayed },
+            cache: CacheCounts {
+                hit,
+                collapsed,
+                fetched,
+                relayed,
+            },
             listens: of(&all.listens, name),
             scopes: of(&all.scopes, name),
             union_keys: of(&all.union_keys, name),
@@ -199,7 +302,9 @@ impl Metrics {
             endpoints_up: all.endpoints.with_label_values(&[name, "up"]),
             endpoints_down: all.endpoints.with_label_values(&[name, "down"]),
             call_duration: of(&all.call_duration, name),
-            calls: METHODS.map(|method| OUTCOMES.map(|outcome| all.calls.with_label_values(&[name, method, outcome]))),
+            calls: METHODS.map(|method| {
+                OUTCOMES.map(|outcome| all.calls.with_label_values(&[name, method, outcome]))
+            }),
         }
     }
 
@@ -230,7 +335,8 @@ pub struct MethodLabel(usize);
 
 impl MethodLabel {
     pub fn of(method: Option<&Method>) -> Self {
-        let place = method.and_then(|method| METHODS.iter().position(|known| *known == method.name()));
+        let place =
+            method.and_then(|method| METHODS.iter().position(|known| *known == method.name()));
         Self(place.unwrap_or(METHODS.len() - 1))
     }
 
@@ -255,7 +361,13 @@ impl ServerMetrics {
 
     /// The gauges that are worked out on demand would otherwise keep their last values.
     pub fn clear_derived(&self) {
-        for gauge in [&self.scopes, &self.union_keys, &self.scopes_in_gap, &self.endpoints_up, &self.endpoints_down] {
+        for gauge in [
+            &self.scopes,
+            &self.union_keys,
+            &self.scopes_in_gap,
+            &self.endpoints_up,
+            &self.endpoints_down,
+        ] {
             gauge.set(0);
         }
         self.gap_age.set(0.0);

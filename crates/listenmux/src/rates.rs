@@ -30,14 +30,24 @@ pub struct Rates {
 impl Default for Rates {
     fn default() -> Self {
         let second = Duration::from_secs(1);
-        Self { shared: Rate::new(second), by_identity: Rate::new_with_estimator_config(second, 4, 8192) }
+        Self {
+            shared: Rate::new(second),
+            by_identity: Rate::new_with_estimator_config(second, 4, 8192),
+        }
     }
 }
 
 impl Rates {
     pub fn check_identity(&self, limits: &Limits, identity: Identity) -> Result<(), OverRate> {
-        let Some(identity) = identity else { return Ok(()) };
-        check(&self.by_identity, &identity, number(limits.max_rate_per_identity), "limits.max_rate_per_identity")
+        let Some(identity) = identity else {
+            return Ok(());
+        };
+        check(
+            &self.by_identity,
+            &identity,
+            number(limits.max_rate_per_identity),
+            "limits.max_rate_per_identity",
+        )
     }
 
     pub fn check_server(&self, name: &str, limit: Option<usize>) -> Result<(), OverRate> {
@@ -46,11 +56,21 @@ impl Rates {
 
     /// No server's name starts with a slash.
     pub fn check_total(&self, limits: &Limits) -> Result<(), OverRate> {
-        check(&self.shared, &"/all", number(limits.max_rate), "limits.max_rate")
+        check(
+            &self.shared,
+            &"/all",
+            number(limits.max_rate),
+            "limits.max_rate",
+        )
     }
 
     pub fn check_discover(&self, limits: &Limits) -> Result<(), OverRate> {
-        check(&self.shared, &"/discover", number(limits.max_discover_rate), "limits.max_discover_rate")
+        check(
+            &self.shared,
+            &"/discover",
+            number(limits.max_discover_rate),
+            "limits.max_discover_rate",
+        )
     }
 }
 
@@ -58,8 +78,17 @@ fn number(limit: Option<Count>) -> Option<usize> {
     limit.map(|limit| *limit)
 }
 
-fn check(rate: &Rate, key: &impl Hash, limit: Option<usize>, name: &'static str) -> Result<(), OverRate> {
+fn check(
+    rate: &Rate,
+    key: &impl Hash,
+    limit: Option<usize>,
+    name: &'static str,
+) -> Result<(), OverRate> {
     let Some(limit) = limit else { return Ok(()) };
     let seen = usize::try_from(rate.observe(key, 1)).unwrap_or(0);
-    if seen > limit { Err(OverRate(name)) } else { Ok(()) }
+    if seen > limit {
+        Err(OverRate(name))
+    } else {
+        Ok(())
+    }
 }

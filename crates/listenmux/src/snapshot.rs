@@ -27,22 +27,48 @@ pub struct Snapshot {
 impl Snapshot {
     /// Changes nothing that is in force, so a failure leaves `before` as it was. It may block.
     pub fn build(config: Config, before: &Self, factory: &Factory) -> anyhow::Result<Self> {
-        let auth = config.auth.as_ref().map(|auth| Authenticator::new(auth, before.auth.as_ref())).transpose()?;
+        let auth = config
+            .auth
+            .as_ref()
+            .map(|auth| Authenticator::new(auth, before.auth.as_ref()))
+            .transpose()?;
         let tls = config.tls.as_ref().map(tls::for_clients).transpose()?;
         let mut servers: IndexMap<String, Arc<Server>> = IndexMap::new();
         for (name, server) in &config.servers {
             let member_names = server.group().into_iter().flat_map(|group| &group.servers);
-            let members = member_names.filter_map(|member| servers.get(member.as_str()).cloned()).collect();
-            let built = factory.build(name, server, members, &config, before.servers.get(name.as_str()));
-            servers.insert(name.to_string(), built.with_context(|| format!("servers.{name}"))?);
+            let members = member_names
+                .filter_map(|member| servers.get(member.as_str()).cloned())
+                .collect();
+            let built = factory.build(
+                name,
+                server,
+                members,
+                &config,
+                before.servers.get(name.as_str()),
+            );
+            servers.insert(
+                name.to_string(),
+                built.with_context(|| format!("servers.{name}"))?,
+            );
         }
-        let default = config.default_route().and_then(|name| servers.get(name.as_str())).cloned();
-        Ok(Self { config, servers, default, auth, tls: tls.map(|tls| Arc::new(tls).into()) })
+        let default = config
+            .default_route()
+            .and_then(|name| servers.get(name.as_str()))
+            .cloned();
+        Ok(Self {
+            config,
+            servers,
+            default,
+            auth,
+            tls: tls.map(|tls| Arc::new(tls).into()),
+        })
     }
 
     /// The server that answers at `/mcp/<name>`.
     pub fn exposed(&self, name: &str) -> Option<&Arc<Server>> {
-        self.servers.get(name).filter(|server| server.config.is_exposed)
+        self.servers
+            .get(name)
+            .filter(|server| server.config.is_exposed)
     }
 }
 
@@ -84,7 +110,12 @@ impl Current {
 }
 
 impl Reviewer for Current {
-    fn review(&self, audience: &Arc<Audience>, terms: &Terms, is_shared: bool) -> Result<Option<Arc<Rights>>, Reason> {
+    fn review(
+        &self,
+        audience: &Arc<Audience>,
+        terms: &Terms,
+        is_shared: bool,
+    ) -> Result<Option<Arc<Rights>>, Reason> {
         let snapshot = self.load();
         let principal = terms.principal.as_deref();
         if let Some(auth) = &snapshot.auth
@@ -92,8 +123,14 @@ impl Reviewer for Current {
         {
             return Err(Reason::Revoked);
         }
-        let routed = if terms.is_via_default { snapshot.default.as_ref() } else { snapshot.exposed(&audience.name) };
-        let server = routed.filter(|server| Arc::ptr_eq(&server.audience, audience)).ok_or(Reason::Reconfigured)?;
+        let routed = if terms.is_via_default {
+            snapshot.default.as_ref()
+        } else {
+            snapshot.exposed(&audience.name)
+        };
+        let server = routed
+            .filter(|server| Arc::ptr_eq(&server.audience, audience))
+            .ok_or(Reason::Reconfigured)?;
         let is_stranded = !is_shared && server.connection != terms.connection;
         if is_stranded || server.sharing != terms.sharing {
             return Err(Reason::Reconfigured);

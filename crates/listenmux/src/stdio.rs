@@ -61,7 +61,14 @@ pub async fn serve(mut config: Config) -> anyhow::Result<()> {
 
     let (output, lines) = mpsc::channel(OUTPUT_QUEUE);
     let read = async {
-        let mut in_flight = Local { stack, hubs, output, session: None }.read_input().await;
+        let mut in_flight = Local {
+            stack,
+            hubs,
+            output,
+            session: None,
+        }
+        .read_input()
+        .await;
         status.phase.draining.cancel();
         let _ = tokio::time::timeout(patience, in_flight.finish(hubs)).await;
         in_flight.tasks.shutdown().await;
@@ -86,11 +93,16 @@ async fn write_output(mut lines: mpsc::Receiver<String>) -> std::io::Result<()> 
 }
 
 /// `None` at the end of the input. Blank lines are passed over.
-async fn next_request(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Result<Request, RpcError>> {
+async fn next_request(
+    input: &mut (impl AsyncBufRead + Unpin),
+) -> Option<Result<Request, RpcError>> {
     loop {
         let line = lines::next(input, MAX_LINE_BYTES).await?;
         if line.len() > MAX_LINE_BYTES {
-            while lines::next(input, MAX_LINE_BYTES).await.is_some_and(|piece| piece.len() > MAX_LINE_BYTES) {}
+            while lines::next(input, MAX_LINE_BYTES)
+                .await
+                .is_some_and(|piece| piece.len() > MAX_LINE_BYTES)
+            {}
             let message = format!("a line is longer than the limit of {MAX_LINE_BYTES} bytes");
             return Some(Err(RpcError::invalid_request(message)));
         }
@@ -105,7 +117,11 @@ impl InFlight {
     async fn make_room(&mut self) {
         loop {
             let is_full = self.tasks.len() >= MAX_IN_FLIGHT;
-            let finished = if is_full { self.tasks.join_next().await } else { self.tasks.try_join_next() };
+            let finished = if is_full {
+                self.tasks.join_next().await
+            } else {
+                self.tasks.try_join_next()
+            };
             match finished {
                 None => return,
                 // The client may have used the id again since.
@@ -149,7 +165,9 @@ impl Local {
             match request {
                 Err(error) => self.say(error.response(None)).await,
                 Ok(request) if request.is(&Method::Cancelled) => in_flight.cancel(&request),
-                Ok(request) if request.is(&Method::Initialize) => self.initialize(&request, &mut in_flight).await,
+                Ok(request) if request.is(&Method::Initialize) => {
+                    self.initialize(&request, &mut in_flight).await
+                }
                 Ok(request) => self.start(request, &mut in_flight),
             }
         }
@@ -164,7 +182,8 @@ impl Local {
         self.pass_on(answer, request.id().cloned()).await;
         in_flight.stop_notifications();
         if self.session.is_some() {
-            in_flight.notifications = Some(in_flight.tasks.spawn(self.clone().follow_notifications()));
+            in_flight.notifications =
+                Some(in_flight.tasks.spawn(self.clone().follow_notifications()));
         }
     }
 
@@ -183,14 +202,28 @@ impl Local {
     }
 
     async fn post(&self, request: &Request) -> Answer {
-        self.send(http::Method::POST, mirrored_headers(request), Some(request.body().clone())).await
+        self.send(
+            http::Method::POST,
+            mirrored_headers(request),
+            Some(request.body().clone()),
+        )
+        .await
     }
 
-    async fn send(&self, verb: http::Method, mut headers: HeaderMap, body: Option<Bytes>) -> Answer {
+    async fn send(
+        &self,
+        verb: http::Method,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Answer {
         headers.insert(CONTENT_TYPE, header::JSON);
         headers.insert(ACCEPT, header::JSON_OR_EVENT_STREAM);
         if !headers.contains_key(header::PROTOCOL_VERSION) {
-            headers.extend(self.session.clone().map(|session| (header::SESSION_ID, session)));
+            headers.extend(
+                self.session
+                    .clone()
+                    .map(|session| (header::SESSION_ID, session)),
+            );
         }
         let mut request = http::Request::new(RequestBody::Whole(body));
         *request.method_mut() = verb;
@@ -199,7 +232,9 @@ impl Local {
         request.extensions_mut().insert(Headerless);
         self.stack.handle(request).await.map(|reply| match reply {
             Reply::Content(content) => content,
-            Reply::Stream(stream) => Content::Many(reply::items_of(self.hubs, *stream).map(Ok).boxed()),
+            Reply::Stream(stream) => {
+                Content::Many(reply::items_of(self.hubs, *stream).map(Ok).boxed())
+            }
         })
     }
 
@@ -211,13 +246,23 @@ impl Local {
     /// A request always gets a reply, under its own id, whatever the remote end made of it.
     async fn pass_on(&self, response: Answer, id: Option<Id>) {
         let broken = format!("the upstream answered {} and no reply", response.status());
-        let answers = messages::of(response).filter(|message| std::future::ready(message.has("jsonrpc"))).boxed();
+        let answers = messages::of(response)
+            .filter(|message| std::future::ready(message.has("jsonrpc")))
+            .boxed();
         let mut answers = match &id {
             Some(id) => messages::until_reply(answers, id.clone(), broken),
             None => answers,
         };
         while let Some(message) = answers.next().await {
-            self.say(if message.has("method") { message } else { message.with("id", &id) }.to_line()).await;
+            self.say(
+                if message.has("method") {
+                    message
+                } else {
+                    message.with("id", &id)
+                }
+                .to_line(),
+            )
+            .await;
         }
     }
 
@@ -234,8 +279,12 @@ impl Local {
                 let cause = rpc::refusal_of(response).await.error.message;
                 if told.replace(cause.clone()).as_ref() != Some(&cause) {
                     tracing::warn!("notifications have stopped: the client was told why");
-                    let log = Object::default().with("level", "error").with("logger", "listenmux").with("data", cause);
-                    self.say(messages::notification("notifications/message", log).to_line()).await;
+                    let log = Object::default()
+                        .with("level", "error")
+                        .with("logger", "listenmux")
+                        .with("data", cause);
+                    self.say(messages::notification("notifications/message", log).to_line())
+                        .await;
                 }
                 tokio::time::sleep(Retry::AFTER_CLEAN_END).await;
                 continue;
@@ -255,9 +304,19 @@ impl Local {
 /// The headers that a modern request would have had over HTTP.
 fn mirrored_headers(request: &Request) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    let Some(version) = request.version() else { return headers };
+    let Some(version) = request.version() else {
+        return headers;
+    };
     headers.insert(header::PROTOCOL_VERSION, header::encode(&version));
-    headers.extend(request.method().map(|method| (header::METHOD, header::encode(method.name()))));
-    headers.extend(request.name().map(|name| (header::NAME, header::encode(&name))));
+    headers.extend(
+        request
+            .method()
+            .map(|method| (header::METHOD, header::encode(method.name()))),
+    );
+    headers.extend(
+        request
+            .name()
+            .map(|name| (header::NAME, header::encode(&name))),
+    );
     headers
 }

@@ -55,7 +55,11 @@ struct End {
 
 impl End {
     fn broken(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), hint: None, is_clean: false }
+        Self {
+            reason: reason.into(),
+            hint: None,
+            is_clean: false,
+        }
     }
 }
 
@@ -64,7 +68,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let server = HttpServer::new(
         Client::new(&url, &Default::default(), 1)?,
         &url,
-        options.headers.parse()?.into_iter().map(|(name, value)| (name.0, value.0)).collect(),
+        options
+            .headers
+            .parse()?
+            .into_iter()
+            .map(|(name, value)| (name.0, value.0))
+            .collect(),
         ACK_TIMEOUT,
     );
     let (filter, mut stop) = (options.filter(), Stop::new()?);
@@ -76,9 +85,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             if started.elapsed() >= STEADY {
                 retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
             }
-            let floor = end.hint.unwrap_or(if end.is_clean { Retry::AFTER_CLEAN_END } else { Duration::ZERO });
+            let floor = end.hint.unwrap_or(if end.is_clean {
+                Retry::AFTER_CLEAN_END
+            } else {
+                Duration::ZERO
+            });
             let delay = retry.next_delay().max(floor.min(LONGEST_HINT));
-            let line = format!("ended: {}; listening again in {:.1} s", end.reason, delay.as_secs_f64());
+            let line = format!(
+                "ended: {}; listening again in {:.1} s",
+                end.reason,
+                delay.as_secs_f64()
+            );
             let fields = json!({"clean": end.is_clean, "reason": end.reason, "retryInMs": delay.as_millis()});
             options.print("ended", &line, fields)?;
             tokio::time::sleep(delay).await;
@@ -107,7 +124,10 @@ impl Options {
     fn filter(&self) -> Filter {
         let chosen = [self.tools, self.prompts, self.resources];
         let wants_all = !chosen.contains(&true) && self.uris.is_empty();
-        let lists = List::ALL.into_iter().zip(chosen).filter(|(_, is_chosen)| wants_all || *is_chosen);
+        let lists = List::ALL
+            .into_iter()
+            .zip(chosen)
+            .filter(|(_, is_chosen)| wants_all || *is_chosen);
         lists
             .map(|(list, _)| Key::List(list))
             .chain(self.uris.iter().map(|uri| Key::Uri(uri.as_str().into())))
@@ -117,21 +137,32 @@ impl Options {
     /// Follows one stream to its end. Fails if listening again could not help.
     async fn follow(&self, server: &HttpServer, filter: &Filter) -> anyhow::Result<End> {
         let nobody = Credential::default();
-        let opened = tokio::time::timeout(ACK_TIMEOUT, listen::request(server, &nobody, filter)).await;
+        let opened =
+            tokio::time::timeout(ACK_TIMEOUT, listen::request(server, &nobody, filter)).await;
         let (honoured, reader) = match opened {
             Err(_) => return Ok(End::broken("no ack in time")),
             Ok(Ok(opened)) => opened,
             Ok(Err(fault)) if may_pass(&fault) => {
-                return Ok(End { hint: fault.retry_after, ..End::broken(fault.to_string()) });
+                return Ok(End {
+                    hint: fault.retry_after,
+                    ..End::broken(fault.to_string())
+                });
             }
-            Ok(Err(fault)) => bail!("the server refused the listen: {}", printable(&fault.to_string())),
+            Ok(Err(fault)) => bail!(
+                "the server refused the listen: {}",
+                printable(&fault.to_string())
+            ),
         };
         let ignored = filter.narrowed(|key| !honoured.keys().contains(key));
         let mut line = format!("listening to: {}", describe(honoured.keys().iter()));
         if !ignored.is_empty() {
             line += &format!("; not honoured: {}", describe(ignored.keys().iter()));
         }
-        self.print("acknowledged", &line, json!({"honoured": honoured, "notHonoured": ignored}))?;
+        self.print(
+            "acknowledged",
+            &line,
+            json!({"honoured": honoured, "notHonoured": ignored}),
+        )?;
         if honoured.is_empty() {
             bail!("the server honours nothing of the filter");
         }
@@ -156,11 +187,19 @@ impl Options {
                     self.print("notification", &line, fields)?;
                 }
                 Some(ListenMessage::Closed(result)) => {
-                    let reason = result.get(meta::REASON).unwrap_or_else(|| "closed by the server".to_owned());
+                    let reason = result
+                        .get(meta::REASON)
+                        .unwrap_or_else(|| "closed by the server".to_owned());
                     let hint = result.get(meta::RETRY_AFTER_MS).map(Duration::from_millis);
-                    return Ok(End { reason, hint, is_clean: true });
+                    return Ok(End {
+                        reason,
+                        hint,
+                        is_clean: true,
+                    });
                 }
-                Some(ListenMessage::Error(error)) => return Ok(End::broken(format!("{error} (code {})", error.code))),
+                Some(ListenMessage::Error(error)) => {
+                    return Ok(End::broken(format!("{error} (code {})", error.code)));
+                }
                 Some(ListenMessage::Ack(_) | ListenMessage::Other) => {}
                 None => return Ok(End::broken("a malformed event")),
             }
@@ -172,8 +211,10 @@ impl Options {
         if !self.json {
             return writeln!(std::io::stdout(), "{time} {}", printable(line));
         }
-        let mut record =
-            serde_json::Map::from_iter([("time".to_owned(), time.into()), ("event".to_owned(), event.into())]);
+        let mut record = serde_json::Map::from_iter([
+            ("time".to_owned(), time.into()),
+            ("event".to_owned(), event.into()),
+        ]);
         record.extend(fields.as_object().cloned().unwrap_or_default());
         writeln!(std::io::stdout(), "{}", Value::from(record))
     }
@@ -181,7 +222,15 @@ impl Options {
 
 /// A server's text must not steer the terminal.
 fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// A URL that leads nowhere is more likely mistyped here than restarting.

@@ -33,15 +33,41 @@ pub fn start(config: Config) -> anyhow::Result<(Stack, Factory, Status)> {
     let buffered = for_ever(Buffered::default());
     let sessions = for_ever(Sessions::default());
     let admission = for_ever(Admission::new(rates, phase));
-    let hubs = for_ever(Hubs::new(threads, metrics.hubs.clone(), tasks.control.clone()));
-    let store = for_ever(Store::new(*config.limits.max_cache_size, metrics.cache_bytes.clone()));
+    let hubs = for_ever(Hubs::new(
+        threads,
+        metrics.hubs.clone(),
+        tasks.control.clone(),
+    ));
+    let store = for_ever(Store::new(
+        *config.limits.max_cache_size,
+        metrics.cache_bytes.clone(),
+    ));
 
-    let factory = Factory { tasks, threads, hubs, metrics, store, buffered, rates };
+    let factory = Factory {
+        tasks,
+        threads,
+        hubs,
+        metrics,
+        store,
+        buffered,
+        rates,
+    };
     let current = for_ever(Current::default());
-    current.replace(Snapshot::build(config, &Snapshot::default(), &factory)?, &factory);
+    current.replace(
+        Snapshot::build(config, &Snapshot::default(), &factory)?,
+        &factory,
+    );
     tokio::spawn(hubs.run(current));
 
     let stack = Stack::new(current, admission, buffered, sessions, hubs, metrics);
-    let status = Status { current, phase, admission, buffered, sessions, occupancy: &hubs.occupancy, metrics };
+    let status = Status {
+        current,
+        phase,
+        admission,
+        buffered,
+        sessions,
+        occupancy: &hubs.occupancy,
+        metrics,
+    };
     Ok((stack, factory, status))
 }

@@ -89,7 +89,10 @@ impl<R> Merge<R> {
             kind,
             keys,
             ack_timeout,
-            stage: Stage::Opening { since: now, deadline },
+            stage: Stage::Opening {
+                since: now,
+                deadline,
+            },
             parts: BTreeMap::new(),
             refusal: None,
             mid_event: BTreeSet::new(),
@@ -118,7 +121,9 @@ impl<R> Merge<R> {
 
     /// Removes a part for good.
     pub fn remove(&mut self, id: PartId) {
-        let Some(part) = self.parts.remove(&id) else { return };
+        let Some(part) = self.parts.remove(&id) else {
+            return;
+        };
         self.close(id);
         match part.phase {
             _ if self.stage != Stage::Live => {}
@@ -130,8 +135,12 @@ impl<R> Merge<R> {
 
     /// A part's acknowledged listen brought an event.
     pub fn heard(&mut self, now: Time, id: PartId, event: Event) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
-        let Phase::Heard(liveness) = &mut part.phase else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
+        let Phase::Heard(liveness) = &mut part.phase else {
+            return;
+        };
         liveness.heard(now);
         match event {
             Event::KeepAlive => {
@@ -191,9 +200,14 @@ impl<R> Merge<R> {
     }
 
     fn open(&mut self, now: Time, id: PartId, follows_probe: bool) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
         let deadline = now + part.patience(self.ack_timeout);
-        part.phase = Phase::Opening { deadline, follows_probe };
+        part.phase = Phase::Opening {
+            deadline,
+            follows_probe,
+        };
         self.actions.push_back(Action::Open(id, part.keys.clone()));
         self.wake_by(Some(deadline));
     }

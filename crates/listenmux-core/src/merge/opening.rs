@@ -36,7 +36,13 @@ fn rank(failure: Failure) -> u8 {
 impl<R> Merge<R> {
     /// A part acknowledged the listen that it was last asked for.
     pub fn acked(&mut self, now: Time, id: PartId, honoured: Honoured) {
-        let Some(part) = self.parts.get_mut(&id).filter(|part| part.is_being_opened()) else { return };
+        let Some(part) = self
+            .parts
+            .get_mut(&id)
+            .filter(|part| part.is_being_opened())
+        else {
+            return;
+        };
         // The part may just have recovered, so the filter is blamed only if it is rejected again.
         if matches!(part.phase, Phase::Probing { .. }) {
             self.close(id);
@@ -48,10 +54,15 @@ impl<R> Merge<R> {
         let silent_at = part.deadline();
         self.wake_by(silent_at);
         match &mut self.stage {
-            Stage::Opening { since, deadline: answer_by } => {
+            Stage::Opening {
+                since,
+                deadline: answer_by,
+            } => {
                 answer_by.get_or_insert(deadline(now, *since, self.ack_timeout));
                 self.note_heard(id, &honoured.keys);
-                self.parts.entry(id).and_modify(|part| part.ack = Some(honoured));
+                self.parts
+                    .entry(id)
+                    .and_modify(|part| part.ack = Some(honoured));
             }
             _ => self.returned(now, id, &honoured),
         }
@@ -59,10 +70,21 @@ impl<R> Merge<R> {
 
     /// A part did not acknowledge the listen that it was last asked for.
     pub fn failed(&mut self, now: Time, id: PartId, failure: Failure, blame: Blame, refusal: R) {
-        let Some(part) = self.parts.get_mut(&id).filter(|part| part.is_being_opened()) else { return };
-        let may_be_about_a_key = matches!(failure, Failure::Rejected | Failure::Forbidden) && part.has_uris();
+        let Some(part) = self
+            .parts
+            .get_mut(&id)
+            .filter(|part| part.is_being_opened())
+        else {
+            return;
+        };
+        let may_be_about_a_key =
+            matches!(failure, Failure::Rejected | Failure::Forbidden) && part.has_uris();
         if may_be_about_a_key && let Phase::Opening { follows_probe, .. } = part.phase {
-            return if follows_probe { self.filter_rejected(now, id, refusal) } else { self.probe(now, id) };
+            return if follows_probe {
+                self.filter_rejected(now, id, refusal)
+            } else {
+                self.probe(now, id)
+            };
         }
 
         let was_mute = std::mem::replace(&mut part.is_mute, failure == Failure::Unwilling);
@@ -71,7 +93,11 @@ impl<R> Merge<R> {
         if blame != Blame::Credential {
             self.actions.push_back(Action::Down(id));
         }
-        if self.refusal.as_ref().is_none_or(|(kept, _)| rank(*kept) <= rank(failure)) {
+        if self
+            .refusal
+            .as_ref()
+            .is_none_or(|(kept, _)| rank(*kept) <= rank(failure))
+        {
             self.refusal = Some((failure, refusal));
         }
         self.retry_later(now, id);
@@ -83,7 +109,9 @@ impl<R> Merge<R> {
 
     fn probe(&mut self, now: Time, id: PartId) {
         let deadline = now + self.ack_timeout;
-        self.parts.entry(id).and_modify(|part| part.phase = Phase::Probing { deadline });
+        self.parts
+            .entry(id)
+            .and_modify(|part| part.phase = Phase::Probing { deadline });
         self.close(id);
         self.actions.push_back(Action::Open(id, Filter::default()));
         self.wake_by(Some(deadline));
@@ -103,15 +131,23 @@ impl<R> Merge<R> {
         self.actions.push_back(Action::Up(id));
         // Some servers end a listen of which they honour nothing, and that must not look like a loss.
         if honoured.is_empty() {
-            self.parts.entry(id).and_modify(|part| part.phase = Phase::Done);
+            self.parts
+                .entry(id)
+                .and_modify(|part| part.phase = Phase::Done);
             self.close(id);
         }
     }
 
     pub(super) fn answer_if_ready(&mut self, now: Time) {
-        let Stage::Opening { since, deadline } = self.stage else { return };
+        let Stage::Opening { since, deadline } = self.stage else {
+            return;
+        };
         let is_overdue = deadline.is_some_and(|deadline| deadline <= now);
-        let unanswered = || self.parts.values().filter(|part| part.ack.is_none() && !part.has_failed);
+        let unanswered = || {
+            self.parts
+                .values()
+                .filter(|part| part.ack.is_none() && !part.has_failed)
+        };
         let has_an_ack = self.parts.values().any(|part| part.ack.is_some());
         if has_an_ack || self.kind == Kind::Members {
             if is_overdue || unanswered().next().is_none() {
@@ -125,7 +161,10 @@ impl<R> Merge<R> {
             self.finish(Action::Refuse(refusal));
         } else {
             // The replica whose ack set the deadline has been lost since.
-            self.stage = Stage::Opening { since, deadline: None };
+            self.stage = Stage::Opening {
+                since,
+                deadline: None,
+            };
         }
     }
 
@@ -165,7 +204,10 @@ impl<R> Merge<R> {
         }
         let is_covered: HashSet<&Key> = covered.keys().iter().collect();
         let deferred = possible.narrowed(|key| !is_covered.contains(key));
-        Honoured { keys: covered, deferred }
+        Honoured {
+            keys: covered,
+            deferred,
+        }
     }
 
     /// A group honours every list, since it announces a change of its members itself. An absent member is taken to
@@ -179,6 +221,8 @@ impl<R> Merge<R> {
                 None => uris.extend(part.keys.keys()),
             }
         }
-        self.keys.narrowed(|key| key.uri().is_none() || uris.contains(key)).into()
+        self.keys
+            .narrowed(|key| key.uri().is_none() || uris.contains(key))
+            .into()
     }
 }

@@ -28,7 +28,12 @@ pub struct Part {
 impl Part {
     /// A part of which nothing is known yet.
     pub fn new(id: PartId, keys: Filter) -> Self {
-        Self { id, keys, is_expected: true, rhythm: None }
+        Self {
+            id,
+            keys,
+            is_expected: true,
+            rhythm: None,
+        }
     }
 }
 

@@ -18,8 +18,14 @@ const SOON: Duration = Duration::from_secs(1);
 impl<R> Merge<R> {
     /// There is a sign that a part is back, so its backoff is cut short.
     pub fn nudge(&mut self, now: Time, id: PartId) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
-        if let Phase::Waiting { failed_at, retry_at } = &mut part.phase {
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
+        if let Phase::Waiting {
+            failed_at,
+            retry_at,
+        } = &mut part.phase
+        {
             *retry_at = now.max(*failed_at + SOON).min(*retry_at);
         }
         let deadline = part.deadline();
@@ -27,7 +33,9 @@ impl<R> Merge<R> {
     }
 
     pub(super) fn act_if_due(&mut self, now: Time, id: PartId) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
         let deadline = part.deadline();
         if deadline.is_none_or(|deadline| now < deadline) {
             return self.wake_by(deadline);
@@ -48,10 +56,18 @@ impl<R> Merge<R> {
     }
 
     pub(super) fn lost(&mut self, now: Time, id: PartId, cause: Cause) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
-        let Phase::Heard(liveness) = part.phase else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
+        let Phase::Heard(liveness) = part.phase else {
+            return;
+        };
         if now.saturating_sub(liveness.acked_at) >= FLAP {
-            let first = if cause == Cause::Ended { Retry::AFTER_CLEAN_END } else { Retry::AFTER_FAILURE };
+            let first = if cause == Cause::Ended {
+                Retry::AFTER_CLEAN_END
+            } else {
+                Retry::AFTER_FAILURE
+            };
             part.retry = Retry::new(first, self.rng.u64(..));
         }
         part.ack = None;
@@ -75,21 +91,32 @@ impl<R> Merge<R> {
     }
 
     pub(super) fn retry_later(&mut self, now: Time, id: PartId) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
         let mut delay = part.retry.next_delay();
         if self.kind == Kind::Members && !part.is_mute {
             delay = delay.min(SOON);
         }
-        part.phase = Phase::Waiting { failed_at: now, retry_at: now + delay };
+        part.phase = Phase::Waiting {
+            failed_at: now,
+            retry_at: now + delay,
+        };
         part.has_failed = true;
         self.close(id);
         self.wake_by(Some(now + delay));
     }
 
     pub(super) fn report_absent(&mut self, id: PartId, cause: Cause) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
         let is_deaf = self.kind == Kind::Members && !part.is_mute;
-        let absence = Absence { part: id, keys: part.keys.clone(), gap: is_deaf.then_some(cause) };
+        let absence = Absence {
+            part: id,
+            keys: part.keys.clone(),
+            gap: is_deaf.then_some(cause),
+        };
         // A mute member that was asked only for URIs has nothing left to be asked for.
         if self.stage == Stage::Live && part.keys.is_empty() {
             part.phase = Phase::Done;
@@ -101,7 +128,9 @@ impl<R> Merge<R> {
 
     /// An absent part acknowledged.
     pub(super) fn returned(&mut self, now: Time, id: PartId, honoured: &Honoured) {
-        let Some(part) = self.parts.get_mut(&id) else { return };
+        let Some(part) = self.parts.get_mut(&id) else {
+            return;
+        };
         let deferred = honoured.deferred.keys().len();
         let deferred_before = std::mem::replace(&mut part.deferred, deferred);
         if deferred > 0 {
@@ -114,7 +143,9 @@ impl<R> Merge<R> {
         part.deferred = usize::MAX;
         let named: HashSet<&Key> = honoured.keys.keys().iter().collect();
         let is_replica = self.kind == Kind::Replicas;
-        let withdrawn = part.keys.narrowed(|key| !named.contains(key) && (is_replica || key.uri().is_some()));
+        let withdrawn = part
+            .keys
+            .narrowed(|key| !named.contains(key) && (is_replica || key.uri().is_some()));
         self.withdraw(withdrawn);
         self.note_heard(id, &honoured.keys);
         self.emit(Event::Back(id));

@@ -30,7 +30,9 @@ impl<R: Clone> Supervisor<R> {
 
     /// A listen brought a notification.
     pub fn event(&mut self, now: Time, id: ListenId, notice: Notice) {
-        let Some(listen) = self.listens.get_mut(&id) else { return };
+        let Some(listen) = self.listens.get_mut(&id) else {
+            return;
+        };
         listen.liveness.heard(now);
         listen.busy_at = Some(now);
         listen.is_mid_event = false;
@@ -50,7 +52,9 @@ impl<R: Clone> Supervisor<R> {
 
     /// A listen brought a keep-alive comment.
     pub fn comment(&mut self, now: Time, id: ListenId) {
-        let Some(listen) = self.listens.get_mut(&id) else { return };
+        let Some(listen) = self.listens.get_mut(&id) else {
+            return;
+        };
         if !matches!(listen.phase, Phase::Opening { .. }) {
             listen.liveness.kept_alive(now, &mut self.keep_alive);
         }
@@ -68,7 +72,9 @@ impl<R: Clone> Supervisor<R> {
     ///
     /// What was fetched under one version may be served for as long as the version is the same.
     pub fn version(&self, key: &Key) -> Option<u64> {
-        self.union.changed(key).map(|changed| changed.max(self.gap_serial))
+        self.union
+            .changed(key)
+            .map(|changed| changed.max(self.gap_serial))
     }
 
     pub(super) fn mark_gap(&mut self) {
@@ -82,7 +88,11 @@ impl<R: Clone> Supervisor<R> {
                 Some(notice) => Arc::new(Change { topic, notice }),
                 None => Change::bare(topic),
             };
-            self.actions.extend(self.window.offer(now, self.policy.merge_window, change).map(Action::Publish));
+            self.actions.extend(
+                self.window
+                    .offer(now, self.policy.merge_window, change)
+                    .map(Action::Publish),
+            );
         }
     }
 }

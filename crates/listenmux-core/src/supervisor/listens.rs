@@ -56,20 +56,28 @@ impl Listen {
         let own = match self.phase {
             Phase::Opening { deadline, .. } => [Some(deadline), None],
             Phase::Live { renew_at } => [Some(renew_at), None],
-            Phase::Retiring { since } => {
-                [self.drop_at(since, OVERLAP), self.drop_at(since, SHORTEST_OVERLAP)].map(Some)
-            }
+            Phase::Retiring { since } => [
+                self.drop_at(since, OVERLAP),
+                self.drop_at(since, SHORTEST_OVERLAP),
+            ]
+            .map(Some),
         };
         own.into_iter().flatten().chain(self.silent_at(keep_alive))
     }
 
     /// When a retiring listen has had its overlap and is quiet, or has had the longest overlap.
     pub(super) fn drop_at(&self, since: Time, overlap: Duration) -> Time {
-        self.quiet_at().max(since + overlap).min(since + LONGEST_OVERLAP)
+        self.quiet_at()
+            .max(since + overlap)
+            .min(since + LONGEST_OVERLAP)
     }
 
     fn quiet_at(&self) -> Time {
-        if self.is_mid_event { Time::MAX } else { self.busy_at.map_or(Time::ZERO, |at| at + BUSY) }
+        if self.is_mid_event {
+            Time::MAX
+        } else {
+            self.busy_at.map_or(Time::ZERO, |at| at + BUSY)
+        }
     }
 
     fn silent_at(&self, keep_alive: Option<Duration>) -> Option<Time> {
@@ -85,11 +93,15 @@ impl<R: Clone> Supervisor<R> {
         let id = self.next_listen;
         self.next_listen += 1;
         self.union.set_claimed(&keys, true);
-        self.actions.push_back(Action::Open(id, keys.iter().cloned().collect()));
+        self.actions
+            .push_back(Action::Open(id, keys.iter().cloned().collect()));
         let listen = Listen {
             weight: keys.iter().map(Key::weight).sum(),
             keys: keys.into_iter().collect(),
-            phase: Phase::Opening { deadline: now + self.policy.ack_timeout, is_growth },
+            phase: Phase::Opening {
+                deadline: now + self.policy.ack_timeout,
+                is_growth,
+            },
             covering: 0,
             liveness: Liveness::new(now),
             busy_at: None,
@@ -103,9 +115,15 @@ impl<R: Clone> Supervisor<R> {
     /// The upstream acknowledged a listen, perhaps only a piece of it. The rest is asked for again at once.
     pub fn acked_piece(&mut self, now: Time, id: ListenId, honoured: &Honoured) {
         let is_opening = |listen: &&mut Listen| matches!(listen.phase, Phase::Opening { .. });
-        let Some(listen) = self.listens.get_mut(&id).filter(is_opening) else { return };
+        let Some(listen) = self.listens.get_mut(&id).filter(is_opening) else {
+            return;
+        };
         let deferred: HashSet<&Key> = honoured.deferred.keys().iter().collect();
-        let (rest, piece): (Vec<Key>, Vec<Key>) = listen.keys.iter().cloned().partition(|key| deferred.contains(key));
+        let (rest, piece): (Vec<Key>, Vec<Key>) = listen
+            .keys
+            .iter()
+            .cloned()
+            .partition(|key| deferred.contains(key));
         if piece.is_empty() && !rest.is_empty() {
             return self.failed(now, id, Failure::Unreachable, None);
         }
@@ -116,14 +134,20 @@ impl<R: Clone> Supervisor<R> {
 
     /// The upstream acknowledged a listen.
     pub fn acked(&mut self, now: Time, id: ListenId, honoured: &Filter) {
-        let Some(listen) = self.listens.get_mut(&id) else { return };
-        let Phase::Opening { is_growth, .. } = listen.phase else { return };
+        let Some(listen) = self.listens.get_mut(&id) else {
+            return;
+        };
+        let Phase::Opening { is_growth, .. } = listen.phase else {
+            return;
+        };
         let honoured: IndexSet<&Key> = honoured.keys().iter().collect();
         let asked: Vec<Key> = listen.keys.iter().cloned().collect();
         listen.keys.retain(|key| honoured.contains(key));
         listen.weight = listen.keys.iter().map(Key::weight).sum();
         listen.covering = listen.keys.len();
-        listen.phase = Phase::Live { renew_at: now + jittered(self.policy.max_listen_age, &mut self.rng) };
+        listen.phase = Phase::Live {
+            renew_at: now + jittered(self.policy.max_listen_age, &mut self.rng),
+        };
         listen.liveness = Liveness::new(now);
         if listen.covering == 0 {
             self.close(id);
@@ -143,7 +167,12 @@ impl<R: Clone> Supervisor<R> {
         self.union.set_claimed(&asked, false);
         self.repair(stale);
         self.end(narrowed, Ending::Shed(Reason::Narrowed));
-        self.actions.extend(self.union.grant_ready().into_iter().map(|(ticket, grant)| Action::Grant(ticket, grant)));
+        self.actions.extend(
+            self.union
+                .grant_ready()
+                .into_iter()
+                .map(|(ticket, grant)| Action::Grant(ticket, grant)),
+        );
 
         if asked.is_empty() {
             self.search.probe_passed();
@@ -158,23 +187,41 @@ impl<R: Clone> Supervisor<R> {
             self.fold_at = now + super::plan::QUIET;
         }
         // Keys may have lost their clients while the listen was being opened.
-        if asked.iter().any(|key| honoured.contains(key) && !self.union.is_wanted(key)) {
+        if asked
+            .iter()
+            .any(|key| honoured.contains(key) && !self.union.is_wanted(key))
+        {
             self.shrink_at.get_or_insert(now + super::plan::LINGER);
         }
     }
 
     /// An acknowledged listen ended.
     pub fn lost(&mut self, now: Time, id: ListenId, cause: Cause) {
-        let Some(listen) = self.listens.get(&id).filter(|listen| !matches!(listen.phase, Phase::Opening { .. })) else {
+        let Some(listen) = self
+            .listens
+            .get(&id)
+            .filter(|listen| !matches!(listen.phase, Phase::Opening { .. }))
+        else {
             return;
         };
-        let (is_live, age) = (matches!(listen.phase, Phase::Live { .. }), now.saturating_sub(listen.liveness.acked_at));
+        let (is_live, age) = (
+            matches!(listen.phase, Phase::Live { .. }),
+            now.saturating_sub(listen.liveness.acked_at),
+        );
         self.drop_with_gap(now, id, cause);
         // Listens that die together count as one failure.
         if is_live && self.retry_at <= now {
-            self.flaps = if age < FLAP { (self.flaps + 1).min(MAX_FLAPS + 1) } else { 0 };
+            self.flaps = if age < FLAP {
+                (self.flaps + 1).min(MAX_FLAPS + 1)
+            } else {
+                0
+            };
             let flapping = Retry::AFTER_FAILURE * (1 << self.flaps.saturating_sub(1));
-            let first = if cause == Cause::Ended { flapping.max(Retry::AFTER_CLEAN_END) } else { flapping };
+            let first = if cause == Cause::Ended {
+                flapping.max(Retry::AFTER_CLEAN_END)
+            } else {
+                flapping
+            };
             self.retry = Retry::new(first, self.rng.u64(..));
             self.back_off(now, None);
         }
@@ -192,7 +239,12 @@ impl<R: Clone> Supervisor<R> {
         }
         self.union.forget_declined(Time::MAX);
         self.retry = Retry::new(Retry::AFTER_FAILURE, self.rng.u64(..));
-        (self.retry_at, self.keep_alive, self.refusing_since, self.last_failure) = (now, None, None, None);
+        (
+            self.retry_at,
+            self.keep_alive,
+            self.refusing_since,
+            self.last_failure,
+        ) = (now, None, None, None);
     }
 
     /// Renews every listen by `deadline` at the latest.
@@ -205,12 +257,20 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn expire_listens(&mut self, now: Time) {
-        if self.listens.values().any(|listen| listen.silent_at(self.keep_alive).is_some_and(|at| at <= now)) {
+        if self.listens.values().any(|listen| {
+            listen
+                .silent_at(self.keep_alive)
+                .is_some_and(|at| at <= now)
+        }) {
             // A new version of the server may have another rhythm, or none. Without one, no listen can be vouched for.
             self.keep_alive = None;
-            self.listen_ids(|_| true).into_iter().for_each(|id| self.lost(now, id, Cause::Silent));
+            self.listen_ids(|_| true)
+                .into_iter()
+                .for_each(|id| self.lost(now, id, Cause::Silent));
         }
-        for id in self.listen_ids(|listen| matches!(listen.phase, Phase::Opening { deadline, .. } if deadline <= now)) {
+        for id in self.listen_ids(
+            |listen| matches!(listen.phase, Phase::Opening { deadline, .. } if deadline <= now),
+        ) {
             self.failed(now, id, Failure::Unreachable, None);
         }
         while self.drop_retired(now, OVERLAP) {}
@@ -220,7 +280,9 @@ impl<R: Clone> Supervisor<R> {
     pub(super) fn drop_retired(&mut self, now: Time, overlap: Duration) -> bool {
         let is_done = |listen: &Listen| matches!(listen.phase, Phase::Retiring { since } if listen.drop_at(since, overlap) <= now);
         match self.listens.iter().find(|(_, listen)| is_done(listen)) {
-            Some((&id, listen)) if listen.quiet_at() > now => self.drop_with_gap(now, id, Cause::HandOver),
+            Some((&id, listen)) if listen.quiet_at() > now => {
+                self.drop_with_gap(now, id, Cause::HandOver)
+            }
             Some((&id, _)) => _ = self.close(id),
             None => return false,
         }
@@ -259,14 +321,19 @@ impl<R: Clone> Supervisor<R> {
     pub(super) fn notify_of_repair(&mut self, keys: Vec<Key>) {
         if !keys.is_empty() {
             self.actions.push_back(Action::Repaired(keys.len()));
-            self.actions.extend(keys.into_iter().map(|key| Action::Publish(Change::bare(key))));
+            self.actions.extend(
+                keys.into_iter()
+                    .map(|key| Action::Publish(Change::bare(key))),
+            );
         }
     }
 
     /// One key less has `cover`. A listen that covers nothing any more retires.
     pub(super) fn uncount(&mut self, now: Time, cover: Option<Cover>) {
         let Some(Cover::Live(id)) = cover else { return };
-        let Some(listen) = self.listens.get_mut(&id) else { return };
+        let Some(listen) = self.listens.get_mut(&id) else {
+            return;
+        };
         listen.covering -= 1;
         if listen.covering == 0 {
             listen.phase = Phase::Retiring { since: now };
@@ -282,18 +349,29 @@ impl<R: Clone> Supervisor<R> {
 
     /// Closes a listen that was being opened, and returns its keys, still claimed.
     pub(super) fn abandon(&mut self, id: ListenId) -> Vec<Key> {
-        self.close(id).map(|listen| listen.keys.into_iter().collect()).unwrap_or_default()
+        self.close(id)
+            .map(|listen| listen.keys.into_iter().collect())
+            .unwrap_or_default()
     }
 
     pub(super) fn back_off(&mut self, now: Time, refusal: Option<R>) {
         if self.retry_at <= now {
             let delay = self.retry.next_delay();
-            self.retry_at = now + if self.union.has_waiters() { delay.min(RETRY_FOR_JOINERS) } else { delay };
+            self.retry_at = now
+                + if self.union.has_waiters() {
+                    delay.min(RETRY_FOR_JOINERS)
+                } else {
+                    delay
+                };
         }
         self.last_failure = Some((now, refusal));
     }
 
     pub(super) fn listen_ids(&self, pick: impl Fn(&Listen) -> bool) -> Vec<ListenId> {
-        self.listens.iter().filter(|(_, listen)| pick(listen)).map(|(id, _)| *id).collect()
+        self.listens
+            .iter()
+            .filter(|(_, listen)| pick(listen))
+            .map(|(id, _)| *id)
+            .collect()
     }
 }

@@ -136,7 +136,10 @@ impl<R: Clone> Supervisor<R> {
 
     /// Refuses every waiting client.
     pub fn deny_all(&mut self, denial: &Denial<R>) {
-        self.union.tickets().into_iter().for_each(|ticket| self.deny(ticket, denial.clone()));
+        self.union
+            .tickets()
+            .into_iter()
+            .for_each(|ticket| self.deny(ticket, denial.clone()));
     }
 
     /// Ends every stream and listen, and refuses every waiting client.
@@ -144,7 +147,11 @@ impl<R: Clone> Supervisor<R> {
         self.deny_all(&denial);
         let held = self.union.clear();
         self.end(held, Ending::Shed(reason));
-        self.actions.extend(std::mem::take(&mut self.listens).into_keys().map(Action::Close));
+        self.actions.extend(
+            std::mem::take(&mut self.listens)
+                .into_keys()
+                .map(Action::Close),
+        );
         self.search = Search::default();
     }
 
@@ -153,14 +160,18 @@ impl<R: Clone> Supervisor<R> {
         self.ticked_at = now;
         self.expire_listens(now);
         while let Some(ticket) = self.union.overdue_ticket(now) {
-            let refusal = self.last_failure.as_ref().and_then(|(_, refusal)| refusal.clone());
+            let refusal = self
+                .last_failure
+                .as_ref()
+                .and_then(|(_, refusal)| refusal.clone());
             self.deny(ticket, refusal.map_or(Denial::Timeout, Denial::Refused));
         }
         self.union.forget_declined(now);
         self.give_up_if_refused_too_long(now);
         if self.window.ends_at.is_some_and(|end| end <= now) {
             let released = self.window.release(now, self.policy.merge_window);
-            self.actions.extend(released.into_iter().map(Action::Publish));
+            self.actions
+                .extend(released.into_iter().map(Action::Publish));
         }
         self.plan(now);
         if !self.union.has_stale_keys() {
@@ -170,12 +181,26 @@ impl<R: Clone> Supervisor<R> {
 
     /// When [`Supervisor::tick`] next has work to do, if nothing else happens.
     pub fn next_deadline(&self) -> Option<Time> {
-        let listens = self.listens.values().flat_map(|listen| listen.deadlines(self.keep_alive));
+        let listens = self
+            .listens
+            .values()
+            .flat_map(|listen| listen.deadlines(self.keep_alive));
         let is_busy = !self.union.is_empty();
-        let planning = [self.retry_at, self.fold_at, self.search.size_forgotten_at()].into_iter().filter(|_| is_busy);
-        let others = [self.union.next_deadline(), self.window.ends_at, self.shrink_at, self.give_up_at()];
+        let planning = [self.retry_at, self.fold_at, self.search.size_forgotten_at()]
+            .into_iter()
+            .filter(|_| is_busy);
+        let others = [
+            self.union.next_deadline(),
+            self.window.ends_at,
+            self.shrink_at,
+            self.give_up_at(),
+        ];
         // A deadline that a tick has passed is waiting for something else, such as a backoff or an ack.
-        listens.chain(planning).chain(others.into_iter().flatten()).filter(|at| *at > self.ticked_at).min()
+        listens
+            .chain(planning)
+            .chain(others.into_iter().flatten())
+            .filter(|at| *at > self.ticked_at)
+            .min()
     }
 
     pub fn next_action(&mut self) -> Option<Action<R>> {
@@ -212,7 +237,8 @@ impl<R: Clone> Supervisor<R> {
             // What the window holds must reach streams before their ending does.
             let released = self.window.release(self.ticked_at, Duration::ZERO);
             self.window = Window::default();
-            self.actions.extend(released.into_iter().map(Action::Publish));
+            self.actions
+                .extend(released.into_iter().map(Action::Publish));
             self.actions.push_back(Action::End(keys, ending));
         }
     }

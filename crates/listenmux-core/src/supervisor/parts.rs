@@ -31,8 +31,16 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn part_absent(&mut self, now: Time, id: ListenId, absence: Absence) {
-        let known = self.listens.values().filter_map(|listen| listen.debts.get(&absence.part)?.deaf_since).min();
-        let is_held = absence.keys.keys().iter().any(|key| self.union.is_held(key));
+        let known = self
+            .listens
+            .values()
+            .filter_map(|listen| listen.debts.get(&absence.part)?.deaf_since)
+            .min();
+        let is_held = absence
+            .keys
+            .keys()
+            .iter()
+            .any(|key| self.union.is_held(key));
         // Each renewal finds the same part absent, and that is still one gap.
         if let Some(cause) = absence.gap.filter(|_| known.is_none() && is_held) {
             self.actions.push_back(Action::Gap(cause));
@@ -47,7 +55,13 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn part_back(&mut self, id: ListenId, part: PartId) {
-        let Some(debt) = self.listens.get_mut(&id).and_then(|listen| listen.debts.remove(&part)) else { return };
+        let Some(debt) = self
+            .listens
+            .get_mut(&id)
+            .and_then(|listen| listen.debts.remove(&part))
+        else {
+            return;
+        };
         self.pay(part, debt);
     }
 
@@ -62,8 +76,15 @@ impl<R: Clone> Supervisor<R> {
     /// the key is stale and will be notified at its next ack.
     fn pay(&mut self, part: PartId, debt: Debt) {
         let is_heard = |key: &Key| {
-            let Some(Cover::Live(cover)) = self.union.cover(key) else { return false };
-            let owes = |listen: &Listen| listen.debts.get(&part).is_some_and(|debt| debt.keys.contains(key));
+            let Some(Cover::Live(cover)) = self.union.cover(key) else {
+                return false;
+            };
+            let owes = |listen: &Listen| {
+                listen
+                    .debts
+                    .get(&part)
+                    .is_some_and(|debt| debt.keys.contains(key))
+            };
             self.listens.get(&cover).is_some_and(|listen| !owes(listen))
         };
         let heard: Vec<Key> = debt.keys.into_iter().filter(is_heard).collect();
@@ -98,14 +119,19 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn renew_now(&mut self, now: Time, id: ListenId) {
-        if let Some(Phase::Live { renew_at }) = self.listens.get_mut(&id).map(|listen| &mut listen.phase) {
+        if let Some(Phase::Live { renew_at }) =
+            self.listens.get_mut(&id).map(|listen| &mut listen.phase)
+        {
             *renew_at = now.min(*renew_at);
         }
     }
 
     /// Since when clients have been deaf to some part.
     pub(super) fn deaf_since(&self) -> Option<Time> {
-        let debts = self.listens.values().flat_map(|listen| listen.debts.values());
+        let debts = self
+            .listens
+            .values()
+            .flat_map(|listen| listen.debts.values());
         debts.filter_map(|debt| debt.deaf_since).min()
     }
 }

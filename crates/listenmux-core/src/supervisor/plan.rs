@@ -36,14 +36,20 @@ impl<R: Clone> Supervisor<R> {
             self.search.probing(probe);
         }
         while self.may_grow() && self.make_room(now, RESERVED_FOR_MERGES) {
-            let keys = self.next_suspects(now).unwrap_or_else(|| self.union.claim_needy(self.search.max_weight(now)));
+            let keys = self
+                .next_suspects(now)
+                .unwrap_or_else(|| self.union.claim_needy(self.search.max_weight(now)));
             if !keys.is_empty() {
                 self.open(now, keys, true);
             }
         }
-        self.search.finish_if_done(now, self.listens.values().any(is_growing));
+        self.search
+            .finish_if_done(now, self.listens.values().any(is_growing));
         // A merge during a search would put the suspects back together.
-        while let Some(merge) = self.next_merge(now).filter(|merge| !self.search.forbids(self.weight_of(merge))) {
+        while let Some(merge) = self
+            .next_merge(now)
+            .filter(|merge| !self.search.forbids(self.weight_of(merge)))
+        {
             if !self.make_room(now, 0) {
                 break;
             }
@@ -53,7 +59,12 @@ impl<R: Clone> Supervisor<R> {
 
     fn may_grow(&self) -> bool {
         (self.search.has_suspects() || self.union.has_needy_keys())
-            && self.listens.values().filter(|listen| is_growing(listen)).count() < MAX_GROWING
+            && self
+                .listens
+                .values()
+                .filter(|listen| is_growing(listen))
+                .count()
+                < MAX_GROWING
     }
 
     fn make_room(&mut self, now: Time, reserved: usize) -> bool {
@@ -67,14 +78,23 @@ impl<R: Clone> Supervisor<R> {
 
     /// Live listens that no hand-over is under way for, lightest first.
     fn settled(&self) -> Vec<(ListenId, &Listen)> {
-        let mut settled: Vec<_> = self.listens.iter().map(|(id, listen)| (*id, listen)).collect();
-        settled.retain(|(id, listen)| matches!(listen.phase, Phase::Live { .. }) && !self.union.is_handing_over(*id));
+        let mut settled: Vec<_> = self
+            .listens
+            .iter()
+            .map(|(id, listen)| (*id, listen))
+            .collect();
+        settled.retain(|(id, listen)| {
+            matches!(listen.phase, Phase::Live { .. }) && !self.union.is_handing_over(*id)
+        });
         settled.sort_by_key(|(_, listen)| listen.weight);
         settled
     }
 
     fn weight_of(&self, ids: &[ListenId]) -> usize {
-        ids.iter().filter_map(|id| self.listens.get(id)).map(|listen| listen.weight).sum()
+        ids.iter()
+            .filter_map(|id| self.listens.get(id))
+            .map(|listen| listen.weight)
+            .sum()
     }
 
     /// The next listens to replace with one: for a renewal, a fold or a merge of like sizes.
@@ -90,10 +110,18 @@ impl<R: Clone> Supervisor<R> {
             fitting.map(|(_, (id, _))| *id).collect::<Vec<_>>()
         };
         if let Some(due) = settled.iter().find(|(_, listen)| listen.is_due(now)) {
-            return Some(pack(&mut std::iter::once(due).chain(settled.iter().filter(|other| other.0 != due.0))));
+            return Some(pack(
+                &mut std::iter::once(due).chain(settled.iter().filter(|other| other.0 != due.0)),
+            ));
         }
         let is_quiet = now >= self.fold_at && !self.listens.values().any(is_growing);
-        let size_class = |listen: &Listen| if is_quiet { 0 } else { listen.weight.max(1).ilog(FAN_IN) };
+        let size_class = |listen: &Listen| {
+            if is_quiet {
+                0
+            } else {
+                listen.weight.max(1).ilog(FAN_IN)
+            }
+        };
         settled
             .chunk_by(|(_, a), (_, b)| size_class(a) == size_class(b))
             .filter(|class| is_quiet || class.len() >= FAN_IN)
@@ -112,7 +140,9 @@ impl<R: Clone> Supervisor<R> {
     /// Releases listens that nobody needs, and renews early those that are a quarter dead weight.
     fn shrink(&mut self, now: Time) {
         // A search that waits out a backoff would keep its keys claimed, and their listens open, for nobody.
-        if (self.search.wants_probe() || self.search.has_suspects()) && !self.union.is_wanted_at_all() {
+        if (self.search.wants_probe() || self.search.has_suspects())
+            && !self.union.is_wanted_at_all()
+        {
             self.abandon_search();
         }
         for id in self.listen_ids(|listen| matches!(listen.phase, Phase::Live { .. })) {
@@ -133,13 +163,22 @@ impl<R: Clone> Supervisor<R> {
 
     /// Takes a listen's unwanted keys out of the union, closes it if those were all, and returns the others.
     fn shed_unwanted(&mut self, id: ListenId) -> Vec<Key> {
-        let (wanted, unwanted): (Vec<_>, Vec<_>) =
-            self.covered_by(id).into_iter().partition(|key| self.union.is_wanted(key));
-        unwanted.iter().for_each(|key| self.union.set_cover(key, Cover::None));
+        let (wanted, unwanted): (Vec<_>, Vec<_>) = self
+            .covered_by(id)
+            .into_iter()
+            .partition(|key| self.union.is_wanted(key));
+        unwanted
+            .iter()
+            .for_each(|key| self.union.set_cover(key, Cover::None));
         match self.listens.get_mut(&id) {
             // Keys that have just moved to another listen still need their overlap.
             Some(listen) if wanted.is_empty() && listen.keys.len() > unwanted.len() => {
-                (listen.covering, listen.phase) = (0, Phase::Retiring { since: self.ticked_at });
+                (listen.covering, listen.phase) = (
+                    0,
+                    Phase::Retiring {
+                        since: self.ticked_at,
+                    },
+                );
             }
             Some(_) if wanted.is_empty() => _ = self.close(id),
             Some(listen) => listen.covering = wanted.len(),
@@ -149,8 +188,14 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn covered_by(&self, id: ListenId) -> Vec<Key> {
-        let keys = self.listens.get(&id).into_iter().flat_map(|listen| &listen.keys);
-        keys.filter(|key| self.union.cover(key) == Some(Cover::Live(id))).cloned().collect()
+        let keys = self
+            .listens
+            .get(&id)
+            .into_iter()
+            .flat_map(|listen| &listen.keys);
+        keys.filter(|key| self.union.cover(key) == Some(Cover::Live(id)))
+            .cloned()
+            .collect()
     }
 }
 
@@ -161,5 +206,11 @@ impl Listen {
 }
 
 fn is_growing(listen: &Listen) -> bool {
-    matches!(listen.phase, Phase::Opening { is_growth: true, .. })
+    matches!(
+        listen.phase,
+        Phase::Opening {
+            is_growth: true,
+            ..
+        }
+    )
 }

@@ -84,7 +84,9 @@ impl Search {
     }
 
     pub(super) fn max_weight(&self, now: Time) -> usize {
-        self.size_limit.filter(|(_, until)| now < *until).map_or(MAX_LISTEN_BYTES, |(weight, _)| weight)
+        self.size_limit
+            .filter(|(_, until)| now < *until)
+            .map_or(MAX_LISTEN_BYTES, |(weight, _)| weight)
     }
 
     pub(super) fn size_forgotten_at(&self) -> Time {
@@ -94,7 +96,9 @@ impl Search {
     pub(super) fn finish_if_done(&mut self, now: Time, is_growing: bool) {
         if self.stage == Stage::Halving && self.suspects.is_empty() && !is_growing {
             self.stage = Stage::Off;
-            if !self.is_explained && now < std::mem::replace(&mut self.suspects_size_until, now + 2 * SIZE_MEMORY) {
+            if !self.is_explained
+                && now < std::mem::replace(&mut self.suspects_size_until, now + 2 * SIZE_MEMORY)
+            {
                 self.size_limit = Some((self.lightest_rejected * 3 / 4, now + SIZE_MEMORY));
             }
         }
@@ -104,7 +108,9 @@ impl Search {
 impl<R: Clone> Supervisor<R> {
     /// A listen was not acknowledged. `refusal` is what a client should be told, if the upstream said anything.
     pub fn failed(&mut self, now: Time, id: ListenId, failure: Failure, refusal: Option<R>) {
-        let Some(Phase::Opening { deadline, .. }) = self.listens.get(&id).map(|listen| listen.phase) else {
+        let Some(Phase::Opening { deadline, .. }) =
+            self.listens.get(&id).map(|listen| listen.phase)
+        else {
             return;
         };
         let is_timeout = failure == Failure::Unreachable && deadline <= now;
@@ -116,13 +122,19 @@ impl<R: Clone> Supervisor<R> {
         }
         self.shrink_at.get_or_insert(now + plan::LINGER);
         match (failure, refusal) {
-            (Failure::Forbidden | Failure::Rejected, Some(refusal)) if !is_probe => self.rejected(now, keys, refusal),
-            (Failure::Unauthorized | Failure::Forbidden, Some(refusal)) if self.policy.forwards_credential => {
+            (Failure::Forbidden | Failure::Rejected, Some(refusal)) if !is_probe => {
+                self.rejected(now, keys, refusal)
+            }
+            (Failure::Unauthorized | Failure::Forbidden, Some(refusal))
+                if self.policy.forwards_credential =>
+            {
                 self.end_all(Reason::CredentialRejected, Denial::Refused(refusal.clone()));
                 self.back_off(now, Some(refusal));
             }
             _ if is_timeout && !is_probe && keys.len() > 1 => self.too_slow(now, &keys),
-            (Failure::Unreachable, refusal) | (_, refusal @ None) => self.unreachable(now, &keys, refusal),
+            (Failure::Unreachable, refusal) | (_, refusal @ None) => {
+                self.unreachable(now, &keys, refusal)
+            }
             (failure, Some(refusal)) => {
                 // During a gap, a busy answer is most likely a load balancer in front of a restart.
                 if failure != Failure::Busy || !self.union.has_stale_keys() {
@@ -175,7 +187,9 @@ impl<R: Clone> Supervisor<R> {
     /// The one waiting client that all of `keys` were asked for, if there is no other.
     fn sole_client(&self, keys: &[Key]) -> Option<Ticket> {
         let ticket = self.union.waiters_of(keys.first()?).next()?;
-        keys.iter().all(|key| !self.union.is_held(key) && self.union.waiters_of(key).eq([ticket])).then_some(ticket)
+        keys.iter()
+            .all(|key| !self.union.is_held(key) && self.union.waiters_of(key).eq([ticket]))
+            .then_some(ticket)
     }
 
     fn convict(&mut self, now: Time, key: &Key, refusal: R) {
@@ -186,13 +200,22 @@ impl<R: Clone> Supervisor<R> {
         self.union.set_cover(key, Cover::None);
         self.union.set_claimed(std::slice::from_ref(key), false);
         self.uncount(now, cover);
-        self.end(was_held.then(|| key.clone()).into_iter().collect(), Ending::Rejected(refusal));
+        self.end(
+            was_held.then(|| key.clone()).into_iter().collect(),
+            Ending::Rejected(refusal),
+        );
     }
 
     /// The next batch of suspects, less the keys that nobody wants any more.
     pub(super) fn next_suspects(&mut self, now: Time) -> Option<Vec<Key>> {
-        let suspects = self.search.has_suspects().then(|| self.search.suspects.pop()).flatten()?;
-        let (wanted, unwanted): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|key| self.union.is_wanted(key));
+        let suspects = self
+            .search
+            .has_suspects()
+            .then(|| self.search.suspects.pop())
+            .flatten()?;
+        let (wanted, unwanted): (Vec<_>, Vec<_>) = suspects
+            .into_iter()
+            .partition(|key| self.union.is_wanted(key));
         for key in &unwanted {
             self.search.is_explained = true;
             self.uncount(now, self.union.cover(key));
@@ -204,17 +227,25 @@ impl<R: Clone> Supervisor<R> {
 
     pub(super) fn abandon_search(&mut self) {
         self.search.stage = Stage::Off;
-        self.union.set_claimed(&std::mem::take(&mut self.search.suspects).concat(), false);
+        self.union
+            .set_claimed(&std::mem::take(&mut self.search.suspects).concat(), false);
     }
 
     /// Refuses the clients that wait for one of `keys`.
     fn refuse_waiters(&mut self, keys: &[Key], refusal: &R) {
-        let awaited = keys.iter().filter(|key| self.union.cover(key) == Some(Cover::None));
-        self.deny_waiters(awaited.flat_map(|key| self.union.waiters_of(key)).collect(), refusal);
+        let awaited = keys
+            .iter()
+            .filter(|key| self.union.cover(key) == Some(Cover::None));
+        self.deny_waiters(
+            awaited.flat_map(|key| self.union.waiters_of(key)).collect(),
+            refusal,
+        );
     }
 
     fn deny_waiters(&mut self, tickets: std::collections::BTreeSet<Ticket>, refusal: &R) {
-        tickets.into_iter().for_each(|ticket| self.deny(ticket, Denial::Refused(refusal.clone())));
+        tickets
+            .into_iter()
+            .for_each(|ticket| self.deny(ticket, Denial::Refused(refusal.clone())));
     }
 
     fn note_refusal(&mut self, now: Time, keys: &[Key]) {
@@ -224,17 +255,34 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn give_up_at(&self) -> Option<Time> {
-        self.refusing_since.filter(|_| !self.union.is_empty()).map(|since| since + PATIENCE)
+        self.refusing_since
+            .filter(|_| !self.union.is_empty())
+            .map(|since| since + PATIENCE)
     }
 
     /// Ends the streams whose keys are stale or overdue for renewal.
     pub(super) fn give_up_if_refused_too_long(&mut self, now: Time) {
-        if self.refusing_since.take_if(|since| *since + PATIENCE <= now).is_none() {
+        if self
+            .refusing_since
+            .take_if(|since| *since + PATIENCE <= now)
+            .is_none()
+        {
             return;
         }
-        let overdue = self.listen_ids(|listen| listen.is_due(now)).into_iter().flat_map(|id| self.covered_by(id));
-        let stale = self.union.keys().map(|(key, _)| key).filter(|key| self.union.is_stale(key)).cloned();
-        let keys: Vec<Key> = overdue.filter(|key| self.union.is_held(key)).chain(stale).collect();
+        let overdue = self
+            .listen_ids(|listen| listen.is_due(now))
+            .into_iter()
+            .flat_map(|id| self.covered_by(id));
+        let stale = self
+            .union
+            .keys()
+            .map(|(key, _)| key)
+            .filter(|key| self.union.is_stale(key))
+            .cloned();
+        let keys: Vec<Key> = overdue
+            .filter(|key| self.union.is_held(key))
+            .chain(stale)
+            .collect();
         keys.iter().for_each(|key| self.union.disown(key));
         self.end(keys, Ending::Shed(Reason::UpstreamRefused));
         self.shrink_at.get_or_insert(now + plan::LINGER);

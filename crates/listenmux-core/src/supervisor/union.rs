@@ -93,7 +93,10 @@ impl Union {
     }
 
     pub(super) fn has_room_for(&self, filter: &Filter, max_weight: usize) -> bool {
-        let new = filter.keys().iter().filter(|key| !self.entries.contains_key(*key));
+        let new = filter
+            .keys()
+            .iter()
+            .filter(|key| !self.entries.contains_key(*key));
         self.weight + new.map(Key::weight).sum::<usize>() <= max_weight
     }
 
@@ -123,7 +126,10 @@ impl Union {
     }
 
     pub(super) fn waiters_of(&self, key: &Key) -> impl Iterator<Item = Ticket> {
-        self.entries.get(key).into_iter().flat_map(|entry| entry.waiters.iter().copied())
+        self.entries
+            .get(key)
+            .into_iter()
+            .flat_map(|entry| entry.waiters.iter().copied())
     }
 
     pub(super) fn tickets(&self) -> Vec<Ticket> {
@@ -131,12 +137,21 @@ impl Union {
     }
 
     pub(super) fn overdue_ticket(&self, now: Time) -> Option<Ticket> {
-        self.waiters.first_key_value().filter(|(_, waiter)| waiter.deadline <= now).map(|(ticket, _)| *ticket)
+        self.waiters
+            .first_key_value()
+            .filter(|(_, waiter)| waiter.deadline <= now)
+            .map(|(ticket, _)| *ticket)
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        let waiter = self.waiters.first_key_value().map(|(_, waiter)| waiter.deadline);
-        waiter.into_iter().chain(self.declined.front().map(|(until, _)| *until)).min()
+        let waiter = self
+            .waiters
+            .first_key_value()
+            .map(|(_, waiter)| waiter.deadline);
+        waiter
+            .into_iter()
+            .chain(self.declined.front().map(|(until, _)| *until))
+            .min()
     }
 
     pub(super) fn next_serial(&mut self) -> u64 {
@@ -145,7 +160,10 @@ impl Union {
     }
 
     pub(super) fn changed(&self, key: &Key) -> Option<u64> {
-        self.entries.get(key).filter(|entry| matches!(entry.cover, Cover::Live(_))).map(|entry| entry.changed)
+        self.entries
+            .get(key)
+            .filter(|entry| matches!(entry.cover, Cover::Live(_)))
+            .map(|entry| entry.changed)
     }
 
     pub(super) fn mark_changed(&mut self, key: &Key) {
@@ -156,7 +174,11 @@ impl Union {
     }
 
     pub(super) fn join(&mut self, filter: &Filter, deadline: Time) -> Join {
-        let uncovered = filter.keys().iter().filter(|key| matches!(self.cover(key), None | Some(Cover::None))).count();
+        let uncovered = filter
+            .keys()
+            .iter()
+            .filter(|key| matches!(self.cover(key), None | Some(Cover::None)))
+            .count();
         if uncovered == 0 {
             return Join::Granted(self.grant(filter));
         }
@@ -176,23 +198,46 @@ impl Union {
             });
             self.update(key, |entry| _ = entry.waiters.insert(ticket));
         }
-        self.waiters.insert(ticket, Waiter { filter: filter.clone(), uncovered, deadline });
+        self.waiters.insert(
+            ticket,
+            Waiter {
+                filter: filter.clone(),
+                uncovered,
+                deadline,
+            },
+        );
         Join::Waiting(ticket)
     }
 
     fn grant(&mut self, filter: &Filter) -> Grant {
         // The union's own copy of each URI is shared by all its streams.
-        let honoured = filter.keys().iter().filter_map(|key| self.entries.get_key_value(key));
-        let honoured: Filter =
-            honoured.filter(|(_, entry)| matches!(entry.cover, Cover::Live(_))).map(|(key, _)| key.clone()).collect();
-        honoured.keys().iter().for_each(|key| self.update(key, |entry| entry.streams += 1));
-        Grant { honoured, serial: self.next_serial() }
+        let honoured = filter
+            .keys()
+            .iter()
+            .filter_map(|key| self.entries.get_key_value(key));
+        let honoured: Filter = honoured
+            .filter(|(_, entry)| matches!(entry.cover, Cover::Live(_)))
+            .map(|(key, _)| key.clone())
+            .collect();
+        honoured
+            .keys()
+            .iter()
+            .for_each(|key| self.update(key, |entry| entry.streams += 1));
+        Grant {
+            honoured,
+            serial: self.next_serial(),
+        }
     }
 
     /// Grants every waiter whose keys are all covered or declined.
     pub(super) fn grant_ready(&mut self) -> Vec<(Ticket, Grant)> {
-        let ready = self.waiters.iter().filter(|(_, waiter)| waiter.uncovered == 0);
-        let ready: Vec<_> = ready.map(|(ticket, waiter)| (*ticket, waiter.filter.clone())).collect();
+        let ready = self
+            .waiters
+            .iter()
+            .filter(|(_, waiter)| waiter.uncovered == 0);
+        let ready: Vec<_> = ready
+            .map(|(ticket, waiter)| (*ticket, waiter.filter.clone()))
+            .collect();
         let grant = |(ticket, filter)| {
             let grant = self.grant(&filter);
             self.cancel(ticket);
@@ -202,8 +247,14 @@ impl Union {
     }
 
     pub(super) fn cancel(&mut self, ticket: Ticket) {
-        let Some(waiter) = self.waiters.remove(&ticket) else { return };
-        waiter.filter.keys().iter().for_each(|key| self.update(key, |entry| _ = entry.waiters.remove(&ticket)));
+        let Some(waiter) = self.waiters.remove(&ticket) else {
+            return;
+        };
+        waiter
+            .filter
+            .keys()
+            .iter()
+            .for_each(|key| self.update(key, |entry| _ = entry.waiters.remove(&ticket)));
     }
 
     /// Returns whether some key lost its last stream.
@@ -221,7 +272,11 @@ impl Union {
     }
 
     pub(super) fn upholds(&self, grant: &Grant) -> bool {
-        let is_counted = |key| self.entries.get(key).is_some_and(|entry: &Entry| entry.counted_from < grant.serial);
+        let is_counted = |key| {
+            self.entries
+                .get(key)
+                .is_some_and(|entry: &Entry| entry.counted_from < grant.serial)
+        };
         grant.honoured.keys().iter().all(is_counted)
     }
 
@@ -232,14 +287,21 @@ impl Union {
             weight += key.weight();
             weight <= max_weight
         };
-        let count = self.needy.iter().take_while(fits).count().max(1).min(self.needy.len());
+        let count = self
+            .needy
+            .iter()
+            .take_while(fits)
+            .count()
+            .max(1)
+            .min(self.needy.len());
         let keys: Vec<_> = self.needy.drain(..count).collect();
         self.set_claimed(&keys, true);
         keys
     }
 
     pub(super) fn set_claimed(&mut self, keys: &[Key], is_claimed: bool) {
-        keys.iter().for_each(|key| self.update(key, |entry| entry.is_claimed = is_claimed));
+        keys.iter()
+            .for_each(|key| self.update(key, |entry| entry.is_claimed = is_claimed));
     }
 
     pub(super) fn set_cover(&mut self, key: &Key, cover: Cover) {
@@ -258,15 +320,22 @@ impl Union {
     /// Stops counting the streams that hold a key, because they are being ended.
     pub(super) fn disown(&mut self, key: &Key) {
         let serial = self.next_serial();
-        self.update(key, |entry| (entry.streams, entry.counted_from) = (0, serial));
+        self.update(key, |entry| {
+            (entry.streams, entry.counted_from) = (0, serial)
+        });
     }
 
     pub(super) fn forget_declined(&mut self, now: Time) {
         while let Some((_, key)) = self.declined.pop_front_if(|(until, _)| *until <= now) {
             // A waiter keeps the answer that it has, or it could wait in turn for each of its keys for ever.
-            match self.entries.get(&key).filter(|entry| entry.cover == Cover::Declined) {
+            match self
+                .entries
+                .get(&key)
+                .filter(|entry| entry.cover == Cover::Declined)
+            {
                 Some(entry) if entry.is_wanted() && now != Time::MAX => {
-                    self.declined.push_back((now + super::listens::DECLINE_MEMORY, key));
+                    self.declined
+                        .push_back((now + super::listens::DECLINE_MEMORY, key));
                 }
                 Some(_) => self.set_cover(&key, Cover::None),
                 None => {}
@@ -276,15 +345,26 @@ impl Union {
 
     /// Forgets everything, and returns the keys that streams held. No waiter may be left.
     pub(super) fn clear(&mut self) -> Vec<Key> {
-        let held = self.entries.iter().filter(|(_, entry)| entry.streams > 0).map(|(key, _)| key.clone()).collect();
-        *self = Self { serial: self.serial, ..Self::default() };
+        let held = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.streams > 0)
+            .map(|(key, _)| key.clone())
+            .collect();
+        *self = Self {
+            serial: self.serial,
+            ..Self::default()
+        };
         held
     }
 
     /// The one way to change an entry, so that everything derived from entries stays true.
     fn update(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        let (was_uncovered, was_stale, streams) = (entry.cover == Cover::None, entry.is_stale(), entry.streams);
+        let Some(entry) = self.entries.get_mut(key) else {
+            return;
+        };
+        let (was_uncovered, was_stale, streams) =
+            (entry.cover == Cover::None, entry.is_stale(), entry.streams);
         let was_leaving = entry.leaving();
         change(entry);
         if let Some(id) = entry.leaving() {
@@ -303,7 +383,11 @@ impl Union {
             entry.changed = self.serial;
             for ticket in &entry.waiters {
                 if let Some(waiter) = self.waiters.get_mut(ticket) {
-                    waiter.uncovered = if is_uncovered { waiter.uncovered + 1 } else { waiter.uncovered - 1 };
+                    waiter.uncovered = if is_uncovered {
+                        waiter.uncovered + 1
+                    } else {
+                        waiter.uncovered - 1
+                    };
                 }
             }
         }

@@ -18,8 +18,16 @@ fn backoff_is_jittered_from_100_ms_to_30_s_and_never_gives_up() {
         let (mut world, client) = World::with_stream(seed);
         crash(&mut world);
         let delays: Vec<_> = (0..60).map(|_| world.time_until_next_open()).collect();
-        assert!((millis(100)..=millis(200)).contains(&delays[0]), "{delays:?}");
-        assert!(delays[10..].iter().all(|delay| (secs(15)..=secs(30) + LATENCY).contains(delay)), "{delays:?}");
+        assert!(
+            (millis(100)..=millis(200)).contains(&delays[0]),
+            "{delays:?}"
+        );
+        assert!(
+            delays[10..]
+                .iter()
+                .all(|delay| (secs(15)..=secs(30) + LATENCY).contains(delay)),
+            "{delays:?}"
+        );
         assert!(world.is_open(client) && world.heard(client) == 0);
         world.finish();
         assert_eq!(world.heard(client), 1);
@@ -42,7 +50,10 @@ fn a_joiner_waits_ten_seconds_for_a_server_that_is_down() {
     let (mut world, _) = World::with_stream(1);
     crash(&mut world);
     let joiner = world.join(["a"]);
-    assert_eq!(world.time_until(|world| matches!(world.state(joiner), State::Refused(_))), secs(10));
+    assert_eq!(
+        world.time_until(|world| matches!(world.state(joiner), State::Refused(_))),
+        secs(10)
+    );
 }
 
 #[test]
@@ -50,7 +61,10 @@ fn a_joiner_times_out_when_the_server_says_nothing() {
     let mut world = World::nearby(1);
     world.apply(Step::Mood(Mood::Mute));
     let joiner = world.join(["a"]);
-    assert_eq!(world.time_until(|world| matches!(world.state(joiner), State::Refused(Denial::Timeout))), secs(10));
+    assert_eq!(
+        world.time_until(|world| matches!(world.state(joiner), State::Refused(Denial::Timeout))),
+        secs(10)
+    );
     world.finish();
 }
 
@@ -71,8 +85,16 @@ fn renewals_are_jittered_and_notify_nobody() {
     let (mut world, client) = World::with_stream(1);
     world.time_until_next_open();
     let ages: Vec<_> = (0..20).map(|_| world.time_until_next_open()).collect();
-    assert!(ages.iter().all(|age| (secs(240)..=secs(300) + LATENCY).contains(age)) && ages[0] != ages[1], "{ages:?}");
-    assert_eq!(world.time_until(|world| world.server.listens() == 1), LATENCY + OVERLAP);
+    assert!(
+        ages.iter()
+            .all(|age| (secs(240)..=secs(300) + LATENCY).contains(age))
+            && ages[0] != ages[1],
+        "{ages:?}"
+    );
+    assert_eq!(
+        world.time_until(|world| world.server.listens() == 1),
+        LATENCY + OVERLAP
+    );
     assert!(world.gaps().is_empty() && world.heard(client) == 0);
 }
 
@@ -82,17 +104,27 @@ fn a_renewal_that_cannot_connect_frees_the_server() {
     world.apply(Step::Mood(Mood::Failing(Failure::Unreachable)));
     world.time_until_next_open();
     world.wait(LATENCY);
-    assert_eq!((world.server.listens(), world.gaps()), (0, &[(world.now, Cause::Unreachable)][..]));
+    assert_eq!(
+        (world.server.listens(), world.gaps()),
+        (0, &[(world.now, Cause::Unreachable)][..])
+    );
 }
 
 #[test]
 fn a_hand_over_from_a_busy_listen_is_a_gap() {
     for is_one_event in [false, true] {
         let (mut world, client) = World::with_stream(1);
-        world.apply(Step::Backlog { listen: 0, length: secs(6), is_one_event });
+        world.apply(Step::Backlog {
+            listen: 0,
+            length: secs(6),
+            is_one_event,
+        });
         world.apply(Step::Change(uri("a")));
         world.apply(Step::RenewWithin(secs(0)));
-        assert_eq!(world.time_until(|world| world.heard(client) == 1), LATENCY + millis(2_500));
+        assert_eq!(
+            world.time_until(|world| world.heard(client) == 1),
+            LATENCY + millis(2_500)
+        );
         assert_eq!(world.gaps(), [(world.now, Cause::HandOver)]);
     }
 }
@@ -100,7 +132,11 @@ fn a_hand_over_from_a_busy_listen_is_a_gap() {
 #[test]
 fn a_hand_over_waits_for_a_short_backlog() {
     let (mut world, client) = World::with_stream(1);
-    world.apply(Step::Backlog { listen: 0, length: secs(2), is_one_event: false });
+    world.apply(Step::Backlog {
+        listen: 0,
+        length: secs(2),
+        is_one_event: false,
+    });
     world.apply(Step::Change(uri("a")));
     world.apply(Step::RenewWithin(secs(0)));
     world.finish();

@@ -20,7 +20,10 @@ fn the_listen_is_released_five_seconds_after_its_last_client() {
     world.apply(Step::Leave(first));
     world.wait(secs(3));
     world.apply(Step::Leave(second));
-    assert_eq!(world.time_until(|world| world.server.listens() == 0), secs(5));
+    assert_eq!(
+        world.time_until(|world| world.server.listens() == 0),
+        secs(5)
+    );
 }
 
 #[test]
@@ -30,13 +33,22 @@ fn keys_that_nobody_wants_leave_the_filter() {
     world.wait(secs(10));
     world.apply(Step::Leave(second));
     world.wait(secs(7));
-    assert_eq!((world.server.listens(), world.log.opens.last().map(|(_, keys)| *keys)), (1, Some(1)));
+    assert_eq!(
+        (
+            world.server.listens(),
+            world.log.opens.last().map(|(_, keys)| *keys)
+        ),
+        (1, Some(1))
+    );
 }
 
 #[test]
 fn a_merge_window_passes_the_first_change_at_once_and_the_last_at_its_end() {
     let (mut world, client) = World::with_stream(1);
-    world.apply(Step::SetPolicy(Policy { merge_window: secs(1), ..DEFAULTS }));
+    world.apply(Step::SetPolicy(Policy {
+        merge_window: secs(1),
+        ..DEFAULTS
+    }));
     (0..10).for_each(|_| world.apply(Step::Change(uri("a"))));
     world.time_until(|world| world.heard(client) == 1);
     assert_eq!(world.time_until(|world| world.heard(client) == 2), secs(1));
@@ -62,7 +74,10 @@ fn five_thousand_clients_each_add_a_uri() {
         assert_eq!(world.server.listens(), 1);
         assert!((0..CLIENTS).all(|client| world.is_open(client)));
         let namings: usize = world.log.opens.iter().map(|(_, keys)| keys).sum();
-        println!("one every {pace:?}: {:.1} namings of each", namings as f64 / CLIENTS as f64);
+        println!(
+            "one every {pace:?}: {:.1} namings of each",
+            namings as f64 / CLIENTS as f64
+        );
         assert!(namings <= 20 * CLIENTS);
         world.finish();
     }
@@ -88,12 +103,16 @@ fn a_union_that_outgrows_a_request_is_split() {
     let mut world = World::nearby(1);
     world.apply(Step::LimitWeight(MAX_LISTEN_BYTES));
     for client in 0..10 {
-        world.join((0..50).map(|index| format!("{:x<MAX_URI_BYTES$}", format!("{client}-{index}"))));
+        world
+            .join((0..50).map(|index| format!("{:x<MAX_URI_BYTES$}", format!("{client}-{index}"))));
     }
     world.wait(secs(10));
     assert!((0..10).all(|client| world.is_open(client)));
     assert_eq!(world.server.listens(), 2);
-    assert!(world.log.opens.iter().all(|(_, keys)| *keys > 0), "a probe means that a listen was rejected");
+    assert!(
+        world.log.opens.iter().all(|(_, keys)| *keys > 0),
+        "a probe means that a listen was rejected"
+    );
 }
 
 #[test]
@@ -120,6 +139,9 @@ fn one_passing_rejection_is_not_taken_for_a_size_limit() {
         world.join([format!("u{client}")]);
     }
     world.wait(secs(5));
-    assert!(world.log.opens.iter().any(|(_, keys)| *keys == 0), "no search took place");
+    assert!(
+        world.log.opens.iter().any(|(_, keys)| *keys == 0),
+        "no search took place"
+    );
     assert!((0..102).all(|client| world.is_open(client)) && world.server.listens() == 1);
 }

@@ -15,7 +15,9 @@ fn with_stream(kind: Kind, policy: Policy) -> (parts::World, ClientId) {
     for host in &mut world.hosts {
         host.server.keep_alive = Some(secs(1));
     }
-    let resources: Vec<_> = (0..parts::PARTS).map(|host| world.resource(host, 0)).collect();
+    let resources: Vec<_> = (0..parts::PARTS)
+        .map(|host| world.resource(host, 0))
+        .collect();
     let client = world.join(resources.into_iter().chain([LIST]));
     world.wait(secs(10));
     (world, client)
@@ -23,8 +25,16 @@ fn with_stream(kind: Kind, policy: Policy) -> (parts::World, ClientId) {
 
 #[test]
 fn a_part_that_refuses_in_any_way_silences_no_other_and_wakes_nobody_again() {
-    let refusals = [Failure::Busy, Failure::Unauthorized, Failure::Forbidden, Failure::Rejected];
-    for (kind, failure) in KINDS.into_iter().flat_map(|kind| refusals.map(|failure| (kind, failure))) {
+    let refusals = [
+        Failure::Busy,
+        Failure::Unauthorized,
+        Failure::Forbidden,
+        Failure::Rejected,
+    ];
+    for (kind, failure) in KINDS
+        .into_iter()
+        .flat_map(|kind| refusals.map(|failure| (kind, failure)))
+    {
         let (mut world, client) = with_stream(kind, DEFAULTS);
         world.inflict(1, Fault::Restart(Mood::Failing(failure)));
         world.assert_lasting_faults_wake_nobody();
@@ -32,7 +42,11 @@ fn a_part_that_refuses_in_any_way_silences_no_other_and_wakes_nobody_again() {
         let before = world.clients.heard(client);
         world.change(0, &LIST);
         world.wait(secs(1));
-        assert_eq!(world.clients.heard(client), before + 1, "{kind:?} {failure:?}");
+        assert_eq!(
+            world.clients.heard(client),
+            before + 1,
+            "{kind:?} {failure:?}"
+        );
         world.change(1, &world.resource(1, 0));
         world.finish();
     }
@@ -40,7 +54,11 @@ fn a_part_that_refuses_in_any_way_silences_no_other_and_wakes_nobody_again() {
 
 #[test]
 fn a_refused_credential_says_nothing_of_the_endpoint() {
-    for (failure, is_down) in [(Failure::Unauthorized, false), (Failure::Busy, true), (Failure::Rejected, true)] {
+    for (failure, is_down) in [
+        (Failure::Unauthorized, false),
+        (Failure::Busy, true),
+        (Failure::Rejected, true),
+    ] {
         let mut world = parts::World::new(Kind::Replicas, DEFAULTS, 1);
         world.inflict(1, Fault::Turn(Mood::Failing(failure)));
         world.join([world.resource(0, 0)]);
@@ -92,7 +110,14 @@ fn a_full_member_is_still_heard_on_the_listen_that_it_has() {
 #[test]
 fn a_hung_part_does_not_outlast_a_short_ack_timeout() {
     for kind in KINDS {
-        let mut world = parts::World::new(kind, Policy { ack_timeout: secs(1), ..DEFAULTS }, 1);
+        let mut world = parts::World::new(
+            kind,
+            Policy {
+                ack_timeout: secs(1),
+                ..DEFAULTS
+            },
+            1,
+        );
         world.inflict(1, Fault::Turn(Mood::Mute));
         let client = world.join([LIST]);
         world.wait(secs(1));
@@ -103,7 +128,10 @@ fn a_hung_part_does_not_outlast_a_short_ack_timeout() {
 #[test]
 fn a_union_that_is_too_slow_to_acknowledge_is_repaired_in_pieces() {
     let mut world = World::nearby(1);
-    world.apply(Step::SetPolicy(Policy { ack_timeout: secs(1), ..DEFAULTS }));
+    world.apply(Step::SetPolicy(Policy {
+        ack_timeout: secs(1),
+        ..DEFAULTS
+    }));
     for client in 0..20 {
         world.join((0..25).map(|number| format!("{client}-{number}")));
     }
@@ -112,7 +140,10 @@ fn a_union_that_is_too_slow_to_acknowledge_is_repaired_in_pieces() {
     world.apply(Step::Cut(None, Cause::Broken));
 
     world.time_until(|world| (0..20).any(|client| world.heard(client) == 25));
-    assert!((0..20).any(|client| world.heard(client) == 0), "the first client waited for the last");
+    assert!(
+        (0..20).any(|client| world.heard(client) == 0),
+        "the first client waited for the last"
+    );
     assert!(world.time_until(|world| (0..20).all(|client| world.heard(client) == 25)) < secs(5));
 
     // Folding and renewing the pieces is tried and fails, and no client notices.

@@ -8,13 +8,26 @@ use crate::sim::{DEFAULTS, Mood, State, Step, World, millis, secs, uri};
 
 #[test]
 fn five_minutes_of_refusals_end_the_streams() {
-    for failure in [Failure::Busy, Failure::Unwilling, Failure::Unauthorized, Failure::Forbidden, Failure::Rejected] {
+    for failure in [
+        Failure::Busy,
+        Failure::Unwilling,
+        Failure::Unauthorized,
+        Failure::Forbidden,
+        Failure::Rejected,
+    ] {
         let (mut world, client) = World::with_stream(1);
         world.apply(Step::Mood(Mood::Failing(failure)));
         world.apply(Step::Cut(None, Cause::Broken));
         world.time_until_next_open();
-        assert_eq!(world.time_until(|world| !world.is_open(client)), secs(300) + LATENCY, "{failure:?}");
-        assert!(matches!(world.state(client), State::Ended(Ending::Shed(Reason::UpstreamRefused))));
+        assert_eq!(
+            world.time_until(|world| !world.is_open(client)),
+            secs(300) + LATENCY,
+            "{failure:?}"
+        );
+        assert!(matches!(
+            world.state(client),
+            State::Ended(Ending::Shed(Reason::UpstreamRefused))
+        ));
         world.finish();
     }
 }
@@ -23,11 +36,17 @@ fn five_minutes_of_refusals_end_the_streams() {
 fn a_rejected_credential_ends_its_streams_at_the_next_renewal() {
     for failure in [Failure::Unauthorized, Failure::Forbidden] {
         let (mut world, client) = World::with_stream(1);
-        world.apply(Step::SetPolicy(Policy { forwards_credential: true, ..DEFAULTS }));
+        world.apply(Step::SetPolicy(Policy {
+            forwards_credential: true,
+            ..DEFAULTS
+        }));
         world.apply(Step::Mood(Mood::Failing(failure)));
         world.time_until_next_open();
         world.wait(millis(10));
-        assert!(matches!(world.state(client), State::Ended(Ending::Shed(Reason::CredentialRejected))));
+        assert!(matches!(
+            world.state(client),
+            State::Ended(Ending::Shed(Reason::CredentialRejected))
+        ));
     }
 }
 
@@ -38,7 +57,13 @@ fn a_narrowed_ack_ends_only_the_streams_that_lose_a_key() {
     world.wait(secs(1));
     world.apply(Step::Decline(uri("b")));
     world.wait(secs(2));
-    assert!(world.is_open(kept) && matches!(world.state(narrowed), State::Ended(Ending::Shed(Reason::Narrowed))));
+    assert!(
+        world.is_open(kept)
+            && matches!(
+                world.state(narrowed),
+                State::Ended(Ending::Shed(Reason::Narrowed))
+            )
+    );
     let later = world.join(["a", "b"]);
     assert_eq!(world.clients()[later].honoured.keys(), [uri("a")]);
 }
@@ -52,7 +77,12 @@ fn one_rejected_uri_among_a_thousand_is_found_by_halving() {
     world.apply(Step::Reject(uri("u617"), Failure::Rejected));
     world.apply(Step::RenewWithin(secs(0)));
     world.wait(secs(5));
-    assert_eq!((0..1_000).filter(|client| !world.is_open(*client)).collect::<Vec<_>>(), [617]);
+    assert_eq!(
+        (0..1_000)
+            .filter(|client| !world.is_open(*client))
+            .collect::<Vec<_>>(),
+        [617]
+    );
     assert!(world.log.opens.len() - opens <= 30 && world.gaps().is_empty());
     assert_eq!(world.server.listens(), 1);
 }
@@ -84,7 +114,10 @@ fn a_rejected_renewal_for_a_waiting_client_refuses_it_and_does_not_loop() {
     world.apply(Step::Reject(uri("a"), Failure::Rejected));
     world.apply(Step::RenewWithin(secs(0)));
     world.wait(secs(1));
-    assert!(matches!(world.state(waiter), State::Refused(Denial::Refused(_))));
+    assert!(matches!(
+        world.state(waiter),
+        State::Refused(Denial::Refused(_))
+    ));
     assert_eq!(world.log.opens.len(), 3);
 }
 
@@ -117,5 +150,8 @@ fn a_search_that_waits_out_a_backoff_does_not_keep_the_last_listen() {
     world.wait(secs(1));
 
     world.apply(Step::Leave(client));
-    assert_eq!(world.time_until(|world| world.server.listens() == 0), secs(5));
+    assert_eq!(
+        world.time_until(|world| world.server.listens() == 0),
+        secs(5)
+    );
 }

@@ -26,7 +26,9 @@ impl World {
     }
 
     pub fn join(&mut self, uris: impl IntoIterator<Item = impl AsRef<str>>) -> ClientId {
-        self.apply(Step::Join(uris.into_iter().map(|text| uri(text.as_ref())).collect()));
+        self.apply(Step::Join(
+            uris.into_iter().map(|text| uri(text.as_ref())).collect(),
+        ));
         self.clients().len() - 1
     }
 

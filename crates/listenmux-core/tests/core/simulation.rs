@@ -1,16 +1,21 @@
 use std::ops::Range;
 use std::panic::catch_unwind;
 
-use crate::sim::{group, parts};
 use crate::sim::schedule::{run_bytes, run_seed};
+use crate::sim::{group, parts};
 
 const QUICK: Range<u64> = 0..3_000;
 
 /// `SEEDS` is a range such as `0..1000000`, or one seed, which is then traced.
 fn seeds() -> Range<u64> {
-    let Ok(seeds) = std::env::var("SEEDS") else { return QUICK };
+    let Ok(seeds) = std::env::var("SEEDS") else {
+        return QUICK;
+    };
     let number = |text: &str| text.parse().expect("SEEDS is N or N..M");
-    seeds.split_once("..").map_or_else(|| number(&seeds)..number(&seeds) + 1, |(from, to)| number(from)..number(to))
+    seeds.split_once("..").map_or_else(
+        || number(&seeds)..number(&seeds) + 1,
+        |(from, to)| number(from)..number(to),
+    )
 }
 
 /// Runs each seed, and names the one that fails.
@@ -32,8 +37,13 @@ fn seeded_groups_swallow_no_visible_change() {
         spared += tally.spared;
         returns += tally.returns;
     }
-    println!("{seeds:?}: {wakes} views woken, {spared} spared a hidden change, {returns} returns of an absent member");
-    assert!(seeds != QUICK || wakes.min(spared).min(returns) > 300, "the schedules exercise too little");
+    println!(
+        "{seeds:?}: {wakes} views woken, {spared} spared a hidden change, {returns} returns of an absent member"
+    );
+    assert!(
+        seeds != QUICK || wakes.min(spared).min(returns) > 300,
+        "the schedules exercise too little"
+    );
 }
 
 #[test]
@@ -44,8 +54,13 @@ fn seeded_replicas_and_members_fail_alone() {
         gaps += world.gaps.len();
         returns += world.returns();
     }
-    println!("{seeds:?}: {notifications} notifications, {gaps} gaps, {returns} returns of an absent part");
-    assert!(seeds != QUICK || notifications.min(gaps).min(returns) > 300, "the schedules exercise too little");
+    println!(
+        "{seeds:?}: {notifications} notifications, {gaps} gaps, {returns} returns of an absent part"
+    );
+    assert!(
+        seeds != QUICK || notifications.min(gaps).min(returns) > 300,
+        "the schedules exercise too little"
+    );
 }
 
 #[test]
@@ -54,7 +69,11 @@ fn seeded_schedules_keep_every_promise() {
     let (mut clients, mut notifications, mut listens, mut gaps, mut hits) = (0, 0, 0, 0, 0);
     for world in outcomes(run_seed) {
         clients += world.clients().len();
-        notifications += world.clients().iter().map(|client| client.notifications).sum::<usize>();
+        notifications += world
+            .clients()
+            .iter()
+            .map(|client| client.notifications)
+            .sum::<usize>();
         listens += world.log.opens.len();
         gaps += world.log.gaps.len();
         hits += world.store_hits();
@@ -62,13 +81,21 @@ fn seeded_schedules_keep_every_promise() {
     println!(
         "{seeds:?}: {clients} clients, {notifications} notifications, {listens} listens, {gaps} gaps, {hits} hits"
     );
-    assert!(seeds != QUICK || notifications.min(gaps).min(hits) > 300, "the schedules exercise too little");
+    assert!(
+        seeds != QUICK || notifications.min(gaps).min(hits) > 300,
+        "the schedules exercise too little"
+    );
 }
 
 #[test]
 fn any_bytes_are_a_schedule() {
     let mut rng = fastrand::Rng::with_seed(1);
     for length in 0..200 {
-        run_bytes(&std::iter::repeat_with(|| rng.u8(..)).take(length).collect::<Vec<_>>(), false);
+        run_bytes(
+            &std::iter::repeat_with(|| rng.u8(..))
+                .take(length)
+                .collect::<Vec<_>>(),
+            false,
+        );
     }
 }

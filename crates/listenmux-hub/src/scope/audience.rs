@@ -84,11 +84,24 @@ impl Audience {
         control: Handle,
     ) -> Arc<Self> {
         let (permits, scopes) = Default::default();
-        Arc::new(Self { name, metrics, settings: settings.into(), occupancy, permits, scopes, courier, control })
+        Arc::new(Self {
+            name,
+            metrics,
+            settings: settings.into(),
+            occupancy,
+            permits,
+            scopes,
+            courier,
+            control,
+        })
     }
 
     /// Waits until the scope's union covers `filter`.
-    pub async fn join(self: &Arc<Self>, credential: &Credential, filter: &Filter) -> Result<Lease, Denial<Arc<Fault>>> {
+    pub async fn join(
+        self: &Arc<Self>,
+        credential: &Credential,
+        filter: &Filter,
+    ) -> Result<Lease, Denial<Arc<Fault>>> {
         loop {
             // A scope that retired in between is no longer in the map.
             if let Some(outcome) = self.scope_or_new(credential).join(filter).await {

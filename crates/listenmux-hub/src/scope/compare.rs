@@ -33,7 +33,9 @@ impl Settings {
 
 impl State {
     pub(super) fn next_comparison(&self) -> Option<Time> {
-        self.comparisons.next_due().filter(|_| self.fetches < MAX_FETCHES)
+        self.comparisons
+            .next_due()
+            .filter(|_| self.fetches < MAX_FETCHES)
     }
 }
 
@@ -44,14 +46,20 @@ impl Scope {
         if compared().next().is_none() {
             return;
         }
-        let wait = if settings.poll.is_some() { FIRST_POLL_WAIT } else { FIRST_FETCH_WAIT };
+        let wait = if settings.poll.is_some() {
+            FIRST_POLL_WAIT
+        } else {
+            FIRST_FETCH_WAIT
+        };
         let deadline = clock::now() + wait;
         loop {
             let fingerprinted = self.fingerprinted.notified();
             {
                 let mut state = self.state.lock();
                 let now = clock::now();
-                let first_asked = compared().filter_map(|key| state.comparisons.watch(now, key)).max();
+                let first_asked = compared()
+                    .filter_map(|key| state.comparisons.watch(now, key))
+                    .max();
                 if first_asked.is_none_or(|asked| asked + wait <= now) {
                     return;
                 }
@@ -79,11 +87,17 @@ impl Scope {
 
     /// Since when polls have failed. They stand in for the listen, so that is a gap.
     pub(super) fn poll_gap_since(&self, state: &State) -> Option<Time> {
-        state.comparisons.failing_since().filter(|_| self.audience.is_polled())
+        state
+            .comparisons
+            .failing_since()
+            .filter(|_| self.audience.is_polled())
     }
 
     async fn compare(self: Arc<Self>, key: Key) {
-        let fingerprint = tokio::time::timeout(FETCH_TIMEOUT, self.fingerprint(&key)).await.ok().flatten();
+        let fingerprint = tokio::time::timeout(FETCH_TIMEOUT, self.fingerprint(&key))
+            .await
+            .ok()
+            .flatten();
         let (server, scope) = (&*self.audience.name, self.id);
         self.update(|state, now| {
             state.fetches -= 1;
@@ -95,7 +109,10 @@ impl Scope {
             // The comparison itself notifies whatever changed meanwhile.
             match (was_in_gap, self.poll_gap_since(state).is_some()) {
                 (false, true) => {
-                    warn!(server, scope, "gap: a poll failed, so changes may go unnoticed");
+                    warn!(
+                        server,
+                        scope, "gap: a poll failed, so changes may go unnoticed"
+                    );
                     self.audience.metrics.gap(Cause::Unreachable);
                 }
                 (true, false) => {
@@ -119,7 +136,9 @@ impl Scope {
         let upstream = self.audience.upstream();
         let mut sum = 0u64;
         for catalog in Catalog::of_list(list) {
-            let items = rpc::list(&*upstream, &self.credential, catalog).await.ok()?;
+            let items = rpc::list(&*upstream, &self.credential, catalog)
+                .await
+                .ok()?;
             sum = sum.wrapping_add(fingerprint::of_items(&items));
         }
         Some(sum)
@@ -127,10 +146,19 @@ impl Scope {
 
     async fn fingerprint_of_resource(&self, uri: &str) -> Option<u64> {
         let params = Object::default().with("uri", uri);
-        match rpc::ask(&*self.audience.upstream(), &self.credential, &Method::ReadResource, params).await {
+        match rpc::ask(
+            &*self.audience.upstream(),
+            &self.credential,
+            &Method::ReadResource,
+            params,
+        )
+        .await
+        {
             Ok(result) => result.raw("contents").map(fingerprint::of_json),
             // A resource that is gone has changed, and so has one that comes back.
-            Err(fault) if fault.failure == Failure::Rejected => Some(fingerprint::of(&fault.refusal.error.code)),
+            Err(fault) if fault.failure == Failure::Rejected => {
+                Some(fingerprint::of(&fault.refusal.error.code))
+            }
             Err(_) => None,
         }
     }

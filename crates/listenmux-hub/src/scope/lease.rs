@@ -32,7 +32,10 @@ impl Lease {
     }
 
     fn view(&self, list: List) -> Option<&View> {
-        self.views.iter().find(|(viewed, ..)| *viewed == list).map(|(_, view, _)| &**view)
+        self.views
+            .iter()
+            .find(|(viewed, ..)| *viewed == list)
+            .map(|(_, view, _)| &**view)
     }
 
     /// Under which number the stream is indexed for a key.
@@ -46,7 +49,9 @@ impl Lease {
 
     fn lists(&self) -> impl Iterator<Item = List> + use<> {
         let held = List::ALL.map(|list| self.honoured().keys().contains(&Key::List(list)));
-        List::ALL.into_iter().filter(move |list| held[*list as usize])
+        List::ALL
+            .into_iter()
+            .filter(move |list| held[*list as usize])
     }
 
     /// Whether its views are those that `rights` give.
@@ -54,7 +59,9 @@ impl Lease {
         if rights.is_none() {
             return self.views.is_empty();
         }
-        let is_current = |list| self.view(list).map(|view| view.id) == rights.and_then(|rights| rights.view(list));
+        let is_current = |list| {
+            self.view(list).map(|view| view.id) == rights.and_then(|rights| rights.view(list))
+        };
         self.lists().all(is_current)
     }
 
@@ -94,7 +101,10 @@ impl Lease {
 
     /// Whether the stream's part of a list has changed since it was last told.
     pub(crate) fn take_wake(&mut self, list: List) -> bool {
-        let Some((_, view, seen)) = self.views.iter_mut().find(|(viewed, ..)| *viewed == list) else { return false };
+        let Some((_, view, seen)) = self.views.iter_mut().find(|(viewed, ..)| *viewed == list)
+        else {
+            return false;
+        };
         let wakes = view.wakes.load(Ordering::SeqCst);
         std::mem::replace(seen, wakes) != wakes
     }
@@ -142,7 +152,10 @@ impl Drop for Waiting<'_> {
 
 impl Scope {
     /// Returns `None` if the scope has retired.
-    pub(super) async fn join(self: &Arc<Self>, filter: &Filter) -> Option<Result<Lease, Denial<Arc<Fault>>>> {
+    pub(super) async fn join(
+        self: &Arc<Self>,
+        filter: &Filter,
+    ) -> Option<Result<Lease, Denial<Arc<Fault>>>> {
         let joined = {
             let (mut state, now) = (self.state.lock(), clock::now());
             if state.is_retired {
@@ -165,13 +178,22 @@ impl Scope {
         let verdict = match joined {
             Ok(verdict) => verdict,
             Err((ticket, verdict)) => {
-                let mut waiting = Waiting { scope: self, ticket: Some(ticket), verdict };
+                let mut waiting = Waiting {
+                    scope: self,
+                    ticket: Some(ticket),
+                    verdict,
+                };
                 let verdict = (&mut waiting.verdict).await.unwrap_or(Err(Denial::Timeout));
                 waiting.ticket = None;
                 verdict
             }
         };
-        let lease = verdict.map(|grant| Lease { scope: self.clone(), grant, views: Box::default(), thread: None });
+        let lease = verdict.map(|grant| Lease {
+            scope: self.clone(),
+            grant,
+            views: Box::default(),
+            thread: None,
+        });
         if let Ok(lease) = &lease {
             self.await_fingerprints(lease.honoured()).await;
         }

@@ -104,7 +104,9 @@ impl Scope {
     fn reconfigure(self: &Arc<Self>, settings: &Settings, reload: Reload) {
         self.update(|state, now| {
             state.supervisor.set_policy(now, settings.policy);
-            state.comparisons.set_interval(now, settings.comparison_interval());
+            state
+                .comparisons
+                .set_interval(now, settings.comparison_interval());
             match reload {
                 Reload::Same => {}
                 Reload::Renewed => {
@@ -128,7 +130,11 @@ impl Scope {
     pub fn version(&self, key: &Key) -> Option<u64> {
         let supervisor = &self.state.lock().supervisor;
         let own = supervisor.version(key)?;
-        Some(key.ancestors().filter_map(|ancestor| supervisor.version(&ancestor)).fold(own, u64::max))
+        Some(
+            key.ancestors()
+                .filter_map(|ancestor| supervisor.version(&ancestor))
+                .fold(own, u64::max),
+        )
     }
 
     /// `sample` is how many of its keys to name.
@@ -136,11 +142,23 @@ impl Scope {
         let state = self.state.lock();
         let keys = state.supervisor.keys();
         Summary {
-            streams: state.streams_by_thread.iter().map(|streams| u64::from(*streams)).sum(),
+            streams: state
+                .streams_by_thread
+                .iter()
+                .map(|streams| u64::from(*streams))
+                .sum(),
             listens: state.readers.len(),
             keys: keys.len(),
-            gap_since: state.supervisor.gap_since().into_iter().chain(self.poll_gap_since(&state)).min(),
-            sample: keys.take(sample).map(|(key, streams)| (key.clone(), streams)).collect(),
+            gap_since: state
+                .supervisor
+                .gap_since()
+                .into_iter()
+                .chain(self.poll_gap_since(&state))
+                .min(),
+            sample: keys
+                .take(sample)
+                .map(|(key, streams)| (key.clone(), streams))
+                .collect(),
         }
     }
 
@@ -159,8 +177,14 @@ impl Scope {
             self.carry_out(state, now, action);
         }
         self.start_comparisons(state, now);
-        let deadline = state.supervisor.next_deadline().into_iter().chain(state.next_comparison()).min();
-        let is_sooner = deadline.is_some_and(|deadline| state.timer_at.is_none_or(|set| deadline < set));
+        let deadline = state
+            .supervisor
+            .next_deadline()
+            .into_iter()
+            .chain(state.next_comparison())
+            .min();
+        let is_sooner =
+            deadline.is_some_and(|deadline| state.timer_at.is_none_or(|set| deadline < set));
         if is_sooner {
             state.timer_at = deadline;
         }
@@ -176,9 +200,18 @@ impl Scope {
         let metrics = &self.audience.metrics;
         match action {
             Action::Open(id, filter) => {
-                debug!(server, scope, listen = id, keys = filter.keys().len(), "opening a listen");
+                debug!(
+                    server,
+                    scope,
+                    listen = id,
+                    keys = filter.keys().len(),
+                    "opening a listen"
+                );
                 metrics.listens_opened.inc();
-                let reader = self.audience.control.spawn(self.clone().read_listen(id, filter));
+                let reader = self
+                    .audience
+                    .control
+                    .spawn(self.clone().read_listen(id, filter));
                 state.readers.insert(id, reader.abort_handle());
             }
             Action::Close(id) => {
@@ -191,7 +224,12 @@ impl Scope {
             Action::Publish(change) => self.publish(state, now, &change),
             Action::End(keys, ending) => self.end_streams(state, &keys, &ending),
             Action::Gap(cause) => {
-                warn!(server, scope, cause = cause.name(), "gap: changes may have been missed");
+                warn!(
+                    server,
+                    scope,
+                    cause = cause.name(),
+                    "gap: changes may have been missed"
+                );
                 metrics.gap(cause);
                 self.audience.upstream().forget_era();
             }
@@ -221,11 +259,23 @@ impl Scope {
             Ending::Shed(reason) => reason.name(),
             Ending::Rejected(_) => "the upstream rejects a key",
         };
-        warn!(server = &*self.audience.name, scope = self.id, keys = keys.len(), reason, "ending streams");
-        let lists: Vec<_> = keys.iter().filter(|key| key.uri().is_none()).cloned().collect();
+        warn!(
+            server = &*self.audience.name,
+            scope = self.id,
+            keys = keys.len(),
+            reason,
+            "ending streams"
+        );
+        let lists: Vec<_> = keys
+            .iter()
+            .filter(|key| key.uri().is_none())
+            .cloned()
+            .collect();
         for thread in state.threads() {
             self.audience.courier.end(thread, self.id, keys, ending);
-            self.audience.courier.end(thread, self.id | PARTIAL, &lists, ending);
+            self.audience
+                .courier
+                .end(thread, self.id | PARTIAL, &lists, ending);
         }
         state.taps.end(keys);
     }
@@ -255,7 +305,9 @@ impl State {
     /// The threads that hold some of the scope's streams.
     fn threads(&self) -> impl Iterator<Item = usize> {
         let counts = self.streams_by_thread.iter().enumerate();
-        counts.filter(|(_, streams)| **streams > 0).map(|(thread, _)| thread)
+        counts
+            .filter(|(_, streams)| **streams > 0)
+            .map(|(thread, _)| thread)
     }
 
     fn answer(&mut self, now: Time, ticket: Ticket, verdict: Verdict) {

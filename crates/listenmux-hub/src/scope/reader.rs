@@ -21,7 +21,11 @@ impl Scope {
             let settings = self.audience.settings.load();
             (settings.source(), settings.policy.ack_timeout)
         };
-        let ask = Ask { filter, credential: self.credential.clone(), patience };
+        let ask = Ask {
+            filter,
+            credential: self.credential.clone(),
+            patience,
+        };
         let Listen { honoured, events } = match source.listen(ask).await {
             Ok(listen) => listen,
             Err(fault) => return self.not_acknowledged(id, fault),
@@ -44,11 +48,17 @@ impl Scope {
             scope = self.id,
             status = refusal.status.as_u16(),
             code = refusal.error.code,
-            cause = refusal.is_gateways().then_some(refusal.error.message.as_str()),
+            cause = refusal
+                .is_gateways()
+                .then_some(refusal.error.message.as_str()),
             "a listen was not acknowledged"
         );
         self.audience.metrics.listen_failures.inc();
-        self.update(|state, now| state.supervisor.failed(now, id, fault.failure, Some(Arc::new(fault))));
+        self.update(|state, now| {
+            state
+                .supervisor
+                .failed(now, id, fault.failure, Some(Arc::new(fault)))
+        });
     }
 
     async fn follow(self: &Arc<Self>, id: ListenId, events: BoxStream<'static, Event>) {
@@ -56,7 +66,9 @@ impl Scope {
         let mut last = Some(events.chain(stream::iter([cut_short])));
         // A source may not be asked for more after its end.
         let events = stream::poll_fn(move |cx| {
-            let Some(events) = &mut last else { return None.into() };
+            let Some(events) = &mut last else {
+                return None.into();
+            };
             let event = std::task::ready!(events.poll_next_unpin(cx));
             last.take_if(|_| matches!(event, Some(Event::Ended(_))));
             event.into()
@@ -77,10 +89,19 @@ impl Scope {
     }
 
     fn note(&self, batch: &[Event]) {
-        let changes = batch.iter().filter(|event| matches!(event, Event::Changed(_))).count();
+        let changes = batch
+            .iter()
+            .filter(|event| matches!(event, Event::Changed(_)))
+            .count();
         self.audience.metrics.events.inc_by(changes as u64);
         if let Some(Event::Ended(End { cause, detail, .. })) = batch.last() {
-            info!(server = &*self.audience.name, scope = self.id, cause = cause.name(), detail, "a listen ended");
+            info!(
+                server = &*self.audience.name,
+                scope = self.id,
+                cause = cause.name(),
+                detail,
+                "a listen ended"
+            );
         }
     }
 }

@@ -23,14 +23,22 @@ impl Audience {
             let source = self.settings.load().source();
             return source.listen(ask).await;
         }
-        let lease = self.join(&ask.credential, &ask.filter).await.map_err(|denial| match denial {
-            Denial::Refused(fault) => Fault::clone(&fault),
-            Denial::Timeout => Fault::ack_timed_out(),
-            Denial::Shed(reason) => Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, reason.name()).into(),
-        })?;
+        let lease =
+            self.join(&ask.credential, &ask.filter)
+                .await
+                .map_err(|denial| match denial {
+                    Denial::Refused(fault) => Fault::clone(&fault),
+                    Denial::Timeout => Fault::ack_timed_out(),
+                    Denial::Shed(reason) => {
+                        Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, reason.name()).into()
+                    }
+                })?;
         let honoured = lease.honoured().clone().into();
         let events = stream::unfold(Tap::new(lease), async |tap| Some((tap.next().await, tap)));
-        Ok(Listen { honoured, events: events.boxed() })
+        Ok(Listen {
+            honoured,
+            events: events.boxed(),
+        })
     }
 }
 
@@ -52,14 +60,24 @@ pub(super) struct Taps(Vec<Weak<Shared>>);
 
 impl Taps {
     pub(super) fn publish(&self, change: &Arc<Change>) {
-        for tap in self.0.iter().filter_map(Weak::upgrade).filter(|tap| tap.keys.contains(&change.topic)) {
+        for tap in self
+            .0
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|tap| tap.keys.contains(&change.topic))
+        {
             tap.heard.lock().0.push(change.clone());
             tap.bell.notify_one();
         }
     }
 
     pub(super) fn end(&self, keys: &[Key]) {
-        for tap in self.0.iter().filter_map(Weak::upgrade).filter(|tap| keys.iter().any(|key| tap.keys.contains(key))) {
+        for tap in self
+            .0
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|tap| keys.iter().any(|key| tap.keys.contains(key)))
+        {
             tap.heard.lock().1 = true;
             tap.bell.notify_one();
         }
@@ -71,11 +89,18 @@ impl Tap {
         let keys = lease.honoured().keys().iter().cloned().collect();
         let mut state = lease.scope.state.lock();
         let is_ended = !state.supervisor.upholds(&lease.grant);
-        let shared = Arc::new(Shared { keys, heard: (Pending::default(), is_ended).into(), bell: Notify::new() });
+        let shared = Arc::new(Shared {
+            keys,
+            heard: (Pending::default(), is_ended).into(),
+            bell: Notify::new(),
+        });
         state.taps.0.retain(|tap| tap.strong_count() > 0);
         state.taps.0.push(Arc::downgrade(&shared));
         drop(state);
-        Self { shared, _lease: lease }
+        Self {
+            shared,
+            _lease: lease,
+        }
     }
 
     /// Safe to cancel.
@@ -87,7 +112,10 @@ impl Tap {
                     return Event::Changed(Notice::clone(&change.notice));
                 }
                 if *is_ended {
-                    return Event::Ended(End::new(Cause::Ended, "the member no longer does what its ack said"));
+                    return Event::Ended(End::new(
+                        Cause::Ended,
+                        "the member no longer does what its ack said",
+                    ));
                 }
             }
             self.shared.bell.notified().await;

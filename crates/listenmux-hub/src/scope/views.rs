@@ -59,10 +59,15 @@ impl Listing {
     /// Without rights, all of it.
     fn seen(&self, rights: Option<&Rights>) -> Seen {
         let visible = |items: &[(String, u64)]| {
-            let items = items.iter().filter(|(name, _)| rights.is_none_or(|rights| rights.allows(self.0, name)));
+            let items = items
+                .iter()
+                .filter(|(name, _)| rights.is_none_or(|rights| rights.allows(self.0, name)));
             items.fold(0u64, |sum, (_, item)| sum.wrapping_add(*item))
         };
-        self.1.iter().map(|(page, items)| (*page, visible(items))).collect()
+        self.1
+            .iter()
+            .map(|(page, items)| (*page, visible(items)))
+            .collect()
     }
 }
 
@@ -81,7 +86,11 @@ impl View {
 
 impl Scope {
     /// The view that these rights give, unless they show the whole list.
-    pub(super) fn view(self: &Arc<Self>, list: List, rights: Option<&Arc<Rights>>) -> Option<Arc<View>> {
+    pub(super) fn view(
+        self: &Arc<Self>,
+        list: List,
+        rights: Option<&Arc<Rights>>,
+    ) -> Option<Arc<View>> {
         let (rights, id) = rights.and_then(|rights| Some((rights, rights.view(list)?)))?;
         let mut state = self.state.lock();
         let views = &mut state.views[list as usize];
@@ -95,9 +104,17 @@ impl Scope {
         if views.by_id.values().all(|view| view.strong_count() == 0) {
             views.listing = None;
         }
-        let baseline = views.listing.as_ref().map(|listing| listing.seen(Some(rights)));
+        let baseline = views
+            .listing
+            .as_ref()
+            .map(|listing| listing.seen(Some(rights)));
         let sight = Sight::new(baseline, views.announcements).into();
-        let view = Arc::new(View { id, rights: rights.clone(), wakes: AtomicU64::new(0), sight });
+        let view = Arc::new(View {
+            id,
+            rights: rights.clone(),
+            wakes: AtomicU64::new(0),
+            sight,
+        });
         views.by_id.insert(id, Arc::downgrade(&view));
         if views.listing.is_none() {
             self.request_relist(views, list);
@@ -141,9 +158,13 @@ impl Scope {
         let Some(id) = rights.view(list) else { return };
         let mut state = self.state.lock();
         let views = &state.views[list as usize];
-        let Some(view) = views.by_id.get(&id).and_then(Weak::upgrade) else { return };
+        let Some(view) = views.by_id.get(&id).and_then(Weak::upgrade) else {
+            return;
+        };
         // An answer that was overtaken by its own correction would otherwise stand until the next change.
-        if view.sight.lock().served(page_name(catalog, cursor), page) && views.announcements != announcements {
+        if view.sight.lock().served(page_name(catalog, cursor), page)
+            && views.announcements != announcements
+        {
             self.announce_to_views(&mut state, list);
         }
     }
@@ -161,22 +182,27 @@ impl Scope {
             let (watching, before) = {
                 let views = &mut self.state.lock().views[list as usize];
                 let watching = views.alive();
-                views.is_relisting = std::mem::take(&mut views.wants_relist) && !watching.is_empty();
+                views.is_relisting =
+                    std::mem::take(&mut views.wants_relist) && !watching.is_empty();
                 if !views.is_relisting {
                     return;
                 }
                 (watching, views.announcements)
             };
             let listing = match echoes < MAX_ECHOES {
-                true => {
-                    tokio::time::timeout(RELIST_TIMEOUT, self.fetch_listing(list)).await.ok().flatten().map(Arc::new)
-                }
+                true => tokio::time::timeout(RELIST_TIMEOUT, self.fetch_listing(list))
+                    .await
+                    .ok()
+                    .flatten()
+                    .map(Arc::new),
                 false => None,
             };
             let after = self.announcements(list);
             let mut is_anyone_woken = false;
             for view in watching {
-                let seen = listing.as_ref().map(|listing| listing.seen(Some(&view.rights)));
+                let seen = listing
+                    .as_ref()
+                    .map(|listing| listing.seen(Some(&view.rights)));
                 if view.sight.lock().relisted(seen, before, after) {
                     view.wakes.fetch_add(1, SeqCst);
                     is_anyone_woken = true;
@@ -184,7 +210,11 @@ impl Scope {
                 tokio::task::coop::consume_budget().await;
             }
             let whole = listing.as_ref().map(|listing| listing.seen(None));
-            echoes = if whole.is_some() && whole == previous { echoes + 1 } else { 0 };
+            echoes = if whole.is_some() && whole == previous {
+                echoes + 1
+            } else {
+                0
+            };
             previous = whole;
             {
                 let mut state = self.state.lock();
@@ -193,7 +223,12 @@ impl Scope {
                 if is_anyone_woken {
                     let change = Change::bare(Key::List(list));
                     for thread in state.threads() {
-                        self.audience.courier.publish(thread, self.id | PARTIAL, &change, clock::now());
+                        self.audience.courier.publish(
+                            thread,
+                            self.id | PARTIAL,
+                            &change,
+                            clock::now(),
+                        );
                     }
                 }
             }
@@ -210,8 +245,15 @@ impl Scope {
                 let name = Object::parse(item.get().as_bytes())?.get(catalog.name_field())?;
                 Some((name, fingerprint::of_json(item)))
             };
-            for page in rpc::pages(&*upstream, &self.credential, catalog, Object::default()).await.ok()? {
-                let items = page.items.iter().filter_map(|item| name_and_fingerprint(item)).collect();
+            for page in rpc::pages(&*upstream, &self.credential, catalog, Object::default())
+                .await
+                .ok()?
+            {
+                let items = page
+                    .items
+                    .iter()
+                    .filter_map(|item| name_and_fingerprint(item))
+                    .collect();
                 pages.push((page_name(catalog, page.cursor.as_deref()), items));
             }
         }

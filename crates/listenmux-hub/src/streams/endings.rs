@@ -10,7 +10,11 @@ use crate::scope::Audience;
 /// The closing result, unless endings are abrupt.
 pub(super) fn farewell(audience: &Audience, id: &Id, reason: Reason) -> Option<String> {
     audience.metrics.shed(reason);
-    tracing::debug!(server = &*audience.name, reason = reason.name(), "shedding a stream");
+    tracing::debug!(
+        server = &*audience.name,
+        reason = reason.name(),
+        "shedding a stream"
+    );
     let hint = reason.retry_hint(&mut fastrand::Rng::new());
     let is_abrupt = audience.settings.load().has_abrupt_endings;
     (!is_abrupt).then(|| frame::closing_line(id, Some((reason.name(), hint))))
@@ -19,7 +23,10 @@ pub(super) fn farewell(audience: &Audience, id: &Id, reason: Reason) -> Option<S
 /// The last frame of a legacy stream, whose client comes back by itself after the time that it names.
 pub fn legacy_farewell(audience: &Audience, reason: Reason) -> String {
     audience.metrics.shed(reason);
-    format!("retry: {}\n\n", reason.retry_hint(&mut fastrand::Rng::new()).as_millis())
+    format!(
+        "retry: {}\n\n",
+        reason.retry_hint(&mut fastrand::Rng::new()).as_millis()
+    )
 }
 
 /// The whole answer to a newcomer that is shed. Two SDKs take a result without an ack for an error.
@@ -34,5 +41,7 @@ pub fn nothing_honoured(id: &Id) -> Answer {
 
 fn ack_and_end(id: &Id, filter: &Filter, closing: Option<String>) -> Answer {
     let closing = closing.and_then(|line| Object::parse(line.as_bytes()));
-    answer::many(futures_util::stream::iter([messages::ack(id, filter)].into_iter().chain(closing)))
+    answer::many(futures_util::stream::iter(
+        [messages::ack(id, filter)].into_iter().chain(closing),
+    ))
 }

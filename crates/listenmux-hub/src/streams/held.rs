@@ -84,11 +84,19 @@ impl Held {
         self.output.framing
     }
 
-    pub(super) fn take_turn(&mut self, pending: &mut Pending, batch: &mut Batch, now: Time) -> Turn {
+    pub(super) fn take_turn(
+        &mut self,
+        pending: &mut Pending,
+        batch: &mut Batch,
+        now: Time,
+    ) -> Turn {
         let mut progressed = false;
         let turn = self.poll_turn(pending, batch, now, &mut progressed);
-        self.stalled_since =
-            turn.is_pending().then(|| self.stalled_since.filter(|_| !progressed).unwrap_or(now.into()));
+        self.stalled_since = turn.is_pending().then(|| {
+            self.stalled_since
+                .filter(|_| !progressed)
+                .unwrap_or(now.into())
+        });
         match turn {
             Poll::Pending => Turn::Idle,
             Poll::Ready(turn) => turn.unwrap_or(Turn::Done),
@@ -117,16 +125,23 @@ impl Held {
                 Stage::Open if batch.len() == 0 && self.keep_alive_at > now.into() => {
                     return Poll::Ready(Ok(Turn::Idle));
                 }
-                Stage::Open if batch.len() == 0 => batch.0.extend_from_slice(self.output.framing.keep_alive()),
+                Stage::Open if batch.len() == 0 => {
+                    batch.0.extend_from_slice(self.output.framing.keep_alive())
+                }
                 _ => {}
             }
             self.keep_alive_at = next_keep_alive(now);
-            self.output.send(cx, batch, matches!(self.stage, Stage::Finishing))?;
+            self.output
+                .send(cx, batch, matches!(self.stage, Stage::Finishing))?;
             ready!(self.output.poll_drain(cx, progressed))?;
         }
         match self.stage {
             Stage::Finishing => self.output.sink.poll_finish(cx).map_ok(|()| Turn::Done),
-            _ => Poll::Ready(Ok(if pending.is_empty() { Turn::Idle } else { Turn::Paused })),
+            _ => Poll::Ready(Ok(if pending.is_empty() {
+                Turn::Idle
+            } else {
+                Turn::Paused
+            })),
         }
     }
 }
@@ -134,8 +149,14 @@ impl Held {
 /// Starts a batch with as much of what is pending as one write may have.
 fn fill(batch: &mut Batch, stream: &mut Stream, framing: Framing, pending: &mut Pending) {
     batch.reset();
-    if let Some(unsaid) = stream.legacy.as_mut().and_then(|legacy| legacy.unsaid.take()) {
-        batch.0.extend_from_slice(framing.steering(unsaid).as_bytes());
+    if let Some(unsaid) = stream
+        .legacy
+        .as_mut()
+        .and_then(|legacy| legacy.unsaid.take())
+    {
+        batch
+            .0
+            .extend_from_slice(framing.steering(unsaid).as_bytes());
     }
     let id = stream.legacy.is_none().then_some(&stream.id);
     let mut frames = 0;
@@ -153,6 +174,10 @@ fn fill(batch: &mut Batch, stream: &mut Stream, framing: Framing, pending: &mut 
 mod tests {
     #[test]
     fn a_stream_stays_small() {
-        assert!(size_of::<super::Held>() <= 224, "{} bytes", size_of::<super::Held>());
+        assert!(
+            size_of::<super::Held>() <= 224,
+            "{} bytes",
+            size_of::<super::Held>()
+        );
     }
 }

@@ -33,22 +33,51 @@ impl Hubs {
     /// `control` is the runtime on which listens are read.
     pub fn new(threads: usize, metrics: HubMetrics, control: Handle) -> Self {
         let inboxes = (0..threads).map(|_| Arc::default()).collect();
-        Self { occupancy: Occupancy::default(), inboxes, metrics, control }
+        Self {
+            occupancy: Occupancy::default(),
+            inboxes,
+            metrics,
+            control,
+        }
     }
 
     /// Runs the calling thread's hub, for ever.
     pub async fn run(&self, reviewer: &'static dyn Reviewer) {
         let thread = threads::index();
-        hub::run(thread, self.inboxes[thread].clone(), self.metrics.clone(), reviewer).await;
+        hub::run(
+            thread,
+            self.inboxes[thread].clone(),
+            self.metrics.clone(),
+            reviewer,
+        )
+        .await;
     }
 
     /// The audience of a new server.
-    pub fn audience(&'static self, name: Arc<str>, settings: Arc<Settings>, metrics: StreamMetrics) -> Arc<Audience> {
-        Audience::new(name, settings, metrics, &self.occupancy, self, self.control.clone())
+    pub fn audience(
+        &'static self,
+        name: Arc<str>,
+        settings: Arc<Settings>,
+        metrics: StreamMetrics,
+    ) -> Arc<Audience> {
+        Audience::new(
+            name,
+            settings,
+            metrics,
+            &self.occupancy,
+            self,
+            self.control.clone(),
+        )
     }
 
     /// Hands a stream to this thread's hub, which writes `head`, the ack and all that follows to `sink`.
-    pub fn attach(&self, stream: Stream, sink: impl Sink + 'static, head: Vec<u8>, framing: Framing) {
+    pub fn attach(
+        &self,
+        stream: Stream,
+        sink: impl Sink + 'static,
+        head: Vec<u8>,
+        framing: Framing,
+    ) {
         let ack = match (&stream.lease, &stream.legacy) {
             (Some(lease), None) => framing.message(&frame::ack_line(&stream.id, lease.honoured())),
             _ => String::new(),
@@ -73,7 +102,10 @@ impl Hubs {
 
     /// How many streams each thread holds that are not ending yet.
     pub fn open_streams(&self) -> Vec<usize> {
-        self.inboxes.iter().map(|inbox| inbox.open_streams()).collect()
+        self.inboxes
+            .iter()
+            .map(|inbox| inbox.open_streams())
+            .collect()
     }
 
     /// Ends up to `count` of one thread's streams, stalled ones first.

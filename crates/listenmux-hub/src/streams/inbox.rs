@@ -48,7 +48,12 @@ impl Inbox {
 
     /// Ends the scope's streams that hold one of `keys`.
     pub(super) fn end(&self, scope: u64, keys: &[Key], ending: &Ending<Arc<Fault>>) {
-        self.post(|mail| mail.endings.extend(keys.iter().map(|key| ((scope, key.clone()), ending.clone()))));
+        self.post(|mail| {
+            mail.endings.extend(
+                keys.iter()
+                    .map(|key| ((scope, key.clone()), ending.clone())),
+            )
+        });
     }
 
     /// Ends up to `count` streams, stalled ones first.
@@ -77,7 +82,12 @@ impl Inbox {
     }
 
     pub(super) fn waker(self: &Arc<Self>, slot: Slot) -> Waker {
-        Arc::new(StreamWaker { inbox: self.clone(), slot, is_posted: AtomicBool::new(false) }).into()
+        Arc::new(StreamWaker {
+            inbox: self.clone(),
+            slot,
+            is_posted: AtomicBool::new(false),
+        })
+        .into()
     }
 
     fn post(&self, write: impl FnOnce(&mut Mail)) {

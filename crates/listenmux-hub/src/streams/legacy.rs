@@ -41,8 +41,8 @@ impl Mailbox {
         if !mail.is_closed {
             mail.edits.push((edits, done));
             if let Some(waker) = &mail.waker {
- waker.wake_by_ref();
- }
+                waker.wake_by_ref();
+            }
         }
         receiver
     }
@@ -59,7 +59,12 @@ pub struct Legacy {
 
 impl Legacy {
     pub fn new(mailbox: Arc<Mailbox>, session: Arc<dyn Send + Sync>) -> Box<Self> {
-        Box::new(Self { mailbox, leases: HashMap::new(), unsaid: None, _session: session })
+        Box::new(Self {
+            mailbox,
+            leases: HashMap::new(),
+            unsaid: None,
+            _session: session,
+        })
     }
 
     pub(super) fn take_edits(&self, waker: &Waker) -> Vec<(Vec<Edit>, oneshot::Sender<()>)> {
@@ -71,7 +76,10 @@ impl Legacy {
 
 impl Drop for Legacy {
     fn drop(&mut self) {
-        let closed = Mail { is_closed: true, ..Mail::default() };
+        let closed = Mail {
+            is_closed: true,
+            ..Mail::default()
+        };
         // Leases take their scope's lock when dropped, so that happens after this one is released.
         let _unread = std::mem::replace(&mut *self.mailbox.0.lock(), closed);
     }

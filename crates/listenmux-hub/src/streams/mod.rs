@@ -36,6 +36,8 @@ impl Stream {
     }
 
     fn leases(&self) -> impl Iterator<Item = &Lease> {
-        self.lease.iter().chain(self.legacy.iter().flat_map(|legacy| legacy.leases.values()))
+        self.lease
+            .iter()
+            .chain(self.legacy.iter().flat_map(|legacy| legacy.leases.values()))
     }
 }

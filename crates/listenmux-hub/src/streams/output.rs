@@ -23,7 +23,11 @@ pub enum Framing {
 
 impl Framing {
     fn around(self) -> (&'static str, &'static str) {
-        if self == Self::Lines { ("", "\n") } else { (frame::OPEN, frame::CLOSE) }
+        if self == Self::Lines {
+            ("", "\n")
+        } else {
+            (frame::OPEN, frame::CLOSE)
+        }
     }
 
     pub(super) fn message(self, line: &str) -> String {
@@ -42,11 +46,19 @@ impl Framing {
 
     /// Frames that only steer an SSE client, such as its event id and when to come back.
     pub(super) fn steering(self, frames: String) -> String {
-        if self == Self::Lines { String::new() } else { frames }
+        if self == Self::Lines {
+            String::new()
+        } else {
+            frames
+        }
     }
 
     pub(super) fn keep_alive(self) -> &'static [u8] {
-        if self == Self::Lines { b"\n" } else { frame::KEEP_ALIVE }
+        if self == Self::Lines {
+            b"\n"
+        } else {
+            frame::KEEP_ALIVE
+        }
     }
 }
 
@@ -93,16 +105,30 @@ impl Batch {
 
 impl Output {
     /// `head` is written as it is, and `first` as the first frames.
-    pub(super) fn new(sink: Box<dyn Sink>, mut head: Vec<u8>, first: &[u8], framing: Framing) -> Self {
+    pub(super) fn new(
+        sink: Box<dyn Sink>,
+        mut head: Vec<u8>,
+        first: &[u8],
+        framing: Framing,
+    ) -> Self {
         let mut batch = Batch::default();
         batch.reset();
         batch.0.extend_from_slice(first);
         head.extend_from_slice(batch.encoded(framing, false));
-        Self { sink, unsent: (!head.is_empty()).then(|| Box::new(head.into())), framing, needs_flush: false }
+        Self {
+            sink,
+            unsent: (!head.is_empty()).then(|| Box::new(head.into())),
+            framing,
+            needs_flush: false,
+        }
     }
 
     /// Ready once nothing is left over. `progressed` is set if the sink took any bytes.
-    pub(super) fn poll_drain(&mut self, cx: &mut Context<'_>, progressed: &mut bool) -> Poll<io::Result<()>> {
+    pub(super) fn poll_drain(
+        &mut self,
+        cx: &mut Context<'_>,
+        progressed: &mut bool,
+    ) -> Poll<io::Result<()>> {
         while let Some(unsent) = &mut self.unsent {
             match ready!(self.sink.poll_write(cx, unsent))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -119,7 +145,12 @@ impl Output {
     }
 
     /// Writes a batch, and keeps what the sink does not take. Nothing may be left over from before.
-    pub(super) fn send(&mut self, cx: &mut Context<'_>, batch: &mut Batch, is_last: bool) -> io::Result<()> {
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context<'_>,
+        batch: &mut Batch,
+        is_last: bool,
+    ) -> io::Result<()> {
         let bytes = batch.encoded(self.framing, is_last);
         if bytes.is_empty() {
             return Ok(());
@@ -128,7 +159,8 @@ impl Output {
             Poll::Ready(written) => written?,
             Poll::Pending => 0,
         };
-        self.unsent = (written < bytes.len()).then(|| Box::new(Bytes::copy_from_slice(&bytes[written..])));
+        self.unsent =
+            (written < bytes.len()).then(|| Box::new(Bytes::copy_from_slice(&bytes[written..])));
         self.needs_flush = true;
         Ok(())
     }

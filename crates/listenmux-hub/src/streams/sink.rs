@@ -44,7 +44,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Sink for Socket<T> {
         let mut scratch = [std::mem::MaybeUninit::uninit(); 1024];
         for _ in 0..16 {
             let mut ignored = ReadBuf::uninit(&mut scratch);
-            if ready!(Pin::new(&mut self.0).poll_read(cx, &mut ignored)).is_err() || ignored.filled().is_empty() {
+            if ready!(Pin::new(&mut self.0).poll_read(cx, &mut ignored)).is_err()
+                || ignored.filled().is_empty()
+            {
                 break;
             }
         }
@@ -61,7 +63,9 @@ impl Http2 {
         self.0.reserve_capacity(wanted);
         loop {
             match self.0.capacity() {
-                0 => ready!(self.0.poll_capacity(cx)).ok_or(io::ErrorKind::BrokenPipe)?.map_err(io::Error::other)?,
+                0 => ready!(self.0.poll_capacity(cx))
+                    .ok_or(io::ErrorKind::BrokenPipe)?
+                    .map_err(io::Error::other)?,
                 room => return Poll::Ready(Ok(room.min(wanted))),
             };
         }
@@ -71,7 +75,9 @@ impl Http2 {
 impl Sink for Http2 {
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let room = ready!(self.poll_room(cx, bytes.len()))?;
-        self.0.send_data(Bytes::copy_from_slice(&bytes[..room]), false).map_err(io::Error::other)?;
+        self.0
+            .send_data(Bytes::copy_from_slice(&bytes[..room]), false)
+            .map_err(io::Error::other)?;
         Poll::Ready(Ok(room))
     }
 
@@ -80,7 +86,11 @@ impl Sink for Http2 {
     }
 
     fn poll_finish(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.0.send_data(Bytes::new(), true).map_err(io::Error::other))
+        Poll::Ready(
+            self.0
+                .send_data(Bytes::new(), true)
+                .map_err(io::Error::other),
+        )
     }
 
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -99,7 +109,13 @@ impl Channel {
         let (sender, batches) = mpsc::channel(1);
         let watcher = sender.clone();
         let closed = Box::pin(async move { watcher.closed().await });
-        (Self { sender: PollSender::new(sender), closed }, batches)
+        (
+            Self {
+                sender: PollSender::new(sender),
+                closed,
+            },
+            batches,
+        )
     }
 }
 
@@ -107,7 +123,9 @@ impl Sink for Channel {
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let gone = |_| io::ErrorKind::BrokenPipe;
         ready!(self.sender.poll_reserve(cx)).map_err(gone)?;
-        self.sender.send_item(Bytes::copy_from_slice(bytes)).map_err(gone)?;
+        self.sender
+            .send_item(Bytes::copy_from_slice(bytes))
+            .map_err(gone)?;
         Poll::Ready(Ok(bytes.len()))
     }
 

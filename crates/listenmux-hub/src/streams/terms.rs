@@ -16,7 +16,12 @@ pub trait Reviewer: Send + Sync {
     /// The rights that the stream's client has now, or why the stream may not go on.
     ///
     /// `is_shared` says whether it is served from a scope, which alone can follow its server to a new address.
-    fn review(&self, audience: &Arc<Audience>, terms: &Terms, is_shared: bool) -> Result<Option<Arc<Rights>>, Reason>;
+    fn review(
+        &self,
+        audience: &Arc<Audience>,
+        terms: &Terms,
+        is_shared: bool,
+    ) -> Result<Option<Arc<Rights>>, Reason>;
 }
 
 /// Every stream has these, so they are kept small.
@@ -36,9 +41,15 @@ pub struct Terms {
 
 impl Terms {
     /// For a stream that begins now.
-    pub fn new(principal: Option<Arc<Principal>>, rights: Option<Arc<Rights>>, max_age: Option<Duration>) -> Self {
+    pub fn new(
+        principal: Option<Arc<Principal>>,
+        rights: Option<Arc<Rights>>,
+        max_age: Option<Duration>,
+    ) -> Self {
         let age = max_age.map(|age| jittered(age, &mut fastrand::Rng::new()));
-        let expires_at = principal.as_ref().and_then(|principal| principal.expires_at());
+        let expires_at = principal
+            .as_ref()
+            .and_then(|principal| principal.expires_at());
         let seconds_left = expires_at.map(|at| (at - clock::unix_seconds()).max(0.0));
         let validity = seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let lifetime = age.into_iter().chain(validity).min();
@@ -56,7 +67,11 @@ impl Terms {
 
     /// Why the stream's time is up, if it is.
     pub(super) fn overdue(&self, now: Time) -> Option<Reason> {
-        let reason = if self.ends_by_expiry { Reason::Expired } else { Reason::MaxAge };
+        let reason = if self.ends_by_expiry {
+            Reason::Expired
+        } else {
+            Reason::MaxAge
+        };
         (u128::from(self.ends_at) <= now.as_millis()).then_some(reason)
     }
 }
@@ -75,6 +90,10 @@ impl Stream {
             (None, rights) => *rights == self.terms.rights,
         };
         self.terms.rights = rights;
-        if is_upheld { Ok(()) } else { Err(Reason::Revoked) }
+        if is_upheld {
+            Ok(())
+        } else {
+            Err(Reason::Revoked)
+        }
     }
 }

@@ -10,7 +10,10 @@ use crate::{Answer, Client, Response, in_time};
 pub const LEGACY_VERSION: &str = "2025-11-25";
 
 pub fn hello(version: &str) -> Value {
-    let (capabilities, info) = (json!({"elicitation": {"form": {}}}), json!({"name": "old-client", "version": "1.2"}));
+    let (capabilities, info) = (
+        json!({"elicitation": {"form": {}}}),
+        json!({"name": "old-client", "version": "1.2"}),
+    );
     legacy_request(
         0,
         "initialize",
@@ -34,8 +37,19 @@ impl Session {
 
     pub async fn open_as(client: &Client, version: &str) -> Self {
         let answer = client.post(hello(version).to_string()).await;
-        let (greeting, id) = (answer.result().clone(), answer.header("mcp-session-id").expect("a session id").to_owned());
-        let session = Self { id, greeting, client: client.clone() }.through(client);
+        let (greeting, id) = (
+            answer.result().clone(),
+            answer
+                .header("mcp-session-id")
+                .expect("a session id")
+                .to_owned(),
+        );
+        let session = Self {
+            id,
+            greeting,
+            client: client.clone(),
+        }
+        .through(client);
         let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
         assert_eq!(session.post(initialized).await.status, 202);
         session
@@ -43,8 +57,15 @@ impl Session {
 
     /// The same session, from another client or through another gateway.
     pub fn through(&self, client: &Client) -> Self {
-        let version = self.greeting["protocolVersion"].as_str().expect("a revision");
-        Self { client: client.with("mcp-session-id", &self.id).with("mcp-protocol-version", version), ..self.clone() }
+        let version = self.greeting["protocolVersion"]
+            .as_str()
+            .expect("a revision");
+        Self {
+            client: client
+                .with("mcp-session-id", &self.id)
+                .with("mcp-protocol-version", version),
+            ..self.clone()
+        }
     }
 
     pub async fn post(&self, message: Value) -> Answer {
@@ -53,7 +74,10 @@ impl Session {
 
     pub async fn call(&self, method: &str, params: Value) -> Answer {
         let answer = self.post(legacy_request("call", method, params)).await;
-        assert!(answer.status != 200 || answer.json["id"] == "call", "a reply under another id: {answer:?}");
+        assert!(
+            answer.status != 200 || answer.json["id"] == "call",
+            "a reply under another id: {answer:?}"
+        );
         answer
     }
 
@@ -66,11 +90,21 @@ impl Session {
     }
 
     pub async fn subscribe(&self, uri: &str) {
-        assert_eq!(self.call("resources/subscribe", json!({"uri": uri})).await.result(), &json!({}));
+        assert_eq!(
+            self.call("resources/subscribe", json!({"uri": uri}))
+                .await
+                .result(),
+            &json!({})
+        );
     }
 
     pub async fn unsubscribe(&self, uri: &str) {
-        assert_eq!(self.call("resources/unsubscribe", json!({"uri": uri})).await.result(), &json!({}));
+        assert_eq!(
+            self.call("resources/unsubscribe", json!({"uri": uri}))
+                .await
+                .result(),
+            &json!({})
+        );
     }
 
     pub async fn delete(&self) -> u16 {
@@ -84,7 +118,10 @@ impl Session {
 
     /// Sends the GET of a client that has lost a stream.
     pub async fn come_back(&self, lost: &Messages) -> Response {
-        self.client.with("last-event-id", lost.last_id.as_ref().expect("an event id")).send("GET", "").await
+        self.client
+            .with("last-event-id", lost.last_id.as_ref().expect("an event id"))
+            .send("GET", "")
+            .await
     }
 }
 
@@ -100,7 +137,11 @@ impl Messages {
     pub fn of(response: Response) -> Self {
         assert_eq!(response.status, 200);
         assert_eq!(response.headers["content-type"], "text/event-stream");
-        Self { response, last_id: None, retry_ms: None }
+        Self {
+            response,
+            last_id: None,
+            retry_ms: None,
+        }
     }
 
     /// Posts a request that is answered with a stream.
@@ -113,9 +154,16 @@ impl Messages {
         in_time("a message", async {
             loop {
                 let block = self.response.next_block().await.expect("a proper end")?;
-                let field = |name| block.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+                let field = |name| {
+                    block
+                        .lines()
+                        .find_map(|line| line.strip_prefix(name))
+                        .map(str::trim)
+                };
                 self.last_id = field("id:").map(String::from).or(self.last_id.take());
-                self.retry_ms = field("retry:").map(|delay| delay.parse().expect("milliseconds")).or(self.retry_ms);
+                self.retry_ms = field("retry:")
+                    .map(|delay| delay.parse().expect("milliseconds"))
+                    .or(self.retry_ms);
                 if let Some(data) = field("data:").filter(|data| !data.is_empty()) {
                     return Some(serde_json::from_str(data).expect("JSON"));
                 }
@@ -130,7 +178,10 @@ impl Messages {
 
     pub async fn key(&mut self) -> String {
         let message = self.message().await;
-        assert!(!message.to_string().contains("subscriptionId"), "a legacy client has no listen: {message}");
+        assert!(
+            !message.to_string().contains("subscriptionId"),
+            "a legacy client has no listen: {message}"
+        );
         key_in(&message)
     }
 

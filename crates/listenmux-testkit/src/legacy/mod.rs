@@ -4,8 +4,8 @@ mod client;
 mod server;
 
 pub use client::{LEGACY_VERSION, LISTS, Messages, Session, hello, lists_and};
-pub use server::{LegacyServer, UNKNOWN};
 use serde_json::{Value, json};
+pub use server::{LegacyServer, UNKNOWN};
 
 /// A request with any id, and nothing of the modern envelope.
 pub fn legacy_request(id: impl Into<Value>, method: &str, params: Value) -> Value {
@@ -23,6 +23,10 @@ pub fn tool(name: &str, arguments: Value) -> Value {
 /// The key that a change notification is about.
 #[track_caller]
 pub fn key_in(message: &Value) -> String {
-    let list = message["method"].as_str().and_then(|method| method.strip_suffix("/list_changed")?.split('/').nth(1));
-    list.or(message["params"]["uri"].as_str()).unwrap_or_else(|| panic!("not a change: {message}")).to_owned()
+    let list = message["method"]
+        .as_str()
+        .and_then(|method| method.strip_suffix("/list_changed")?.split('/').nth(1));
+    list.or(message["params"]["uri"].as_str())
+        .unwrap_or_else(|| panic!("not a change: {message}"))
+        .to_owned()
 }

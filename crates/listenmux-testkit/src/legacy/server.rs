@@ -45,7 +45,11 @@ impl LegacyServer {
     pub fn forget(&self, status: u16) -> Vec<Feed> {
         let mut state = self.0.lock();
         state.status_when_forgotten = status;
-        state.sessions.drain().filter_map(|(_, session)| session.stream).collect()
+        state
+            .sessions
+            .drain()
+            .filter_map(|(_, session)| session.stream)
+            .collect()
     }
 
     /// Answers the next request for `method` with an internal error.
@@ -56,15 +60,27 @@ impl LegacyServer {
     pub fn emit(&self, key: &str) {
         let message = match key {
             "tools" => json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}),
-            uri => json!({"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": uri}}),
+            uri => {
+                json!({"jsonrpc": "2.0", "method": "notifications/resources/updated", "params": {"uri": uri}})
+            }
         };
         let state = self.0.lock();
-        let sessions = state.sessions.values().filter(|session| key == "tools" || session.uris.contains(key));
-        sessions.filter_map(|session| session.stream.as_ref()).for_each(|stream| stream.send(&message));
+        let sessions = state
+            .sessions
+            .values()
+            .filter(|session| key == "tools" || session.uris.contains(key));
+        sessions
+            .filter_map(|session| session.stream.as_ref())
+            .for_each(|stream| stream.send(&message));
     }
 
     pub fn broadcast(&self, message: &Value) {
-        self.0.lock().sessions.values().flat_map(|session| &session.stream).for_each(|stream| stream.send(message));
+        self.0
+            .lock()
+            .sessions
+            .values()
+            .flat_map(|session| &session.stream)
+            .for_each(|stream| stream.send(message));
     }
 
     /// How many sessions were ever opened.
@@ -76,7 +92,10 @@ impl LegacyServer {
     pub async fn settled_on(&self, uris: &[&str]) {
         eventually(&format!("one session with {uris:?}"), async || {
             let sessions = &self.0.lock().sessions;
-            sessions.len() == 1 && sessions.values().all(|session| session.uris.iter().eq(uris))
+            sessions.len() == 1
+                && sessions
+                    .values()
+                    .all(|session| session.uris.iter().eq(uris))
         })
         .await;
     }
@@ -93,9 +112,15 @@ fn primed(message: &Value) -> (Reply, Feed) {
 impl State {
     fn answer(&mut self, request: &Request) -> Reply {
         let (id, params) = (&request.json["id"], &request.json["params"]);
-        let reply = |member: &str, content: Value| primed(&json!({"jsonrpc": "2.0", "id": id, member: content})).0;
+        let reply = |member: &str, content: Value| {
+            primed(&json!({"jsonrpc": "2.0", "id": id, member: content})).0
+        };
         let error = |code: i64| reply("error", json!({"code": code, "message": "refused"}));
-        if self.failing.take_if(|method| *method == request.method()).is_some() {
+        if self
+            .failing
+            .take_if(|method| *method == request.method())
+            .is_some()
+        {
             return error(-32603);
         }
         if request.method() == "initialize" {
@@ -113,11 +138,17 @@ impl State {
             return Reply::error(400, -32000, "Bad Request: Server not initialized");
         };
         let Some(session) = self.sessions.get_mut(name) else {
-            return Reply::error(self.status_when_forgotten.max(400), -32000, "No valid session ID provided");
+            return Reply::error(
+                self.status_when_forgotten.max(400),
+                -32000,
+                "No valid session ID provided",
+            );
         };
         let uri = params["uri"].as_str().unwrap_or_default();
         match (request.http_method.as_str(), request.method()) {
-            ("GET", _) if session.stream.is_some() => Reply::error(409, -32000, "Only one SSE stream is allowed"),
+            ("GET", _) if session.stream.is_some() => {
+                Reply::error(409, -32000, "Only one SSE stream is allowed")
+            }
             ("GET", _) => {
                 let (reply, feed) = Reply::stream();
                 session.stream = Some(feed);
@@ -140,9 +171,11 @@ impl State {
             }
             (_, "tools/list") => reply("result", json!({"tools": []})),
             (_, "tools/call") if params["name"] == "hold" => {
-                let progress = json!({"progressToken": params["_meta"]["progressToken"], "progress": 1});
-                let (reply, feed) =
-                    primed(&json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": progress}));
+                let progress =
+                    json!({"progressToken": params["_meta"]["progressToken"], "progress": 1});
+                let (reply, feed) = primed(
+                    &json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": progress}),
+                );
                 self.held.push(feed);
                 reply
             }

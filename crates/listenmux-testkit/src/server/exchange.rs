@@ -72,7 +72,11 @@ enum Content {
 
 impl Reply {
     fn of(status: u16, content: Content) -> Self {
-        Self { status: StatusCode::from_u16(status).expect("an HTTP status"), headers: HeaderMap::new(), content }
+        Self {
+            status: StatusCode::from_u16(status).expect("an HTTP status"),
+            headers: HeaderMap::new(),
+            content,
+        }
     }
 
     pub fn new(status: u16, body: impl Into<Bytes>) -> Self {
@@ -89,7 +93,10 @@ impl Reply {
 
     /// A JSON-RPC error under the request's id.
     pub fn error(status: u16, code: i64, message: &str) -> Self {
-        Self::message(status, json!({"jsonrpc": "2.0", "error": {"code": code, "message": message}}))
+        Self::message(
+            status,
+            json!({"jsonrpc": "2.0", "error": {"code": code, "message": message}}),
+        )
     }
 
     fn message(status: u16, message: Value) -> Self {
@@ -99,8 +106,15 @@ impl Reply {
     /// An event stream, which lasts until every clone of its feed is dropped.
     pub fn stream() -> (Self, Feed) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let reply = Self::of(200, Content::Fed(receiver)).header("content-type", "text/event-stream");
-        (reply, Feed { sender, framing: Framing::Plain })
+        let reply =
+            Self::of(200, Content::Fed(receiver)).header("content-type", "text/event-stream");
+        (
+            reply,
+            Feed {
+                sender,
+                framing: Framing::Plain,
+            },
+        )
     }
 
     /// Closes the connection without a response.
@@ -109,12 +123,17 @@ impl Reply {
     }
 
     pub fn header(mut self, name: &'static str, value: &str) -> Self {
-        self.headers.insert(name, HeaderValue::from_str(value).expect("a header value"));
+        self.headers
+            .insert(name, HeaderValue::from_str(value).expect("a header value"));
         self
     }
 
     /// The body holds `in_progress` for as long as it lives.
-    pub(super) fn into_response(self, id: &Value, in_progress: Arc<()>) -> io::Result<http::Response<Body>> {
+    pub(super) fn into_response(
+        self,
+        id: &Value,
+        in_progress: Arc<()>,
+    ) -> io::Result<http::Response<Body>> {
         let whole = |bytes: Bytes| Full::new(bytes).map_err(io::Error::other).boxed_unsync();
         let body = match self.content {
             Content::Bytes(bytes) => whole(bytes),
@@ -122,11 +141,13 @@ impl Reply {
                 message["id"] = id.clone();
                 whole(message.to_string().into())
             }
-            Content::Fed(mut receiver) => StreamBody::new(futures_util::stream::poll_fn(move |context| {
-                let _held = &in_progress;
-                receiver.poll_recv(context).map_ok(Frame::data)
-            }))
-            .boxed_unsync(),
+            Content::Fed(mut receiver) => {
+                StreamBody::new(futures_util::stream::poll_fn(move |context| {
+                    let _held = &in_progress;
+                    receiver.poll_recv(context).map_ok(Frame::data)
+                }))
+                .boxed_unsync()
+            }
             Content::HangUp => return Err(io::ErrorKind::ConnectionAborted.into()),
         };
         let mut response = http::Response::new(body);
@@ -146,7 +167,10 @@ pub struct Feed {
 impl Feed {
     /// Sends a message as an SSE event.
     pub fn send(&self, message: &Value) {
-        self.framing.chunks(message).into_iter().for_each(|chunk| self.send_raw(chunk));
+        self.framing
+            .chunks(message)
+            .into_iter()
+            .for_each(|chunk| self.send_raw(chunk));
     }
 
     /// Acknowledges a listen with the given `notifications`.
@@ -170,6 +194,8 @@ impl Feed {
 
     /// Breaks the connection in the middle of the body.
     pub fn crash(&self) {
-        self.sender.send(Err(io::ErrorKind::ConnectionAborted.into())).ok();
+        self.sender
+            .send(Err(io::ErrorKind::ConnectionAborted.into()))
+            .ok();
     }
 }

@@ -74,13 +74,26 @@ impl Server {
 
     /// Serves `https`. With a client root, it demands a client certificate.
     pub fn start_tls(certificate_pem: &str, key_pem: &str, client_root_pem: Option<&str>) -> Self {
-        Self::start_with(Some(transport::acceptor(certificate_pem, key_pem, client_root_pem)))
+        Self::start_with(Some(transport::acceptor(
+            certificate_pem,
+            key_pem,
+            client_root_pem,
+        )))
     }
 
     fn start_with(tls: Option<TlsAcceptor>) -> Self {
-        let shared = Arc::new(Shared { state: Mutex::default(), held_method: watch::Sender::new(None), tls, turn: ().into() });
+        let shared = Arc::new(Shared {
+            state: Mutex::default(),
+            held_method: watch::Sender::new(None),
+            tls,
+            turn: ().into(),
+        });
         let reservation = bind(([127, 0, 0, 1], 0).into()).expect("a free port");
-        let mut server = Self { shared, reservation, accepting: None };
+        let mut server = Self {
+            shared,
+            reservation,
+            accepting: None,
+        };
         server.come_back();
         server
     }
@@ -90,20 +103,37 @@ impl Server {
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}/mcp", if self.shared.tls.is_some() { "https" } else { "http" }, self.address())
+        format!(
+            "{}://{}/mcp",
+            if self.shared.tls.is_some() {
+                "https"
+            } else {
+                "http"
+            },
+            self.address()
+        )
     }
 
     /// Breaks every connection and refuses new ones. The script and the records stay.
     pub async fn go_down(&mut self) {
-        self.accepting.take().expect("a server that is up").end().await;
+        self.accepting
+            .take()
+            .expect("a server that is up")
+            .end()
+            .await;
         // A process that another test is spawning holds a copy of the listener for a moment.
-        eventually("the listener to close", async || bind(self.address()).is_ok()).await;
+        eventually("the listener to close", async || {
+            bind(self.address()).is_ok()
+        })
+        .await;
         self.shared.state().listens.clear();
     }
 
     /// Accepts connections again, on the same port.
     pub fn come_back(&mut self) {
-        let listener = bind(self.address()).and_then(|socket| socket.listen(1024)).expect("the reserved port");
+        let listener = bind(self.address())
+            .and_then(|socket| socket.listen(1024))
+            .expect("the reserved port");
         self.accepting = Some(Task::spawn(self.shared.clone().accept(listener)));
     }
 
@@ -126,7 +156,9 @@ impl Server {
 
     /// Keeps back the replies to one method until [`Self::release`]. Calls are answered as of their arrival.
     pub fn hold(&self, method: &str) {
-        self.shared.held_method.send_replace(Some(method.to_owned()));
+        self.shared
+            .held_method
+            .send_replace(Some(method.to_owned()));
     }
 
     pub fn release(&self) {
@@ -142,24 +174,40 @@ impl Server {
     pub fn emit_with(&self, key: &str, params: Value) {
         let message = notification(key, params);
         let state = self.shared.state();
-        state.listens.iter().filter(|listen| covers(&listen.honoured, key)).for_each(|to| to.send(message.clone()));
+        state
+            .listens
+            .iter()
+            .filter(|listen| covers(&listen.honoured, key))
+            .for_each(|to| to.send(message.clone()));
     }
 
     /// Sends a notification on every listen, whatever its filter.
     pub fn broadcast(&self, method: &str, params: Value) {
         let message = json!({"jsonrpc": "2.0", "method": method, "params": params});
-        self.shared.state().listens.iter().for_each(|listen| listen.send(message.clone()));
+        self.shared
+            .state()
+            .listens
+            .iter()
+            .for_each(|listen| listen.send(message.clone()));
     }
 
     /// Writes bytes into the body of every listen.
     pub fn broadcast_raw(&self, bytes: impl Into<Bytes>) {
         let bytes = bytes.into();
-        self.shared.state().listens.iter().for_each(|listen| listen.feed.send_raw(bytes.clone()));
+        self.shared
+            .state()
+            .listens
+            .iter()
+            .for_each(|listen| listen.feed.send_raw(bytes.clone()));
     }
 
     /// Breaks the connection of every listen.
     pub fn crash_listens(&self) {
-        self.shared.state().listens.drain(..).for_each(|listen| listen.feed.crash());
+        self.shared
+            .state()
+            .listens
+            .drain(..)
+            .for_each(|listen| listen.feed.crash());
     }
 
     /// Ends every listen with the closing result.
@@ -177,18 +225,32 @@ impl Server {
     }
 
     pub fn requests_for(&self, method: &str) -> Vec<Arc<Request>> {
-        self.shared.state().requests.iter().filter(|request| request.method() == method).cloned().collect()
+        self.shared
+            .state()
+            .requests
+            .iter()
+            .filter(|request| request.method() == method)
+            .cloned()
+            .collect()
     }
 
     /// Waits until `count` requests for a method have arrived, and returns the last of those.
     pub async fn arrival(&self, method: &str, count: usize) -> Arc<Request> {
-        eventually(&format!("{method} number {count}"), async || self.requests_for(method).len() >= count).await;
+        eventually(&format!("{method} number {count}"), async || {
+            self.requests_for(method).len() >= count
+        })
+        .await;
         self.requests_for(method).swap_remove(count - 1)
     }
 
     /// The listens that are acknowledged and open.
     pub fn listens(&self) -> Vec<Arc<Request>> {
-        self.shared.state().listens.iter().map(|listen| listen.request.clone()).collect()
+        self.shared
+            .state()
+            .listens
+            .iter()
+            .map(|listen| listen.request.clone())
+            .collect()
     }
 
     /// Waits until exactly one listen is open, for exactly these keys.
@@ -227,9 +289,11 @@ impl Shared {
 
     /// Connections are polled inside this future, so that they all break the moment it is dropped.
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        unfold(listener, |listener| async { Some((listener.accept().await.expect("a connection").0, listener)) })
-            .for_each_concurrent(None, |socket| async { drop(self.serve(socket).await) })
-            .await;
+        unfold(listener, |listener| async {
+            Some((listener.accept().await.expect("a connection").0, listener))
+        })
+        .for_each_concurrent(None, |socket| async { drop(self.serve(socket).await) })
+        .await;
     }
 
     async fn serve(&self, socket: TcpStream) -> io::Result<()> {
@@ -240,10 +304,16 @@ impl Shared {
             None => Box::new(socket),
         };
         let service = service_fn(|request| self.respond(request));
-        http1::Builder::new().serve_connection(TokioIo::new(socket), service).await.map_err(io::Error::other)
+        http1::Builder::new()
+            .serve_connection(TokioIo::new(socket), service)
+            .await
+            .map_err(io::Error::other)
     }
 
-    async fn respond(&self, request: http::Request<Incoming>) -> io::Result<http::Response<exchange::Body>> {
+    async fn respond(
+        &self,
+        request: http::Request<Incoming>,
+    ) -> io::Result<http::Response<exchange::Body>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let in_progress = Arc::new(());
@@ -258,23 +328,45 @@ impl Shared {
         let (reply, delay) = {
             let mut state = self.state();
             state.requests.push(request.clone());
-            let intercepted = state.interceptor.as_mut().and_then(|interceptor| interceptor(&request));
-            (intercepted.or_else(|| (!request.is_listen()).then(|| state.script.answer(&request))), state.script.delay)
+            let intercepted = state
+                .interceptor
+                .as_mut()
+                .and_then(|interceptor| interceptor(&request));
+            (
+                intercepted
+                    .or_else(|| (!request.is_listen()).then(|| state.script.answer(&request))),
+                state.script.delay,
+            )
         };
         if !delay.is_zero() {
             let is_serial = self.state().script.is_serial;
-            let _turn = if is_serial { Some(self.turn.lock().await) } else { None };
+            let _turn = if is_serial {
+                Some(self.turn.lock().await)
+            } else {
+                None
+            };
             tokio::time::sleep(delay).await;
         }
-        self.held_method.subscribe().wait_for(|held| held.as_deref() != Some(request.method())).await.ok();
-        reply.unwrap_or_else(|| self.state().open_listen(&request)).into_response(&request.json["id"], in_progress)
+        self.held_method
+            .subscribe()
+            .wait_for(|held| held.as_deref() != Some(request.method()))
+            .await
+            .ok();
+        reply
+            .unwrap_or_else(|| self.state().open_listen(&request))
+            .into_response(&request.json["id"], in_progress)
     }
 }
 
 impl State {
     fn open_listen(&mut self, request: &Arc<Request>) -> Reply {
         let mut honoured = request.keys();
-        if let Some(uri) = self.script.rejected.iter().find(|uri| honoured.contains(uri)) {
+        if let Some(uri) = self
+            .script
+            .rejected
+            .iter()
+            .find(|uri| honoured.contains(uri))
+        {
             return Reply::error(400, -32602, &format!("unknown resource {uri}"));
         }
         honoured.retain(|key| !self.script.unhonoured.contains(key));
@@ -285,7 +377,11 @@ impl State {
         let (reply, mut feed) = Reply::stream();
         feed.framing = self.script.framing;
         feed.acknowledge(request, &acknowledged);
-        self.listens.push(Listen { request: request.clone(), honoured, feed });
+        self.listens.push(Listen {
+            request: request.clone(),
+            honoured,
+            feed,
+        });
         self.most_listens = self.most_listens.max(self.listens.len());
         reply
     }

@@ -43,10 +43,21 @@ impl Script {
         let mut result = match request.method() {
             _ if request.http_method != http::Method::POST => return Reply::new(405, ""),
             _ if request.json.get("id").is_none() => return Reply::new(202, ""),
-            "tools/call" => return Reply::result(json!({"content": [{"type": "text", "text": params["name"]}]})),
-            "prompts/get" => return Reply::result(json!({"description": params["name"], "messages": []})),
+            "tools/call" => {
+                return Reply::result(
+                    json!({"content": [{"type": "text", "text": params["name"]}]}),
+                );
+            }
+            "prompts/get" => {
+                return Reply::result(json!({"description": params["name"], "messages": []}));
+            }
             "tools/list" => self.page("tools", &self.tools, tool, params),
-            "prompts/list" => self.page("prompts", &self.prompts, |name| json!({"name": name}), params),
+            "prompts/list" => self.page(
+                "prompts",
+                &self.prompts,
+                |name| json!({"name": name}),
+                params,
+            ),
             "resources/list" => self.page("resources", &self.resources, resource, params),
             "resources/templates/list" => json!({"resourceTemplates": []}),
             "resources/read" => json!({"contents": [{"uri": params["uri"], "text": self.text}]}),
@@ -62,10 +73,20 @@ impl Script {
         Reply::result(result)
     }
 
-    fn page(&self, field: &str, names: &[String], entry: impl Fn(&String) -> Value, params: &Value) -> Value {
-        let start = params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).unwrap_or(0);
+    fn page(
+        &self,
+        field: &str,
+        names: &[String],
+        entry: impl Fn(&String) -> Value,
+        params: &Value,
+    ) -> Value {
+        let start = params["cursor"]
+            .as_str()
+            .and_then(|cursor| cursor.parse().ok())
+            .unwrap_or(0);
         let size = self.page_size.unwrap_or(names.len());
-        let mut page = json!({field: names.iter().skip(start).take(size).map(entry).collect::<Value>()});
+        let mut page =
+            json!({field: names.iter().skip(start).take(size).map(entry).collect::<Value>()});
         if start + size < names.len() {
             page["nextCursor"] = json!((start + size).to_string());
         }
@@ -90,15 +111,26 @@ pub enum Framing {
 }
 
 impl Framing {
-    pub const ALL: [Self; 6] =
-        [Self::Plain, Self::Crlf, Self::ByteAtATime, Self::SeveralLines, Self::AfterEmptyEvent, Self::Terse];
+    pub const ALL: [Self; 6] = [
+        Self::Plain,
+        Self::Crlf,
+        Self::ByteAtATime,
+        Self::SeveralLines,
+        Self::AfterEmptyEvent,
+        Self::Terse,
+    ];
 
     pub(super) fn chunks(self, message: &Value) -> Vec<Bytes> {
         let event = match self {
             Self::Plain => format!("event: message\ndata: {message}\n\n"),
             Self::Crlf | Self::ByteAtATime => format!("event: message\r\ndata: {message}\r\n\r\n"),
-            Self::SeveralLines => format!("data: {}\n\n", format!("{message:#}").replace('\n', "\ndata: ")),
-            Self::AfterEmptyEvent => format!("id: 1\ndata: \n\n: comment\n\nid: 2\nretry: 500\ndata: {message}\n\n"),
+            Self::SeveralLines => format!(
+                "data: {}\n\n",
+                format!("{message:#}").replace('\n', "\ndata: ")
+            ),
+            Self::AfterEmptyEvent => {
+                format!("id: 1\ndata: \n\n: comment\n\nid: 2\nretry: 500\ndata: {message}\n\n")
+            }
             Self::Terse => format!("data:{message}\n\n"),
         };
         match self {

@@ -20,12 +20,26 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn new(server: &str, config: &ChildBackend) -> Self {
-        let substituted = config.command.iter().chain(config.env.values()).flat_map(|text| &text.variables);
-        let values = config.env.values().map(|value| &value.text).chain(substituted);
+        let substituted = config
+            .command
+            .iter()
+            .chain(config.env.values())
+            .flat_map(|text| &text.variables);
+        let values = config
+            .env
+            .values()
+            .map(|value| &value.text)
+            .chain(substituted);
         let lines = values.flat_map(|value| value.lines()).map(str::trim);
-        let mut secrets: Vec<_> = lines.filter(|line| line.len() >= SHORTEST_SECRET).map(str::to_owned).collect();
+        let mut secrets: Vec<_> = lines
+            .filter(|line| line.len() >= SHORTEST_SECRET)
+            .map(str::to_owned)
+            .collect();
         secrets.sort_by_key(|secret| Reverse(secret.len()));
-        Self { server: server.to_owned(), secrets }
+        Self {
+            server: server.to_owned(),
+            secrets,
+        }
     }
 
     /// Logs the start of each line.
@@ -39,8 +53,14 @@ impl Log {
     }
 
     pub(super) fn redacted(&self, line: &[u8]) -> String {
-        let text = String::from_utf8_lossy(&line[..line.len().min(MAX_REDACTED_BYTES)]).into_owned();
-        let text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[redacted]"));
-        text[..text.floor_char_boundary(MAX_LOGGED_BYTES)].trim_end().to_owned()
+        let text =
+            String::from_utf8_lossy(&line[..line.len().min(MAX_REDACTED_BYTES)]).into_owned();
+        let text = self
+            .secrets
+            .iter()
+            .fold(text, |text, secret| text.replace(secret, "[redacted]"));
+        text[..text.floor_char_boundary(MAX_LOGGED_BYTES)]
+            .trim_end()
+            .to_owned()
     }
 }

@@ -42,9 +42,15 @@ impl Child {
         let (sender, state) = watch::channel(State::Starting);
         let tasks = &context.tasks;
         let stop = tasks.stopping.child_token();
-        let supervising = process::supervise(Program::new(&context.name, backend), sender, stop.clone());
+        let supervising =
+            process::supervise(Program::new(&context.name, backend), sender, stop.clone());
         tasks.children.spawn_on(supervising, &tasks.control);
-        Self { name: context.name.clone(), state, timeout: backend.timeout, stop: stop.drop_guard() }
+        Self {
+            name: context.name.clone(),
+            state,
+            timeout: backend.timeout,
+            stop: stop.drop_guard(),
+        }
     }
 
     pub(crate) fn stop(&self) {
@@ -71,13 +77,19 @@ impl Child {
         let is_legacy = call.era == Era::Legacy;
         let session = call.headers.get(header::SESSION_ID).filter(|_| is_legacy);
         if session.is_some_and(|session| *session != pipe.run) {
-            return Ok(Refusal::new(StatusCode::NOT_FOUND, "the child was restarted").into_answer(None));
+            return Ok(
+                Refusal::new(StatusCode::NOT_FOUND, "the child was restarted").into_answer(None),
+            );
         }
         if call.verb == Method::GET {
             return Ok(answer::many(pipe.unclaimed()));
         }
         let mut message = call.request.to_object();
-        let Some(id) = message.raw("id").and_then(Id::new).filter(|_| message.has("method")) else {
+        let Some(id) = message
+            .raw("id")
+            .and_then(Id::new)
+            .filter(|_| message.has("method"))
+        else {
             // A modern client's notification could not be told from another's.
             if is_legacy && call.verb == Method::POST {
                 pipe.write(&message).await;
@@ -90,23 +102,35 @@ impl Child {
         } else {
             let alias = Alias::give(id.clone(), &mut message);
             let aliased = pipe.request(&message, true).await;
-            aliased.filter_map(move |answer| std::future::ready(alias.restore(answer))).boxed()
+            aliased
+                .filter_map(move |answer| std::future::ready(alias.restore(answer)))
+                .boxed()
         };
         let broken = format!("server {} stopped before it answered", self.name);
-        let mut answer = messages::respond(messages::until_reply(answers, id, broken), call.era).await;
+        let mut answer =
+            messages::respond(messages::until_reply(answers, id, broken), call.era).await;
         if is_legacy {
-            answer.headers_mut().insert(header::SESSION_ID, pipe.run.clone());
+            answer
+                .headers_mut()
+                .insert(header::SESSION_ID, pipe.run.clone());
         }
         Ok(answer)
     }
 
     fn too_slow(&self) -> Fault {
-        Fault::too_slow(format!("server {} did not answer within its timeout of {:?}", self.name, self.timeout))
+        Fault::too_slow(format!(
+            "server {} did not answer within its timeout of {:?}",
+            self.name, self.timeout
+        ))
     }
 }
 
 impl Calls for Child {
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        Box::pin(async { tokio::time::timeout(self.timeout, self.send(call)).await.map_err(|_| self.too_slow())? })
+        Box::pin(async {
+            tokio::time::timeout(self.timeout, self.send(call))
+                .await
+                .map_err(|_| self.too_slow())?
+        })
     }
 }

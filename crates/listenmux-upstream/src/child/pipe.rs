@@ -50,13 +50,19 @@ impl Drop for Reader {
         self.messages.close();
         if let Some(routes) = self.pipe.routes.lock().as_mut() {
             // A newer GET stream may have taken the route over.
-            if routes.get(&self.number).is_some_and(|route| route.sender.is_closed()) {
+            if routes
+                .get(&self.number)
+                .is_some_and(|route| route.sender.is_closed())
+            {
                 routes.remove(&self.number);
             }
         }
         if self.cancels {
             // A child that does not read its input cannot be told anything.
-            let _ = self.pipe.input.try_send(cancellation(self.number).to_line());
+            let _ = self
+                .pipe
+                .input
+                .try_send(cancellation(self.number).to_line());
         }
     }
 }
@@ -65,7 +71,14 @@ impl Pipe {
     /// Also returns the lines to write to the child.
     pub(super) fn new() -> (Arc<Self>, mpsc::Receiver<String>) {
         let (input, lines) = mpsc::channel(QUEUE);
-        (Arc::new(Self { run: rpc::next_id().into(), input, routes: Some(HashMap::new()).into() }), lines)
+        (
+            Arc::new(Self {
+                run: rpc::next_id().into(),
+                input,
+                routes: Some(HashMap::new()).into(),
+            }),
+            lines,
+        )
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -79,7 +92,10 @@ impl Pipe {
 
     /// Ends the listens, which makes a gap.
     pub(super) fn end_listens(&self) {
-        self.routes.lock().iter_mut().for_each(|routes| routes.retain(|_, route| !route.is_listen));
+        self.routes
+            .lock()
+            .iter_mut()
+            .for_each(|routes| routes.retain(|_, route| !route.is_listen));
     }
 
     pub(super) async fn write(&self, message: &Object) {
@@ -88,8 +104,14 @@ impl Pipe {
     }
 
     /// Sends a request whose id is a number that no other has, and returns what belongs to it.
-    pub(super) async fn request(self: &Arc<Self>, message: &Object, cancels: bool) -> BoxStream<'static, Object> {
-        let is_listen = message.string("method").is_some_and(|method| method == "subscriptions/listen");
+    pub(super) async fn request(
+        self: &Arc<Self>,
+        message: &Object,
+        cancels: bool,
+    ) -> BoxStream<'static, Object> {
+        let is_listen = message
+            .string("method")
+            .is_some_and(|method| method == "subscriptions/listen");
         let answers = self.route(message.get("id").unwrap_or(u64::MAX), is_listen, cancels);
         self.write(message).await;
         answers
@@ -99,12 +121,22 @@ impl Pipe {
         self.route(UNCLAIMED, true, false)
     }
 
-    fn route(self: &Arc<Self>, number: u64, is_listen: bool, cancels: bool) -> BoxStream<'static, Object> {
+    fn route(
+        self: &Arc<Self>,
+        number: u64,
+        is_listen: bool,
+        cancels: bool,
+    ) -> BoxStream<'static, Object> {
         let (sender, messages) = mpsc::channel(QUEUE);
         if let Some(routes) = self.routes.lock().as_mut() {
             routes.insert(number, Route { sender, is_listen });
         }
-        let mut reader = Reader { pipe: self.clone(), number, cancels, messages };
+        let mut reader = Reader {
+            pipe: self.clone(),
+            number,
+            cancels,
+            messages,
+        };
         let next = move |cx: &mut std::task::Context<'_>| reader.poll_next(cx);
         stream::poll_fn(next).boxed()
     }
@@ -114,16 +146,28 @@ impl Pipe {
         let is_reply = !message.has("method");
         let is_progress = message.object("params").has(meta::PROGRESS_TOKEN);
         // On stdio, this is how a server may end a listen.
-        let cancelled = message.string("method").filter(|method| method == "notifications/cancelled");
+        let cancelled = message
+            .string("method")
+            .filter(|method| method == "notifications/cancelled");
         let cancelled = cancelled
             .and_then(|_| message.object("params").get::<u64>("requestId"))
             .filter(|number| *number != UNCLAIMED);
-        let number = cancelled.or_else(|| Alias::named_in(&message)).unwrap_or(UNCLAIMED);
-        let Some(route) = self.routes.lock().as_ref().and_then(|routes| routes.get(&number).cloned()) else { return };
+        let number = cancelled
+            .or_else(|| Alias::named_in(&message))
+            .unwrap_or(UNCLAIMED);
+        let Some(route) = self
+            .routes
+            .lock()
+            .as_ref()
+            .and_then(|routes| routes.get(&number).cloned())
+        else {
+            return;
+        };
         let is_over = match (cancelled, route.is_listen) {
             (Some(_), is_listen) => is_listen,
             (None, true) => {
-                route.sender.send_timeout(message, PATIENCE).await.is_err() || (is_reply && number != UNCLAIMED)
+                route.sender.send_timeout(message, PATIENCE).await.is_err()
+                    || (is_reply && number != UNCLAIMED)
             }
             // A client that does not keep up loses progress, and always has room for its reply.
             (None, false) if is_reply || (is_progress && route.sender.capacity() > 1) => {

@@ -57,7 +57,11 @@ impl Drop for ProcessGroup {
     }
 }
 
-pub(super) async fn supervise(program: Program, state: watch::Sender<State>, stop: CancellationToken) {
+pub(super) async fn supervise(
+    program: Program,
+    state: watch::Sender<State>,
+    stop: CancellationToken,
+) {
     let mut retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
     while !stop.is_cancelled() {
         let started = Instant::now();
@@ -73,7 +77,10 @@ pub(super) async fn supervise(program: Program, state: watch::Sender<State>, sto
             Ok(why) => (why, State::Exited),
             Err(error) => {
                 let name = program.arguments.first().map_or("", String::as_str);
-                (format!("cannot be started: {name:?}: {error}"), State::CannotStart)
+                (
+                    format!("cannot be started: {name:?}: {error}"),
+                    State::CannotStart,
+                )
             }
         };
         warn!(server = program.name, retry_in = ?delay, "the child {why}");
@@ -87,25 +94,55 @@ impl Program {
     pub(super) fn new(name: &str, config: &ChildBackend) -> Self {
         Self {
             name: name.to_owned(),
-            arguments: config.command.iter().map(|argument| argument.text.clone()).collect(),
-            environment: config.env.iter().map(|(name, value)| (name.clone(), value.text.clone())).collect(),
-            directory: config.cwd.as_ref().map(|directory| directory.text.clone().into()),
+            arguments: config
+                .command
+                .iter()
+                .map(|argument| argument.text.clone())
+                .collect(),
+            environment: config
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), value.text.clone()))
+                .collect(),
+            directory: config
+                .cwd
+                .as_ref()
+                .map(|directory| directory.text.clone().into()),
             log: Log::new(name, config),
         }
     }
 
     /// Runs the child once, and says how that ended.
-    async fn run(&self, state: &watch::Sender<State>, stop: &CancellationToken) -> io::Result<String> {
-        let (program, arguments) = self.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let inherited = ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    async fn run(
+        &self,
+        state: &watch::Sender<State>,
+        stop: &CancellationToken,
+    ) -> io::Result<String> {
+        let (program, arguments) = self
+            .arguments
+            .split_first()
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        let inherited = ["PATH", "HOME"]
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?)));
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(inherited).envs(self.environment.iter().cloned()).process_group(0);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(inherited)
+            .envs(self.environment.iter().cloned())
+            .process_group(0);
         if let Some(directory) = &self.directory {
             command.current_dir(directory);
         }
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
         let group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
@@ -139,7 +176,10 @@ impl Program {
                 (None, Err(error)) => format!("was lost: {error}"),
             }
         };
-        let (mut live, mut logging) = (std::pin::pin!(live), std::pin::pin!(self.log.follow(stderr)));
+        let (mut live, mut logging) = (
+            std::pin::pin!(live),
+            std::pin::pin!(self.log.follow(stderr)),
+        );
         Ok(tokio::select! {
             () = &mut logging => live.await,
             why = &mut live => {

@@ -11,11 +11,18 @@ use crate::call::Credential;
 use crate::rpc::{self, Hints};
 
 /// Other extensions have methods that the group could not route.
-const ROUTABLE_EXTENSIONS: [&str; 2] = ["io.modelcontextprotocol/tasks", "io.modelcontextprotocol/ui"];
+const ROUTABLE_EXTENSIONS: [&str; 2] = [
+    "io.modelcontextprotocol/tasks",
+    "io.modelcontextprotocol/ui",
+];
 
 impl Group {
     pub(super) async fn discover(&self, params: &Object) -> Object {
-        let asks: Vec<_> = self.members.iter().map(|member| ask(&**member, passed_on(params))).collect();
+        let asks: Vec<_> = self
+            .members
+            .iter()
+            .map(|member| ask(&**member, passed_on(params)))
+            .collect();
         let parts = join_all(asks).await;
 
         let server = json!({"name": self.name, "version": env!("CARGO_PKG_VERSION")});
@@ -26,20 +33,31 @@ impl Group {
         let mut instructions = Vec::new();
         for (member, part) in self.members.iter().zip(&parts) {
             if let Some(text) = part.as_ref().and_then(|part| part.string("instructions")) {
-                instructions.push(format!("# {0} (names start with {0}__)\n\n{text}", member.name()));
+                instructions.push(format!(
+                    "# {0} (names start with {0}__)\n\n{text}",
+                    member.name()
+                ));
             }
         }
         if !instructions.is_empty() {
             result.set("instructions", instructions.join("\n\n"));
         }
-        let hints = parts.iter().map(|part| part.as_ref().map_or(Hints::NONE, Hints::of));
+        let hints = parts
+            .iter()
+            .map(|part| part.as_ref().map_or(Hints::NONE, Hints::of));
         Hints::narrowest(hints).complete(result)
     }
 }
 
 async fn ask(member: &dyn Member, params: Object) -> Option<Object> {
     let nobody = Credential::default();
-    tokio::time::timeout(DEADLINE, rpc::ask(member, &nobody, &Method::Discover, params)).await.ok()?.ok()
+    tokio::time::timeout(
+        DEADLINE,
+        rpc::ask(member, &nobody, &Method::Discover, params),
+    )
+    .await
+    .ok()?
+    .ok()
 }
 
 /// A group always offers the three lists, since a member may return or be added at any time.
@@ -52,12 +70,18 @@ fn capabilities(parts: &[Option<Object>]) -> Object {
         let offered = part.object("capabilities");
         can_subscribe |= offered.object("resources").get("subscribe") == Some(true);
         copy(&offered, &mut capabilities, &["completions", "logging"]);
-        copy(&offered.object("extensions"), &mut extensions, &ROUTABLE_EXTENSIONS);
+        copy(
+            &offered.object("extensions"),
+            &mut extensions,
+            &ROUTABLE_EXTENSIONS,
+        );
     }
     for list in List::ALL {
         capabilities.set(list.name(), json!({"listChanged": true}));
     }
-    capabilities.edit("resources", |resources| resources.set("subscribe", can_subscribe));
+    capabilities.edit("resources", |resources| {
+        resources.set("subscribe", can_subscribe)
+    });
     if !extensions.0.is_empty() {
         capabilities.set("extensions", extensions);
     }

@@ -25,31 +25,49 @@ impl Group {
     pub(super) async fn open(&self, ask: Ask) -> Result<Listen, Fault> {
         let is_asked = |list: &List| ask.filter.keys().contains(&Key::List(*list));
         let lists: Vec<List> = List::ALL.into_iter().filter(is_asked).collect();
-        let Listen { honoured, events } = merged::listen(self.shares_of(&ask.filter, &lists), ask).await?;
+        let Listen { honoured, events } =
+            merged::listen(self.shares_of(&ask.filter, &lists), ask).await?;
         let members = self.members.iter().filter(|_| !lists.is_empty());
-        let corrections = stream::select_all(members.map(|member| self.corrections(member, lists.clone())));
-        Ok(Listen { honoured, events: stream::select(events, corrections).boxed() })
+        let corrections =
+            stream::select_all(members.map(|member| self.corrections(member, lists.clone())));
+        Ok(Listen {
+            honoured,
+            events: stream::select(events, corrections).boxed(),
+        })
     }
 
     fn shares_of(&self, filter: &Filter, lists: &[List]) -> Shares {
         // Each key is kept with the member's own name for it.
-        let lists: Vec<_> = lists.iter().map(|list| (Key::List(*list), Key::List(*list))).collect();
+        let lists: Vec<_> = lists
+            .iter()
+            .map(|list| (Key::List(*list), Key::List(*list)))
+            .collect();
         let mut keys_by_member = vec![lists; self.members.len()];
         for key in filter.keys() {
-            let Some((at, own)) = key.uri().and_then(|uri| self.resolve(List::Resources, uri)) else { continue };
+            let Some((at, own)) = key.uri().and_then(|uri| self.resolve(List::Resources, uri))
+            else {
+                continue;
+            };
             if let Some(keys) = keys_by_member.get_mut(at) {
                 keys.push((key.clone(), Key::Uri(own.into())));
             }
         }
         let mut shares = HashMap::new();
         for (member, keys) in self.members.iter().zip(keys_by_member) {
-            let source = Arc::new(Prefixed { member: member.clone(), naming: self.naming.clone() });
+            let source = Arc::new(Prefixed {
+                member: member.clone(),
+                naming: self.naming.clone(),
+            });
             // As two parts, so that keys which the member cannot take up do not silence those that it covers.
-            let (covered, uncovered): (Vec<_>, Vec<_>) = keys.into_iter().partition(|(_, own)| member.covers(own));
+            let (covered, uncovered): (Vec<_>, Vec<_>) =
+                keys.into_iter().partition(|(_, own)| member.covers(own));
             for (half, keys) in [covered, uncovered].into_iter().enumerate() {
                 if !keys.is_empty() {
                     let keys = keys.into_iter().map(|(outer, _)| outer).collect();
-                    shares.insert(fingerprint::of(&(member.name(), half)), (source.clone(), keys));
+                    shares.insert(
+                        fingerprint::of(&(member.name(), half)),
+                        (source.clone(), keys),
+                    );
                 }
             }
         }
@@ -65,7 +83,9 @@ impl Group {
                 for &list in &lists {
                     if memory.needs_correction(&*member, list).await {
                         // The reader and this future are dropped together.
-                        let _ = out.send(Event::Changed(Notice::bare(Key::List(list)))).await;
+                        let _ = out
+                            .send(Event::Changed(Notice::bare(Key::List(list))))
+                            .await;
                     }
                 }
             }
@@ -80,7 +100,10 @@ impl Parts for Shares {
     const KIND: Kind = Kind::Members;
 
     fn current(&mut self) -> Vec<Part> {
-        self.0.iter().map(|(id, (_, keys))| Part::new(*id, keys.clone())).collect()
+        self.0
+            .iter()
+            .map(|(id, (_, keys))| Part::new(*id, keys.clone()))
+            .collect()
     }
 
     fn source(&self, id: PartId) -> Option<Arc<dyn Source>> {
@@ -96,17 +119,27 @@ struct Prefixed {
 
 impl Prefixed {
     fn own_key(&self, key: &Key) -> Option<Key> {
-        let Some(uri) = key.uri() else { return Some(key.clone()) };
+        let Some(uri) = key.uri() else {
+            return Some(key.clone());
+        };
         let (_, own) = self.naming.inner(List::Resources, uri)?;
         Some(Key::Uri(own.into()))
     }
 
     async fn open(&self, ask: Ask) -> Result<Listen, Fault> {
-        let filter = ask.filter.keys().iter().filter_map(|key| self.own_key(key)).collect();
+        let filter = ask
+            .filter
+            .keys()
+            .iter()
+            .filter_map(|key| self.own_key(key))
+            .collect();
         let Listen { honoured, events } = self.member.listen(Ask { filter, ..ask }).await?;
         let name = self.member.name().to_owned();
         let outer = |own: &Filter| own.keys().iter().map(|key| outer_key(&name, key)).collect();
-        let honoured = Honoured { keys: outer(&honoured.keys), deferred: outer(&honoured.deferred) };
+        let honoured = Honoured {
+            keys: outer(&honoured.keys),
+            deferred: outer(&honoured.deferred),
+        };
         // The member's own supervisor makes up for its gaps, so changes are the only events that name keys.
         let events = events.map(move |event| match event {
             Event::Changed(notice) => Event::Changed(match notice.key.uri() {
@@ -115,7 +148,10 @@ impl Prefixed {
             }),
             other => other,
         });
-        Ok(Listen { honoured, events: events.boxed() })
+        Ok(Listen {
+            honoured,
+            events: events.boxed(),
+        })
     }
 }
 

@@ -22,23 +22,35 @@ const CURSOR_PREFIX: &str = "listenmux-group-";
 /// The parameters of a client's request, less what could not be answered from several members.
 pub(super) fn passed_on(params: &Object) -> Object {
     let mut meta = params.object("_meta");
-    meta.0.retain(|key, _| key != meta::PROGRESS_TOKEN && key != meta::LOG_LEVEL);
+    meta.0
+        .retain(|key, _| key != meta::PROGRESS_TOKEN && key != meta::LOG_LEVEL);
     Object::default().with("_meta", meta)
 }
 
 /// The place of a page's first item. `None` for a cursor that the group did not give out.
 fn page_start(params: &Object) -> Option<usize> {
-    if params.raw("cursor").is_none_or(|cursor| cursor.get() == "null") {
+    if params
+        .raw("cursor")
+        .is_none_or(|cursor| cursor.get() == "null")
+    {
         return Some(0);
     }
-    params.string("cursor")?.strip_prefix(CURSOR_PREFIX)?.parse().ok()
+    params
+        .string("cursor")?
+        .strip_prefix(CURSOR_PREFIX)?
+        .parse()
+        .ok()
 }
 
 impl Group {
     pub(super) async fn list(&self, catalog: Catalog, params: &Object) -> Result<Object, RpcError> {
         let foreign = || RpcError::invalid_params("this cursor is not one of the group's");
         let start = page_start(params).ok_or_else(foreign)?;
-        let fetches: Vec<_> = self.members.iter().map(|member| self.part_of(member, catalog, params)).collect();
+        let fetches: Vec<_> = self
+            .members
+            .iter()
+            .map(|member| self.part_of(member, catalog, params))
+            .collect();
         let parts = join_all(fetches).await;
         self.memory.forget_all_but(&self.naming);
 
@@ -52,7 +64,12 @@ impl Group {
         Ok(Hints::narrowest(parts.iter().map(|(_, hints)| *hints)).complete(result))
     }
 
-    async fn part_of(&self, member: &Arc<dyn Member>, catalog: Catalog, params: &Object) -> (Items, Hints) {
+    async fn part_of(
+        &self,
+        member: &Arc<dyn Member>,
+        catalog: Catalog,
+        params: &Object,
+    ) -> (Items, Hints) {
         // On a task of its own, so that a late answer is still remembered.
         let fetching = tokio::spawn({
             let (memory, member, params) = (self.memory.clone(), member.clone(), passed_on(params));
@@ -69,8 +86,13 @@ impl Group {
         let mut merged = Vec::new();
         let mut names = HashSet::new();
         for (member, (items, _)) in self.members.iter().zip(parts) {
-            for mut item in items.iter().filter_map(|item| Object::parse(item.get().as_bytes())) {
-                let Some(own) = item.string(catalog.name_field()) else { continue };
+            for mut item in items
+                .iter()
+                .filter_map(|item| Object::parse(item.get().as_bytes()))
+            {
+                let Some(own) = item.string(catalog.name_field()) else {
+                    continue;
+                };
                 let name = self.naming.outer(catalog.list(), member.name(), &own);
                 if !names.insert(name.clone()) {
                     continue;

@@ -58,14 +58,22 @@ impl Remembered {
 
 impl Memory {
     /// A member's whole catalog, which is remembered.
-    pub(super) async fn fetch(&self, member: &dyn Member, catalog: Catalog, params: Object) -> Option<(Items, Hints)> {
+    pub(super) async fn fetch(
+        &self,
+        member: &dyn Member,
+        catalog: Catalog,
+        params: Object,
+    ) -> Option<(Items, Hints)> {
         let nobody = Credential::default();
-        let pages = tokio::time::timeout(LATE_DEADLINE, rpc::pages(member, &nobody, catalog, params)).await;
+        let pages =
+            tokio::time::timeout(LATE_DEADLINE, rpc::pages(member, &nobody, catalog, params)).await;
         let pages = pages.ok()?.ok()?;
         let hints = Hints::narrowest(pages.iter().map(|page| page.hints));
         let items: Items = pages.into_iter().flat_map(|page| page.items).collect();
         let mut lists = self.lists.lock();
-        let remembered = lists.entry((member.name().to_owned(), catalog)).or_default();
+        let remembered = lists
+            .entry((member.name().to_owned(), catalog))
+            .or_default();
         remembered.items = items.clone();
         remembered.failing_since = None;
         Some((items, hints))
@@ -75,13 +83,19 @@ impl Memory {
         let mut lists = self.lists.lock();
         let remembered = lists.entry((member.to_owned(), catalog)).or_default();
         if remembered.failing_since.is_none() {
-            tracing::warn!(server = member, method = catalog.method(), "a group's member did not list in time");
+            tracing::warn!(
+                server = member,
+                method = catalog.method(),
+                "a group's member did not list in time"
+            );
         }
         (remembered.stand_in(Instant::now()), Hints::NONE)
     }
 
     pub(super) fn forget_all_but(&self, naming: &Naming) {
-        self.lists.lock().retain(|(member, _), _| naming.members.contains(member));
+        self.lists
+            .lock()
+            .retain(|(member, _), _| naming.members.contains(member));
     }
 
     /// Whether clients were served something in the member's place that has now turned out to be wrong.
@@ -100,7 +114,10 @@ impl Memory {
         let key = (member.name().to_owned(), catalog);
         let times_before = {
             let lists = self.lists.lock();
-            lists.get(&key).filter(|remembered| !remembered.stand_ins.is_empty())?.times_stood_in
+            lists
+                .get(&key)
+                .filter(|remembered| !remembered.stand_ins.is_empty())?
+                .times_stood_in
         };
         let (items, _) = self.fetch(member, catalog, Object::default()).await?;
         let actual = fingerprint::of_items(&*items);
@@ -135,11 +152,24 @@ mod tests {
 
     #[test]
     fn a_last_list_stands_in_for_a_minute_from_the_first_failure() {
-        let items = serde_json::from_str::<Vec<_>>(r#"[{"name":"search"}]"#).unwrap().into();
-        let mut remembered = Remembered { items, ..Remembered::default() };
+        let items = serde_json::from_str::<Vec<_>>(r#"[{"name":"search"}]"#)
+            .unwrap()
+            .into();
+        let mut remembered = Remembered {
+            items,
+            ..Remembered::default()
+        };
         let start = Instant::now();
-        let served = [0, 30, 60, 61].map(|seconds| remembered.stand_in(start + Duration::from_secs(seconds)).len());
+        let served = [0, 30, 60, 61].map(|seconds| {
+            remembered
+                .stand_in(start + Duration::from_secs(seconds))
+                .len()
+        });
         assert_eq!(served, [1, 1, 1, 0]);
-        assert_eq!(remembered.stand_ins.len(), 2, "both answers are checked when the member returns");
+        assert_eq!(
+            remembered.stand_ins.len(),
+            2,
+            "both answers are checked when the member returns"
+        );
     }
 }

@@ -44,8 +44,18 @@ pub struct Group {
 
 impl Group {
     /// `memory` may come from the group that this one replaces.
-    pub fn new(name: Arc<str>, naming: Arc<Naming>, members: Vec<Arc<dyn Member>>, memory: Arc<Memory>) -> Self {
-        Self { name, naming, members, memory }
+    pub fn new(
+        name: Arc<str>,
+        naming: Arc<Naming>,
+        members: Vec<Arc<dyn Member>>,
+        memory: Arc<Memory>,
+    ) -> Self {
+        Self {
+            name,
+            naming,
+            members,
+            memory,
+        }
     }
 
     /// The place of the member that a name belongs to, and its own name for the thing.
@@ -55,17 +65,29 @@ impl Group {
     }
 
     /// Takes the prefix off a field, and returns the member that it named.
-    fn unprefix(&self, object: &mut Object, list: List, field: &str) -> Result<&Arc<dyn Member>, RpcError> {
+    fn unprefix(
+        &self,
+        object: &mut Object,
+        list: List,
+        field: &str,
+    ) -> Result<&Arc<dyn Member>, RpcError> {
         let unknown = || {
-            RpcError::invalid_params("unknown prefix: names in a group are <server>__<name>, and URIs <server>+<uri>")
+            RpcError::invalid_params(
+                "unknown prefix: names in a group are <server>__<name>, and URIs <server>+<uri>",
+            )
         };
-        let (at, own) = object.string(field).and_then(|name| self.resolve(list, &name)).ok_or_else(unknown)?;
+        let (at, own) = object
+            .string(field)
+            .and_then(|name| self.resolve(list, &name))
+            .ok_or_else(unknown)?;
         object.set(field, own);
         self.members.get(at).ok_or_else(unknown)
     }
 
     async fn serve(&self, call: Call) -> Result<Answer, Fault> {
-        let Some(request) = call.parts()? else { return Ok(answer::empty(StatusCode::ACCEPTED)) };
+        let Some(request) = call.parts()? else {
+            return Ok(answer::empty(StatusCode::ACCEPTED));
+        };
         let result = match request.method {
             Method::List(catalog) => self.list(catalog, &request.params).await?,
             Method::Discover => self.discover(&request.params).await,
@@ -75,20 +97,29 @@ impl Group {
             }
             _ => return self.route(request, call.headers).await,
         };
-        Ok(answer::one(StatusCode::OK, messages::result(&request.id, result)))
+        Ok(answer::one(
+            StatusCode::OK,
+            messages::result(&request.id, result),
+        ))
     }
 
     /// Sends a request to the member that its name, URI or task belongs to.
     async fn route(&self, request: RequestParts, headers: HeaderMap) -> Result<Answer, Fault> {
-        let RequestParts { id, method, mut params } = request;
+        let RequestParts {
+            id,
+            method,
+            mut params,
+        } = request;
         let member = match method {
             Method::CallTool => self.unprefix(&mut params, List::Tools, "name"),
             Method::GetPrompt => self.unprefix(&mut params, List::Prompts, "name"),
             Method::ReadResource => self.unprefix(&mut params, List::Resources, "uri"),
             _ if method.is_about_task() => self.unprefix(&mut params, List::Resources, "taskId"),
-            Method::Complete => params.edit("ref", |reference| match reference.string("type").as_deref() {
-                Some("ref/prompt") => self.unprefix(reference, List::Prompts, "name"),
-                _ => self.unprefix(reference, List::Resources, "uri"),
+            Method::Complete => params.edit("ref", |reference| {
+                match reference.string("type").as_deref() {
+                    Some("ref/prompt") => self.unprefix(reference, List::Prompts, "name"),
+                    _ => self.unprefix(reference, List::Resources, "uri"),
+                }
             }),
             _ => {
                 let message = "a group cannot tell which server this method is for";
@@ -97,7 +128,9 @@ impl Group {
             }
         }?;
         member.admit_call()?;
-        let answer = member.call(rpc::modern(headers, id, &method, params)).await?;
+        let answer = member
+            .call(rpc::modern(headers, id, &method, params))
+            .await?;
         let name = member.name().to_owned();
         let add_prefixes = move |message: &mut Object| {
             if message.has("result") {

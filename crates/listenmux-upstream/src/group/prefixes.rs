@@ -19,7 +19,13 @@ fn each(object: &mut Object, field: &str, edit: &dyn Fn(&mut Object)) {
         serde_json::value::to_raw_value(&item).ok()
     };
     if let Some(items) = object.get::<Vec<Box<RawValue>>>(field) {
-        object.set(field, items.into_iter().map(|item| edited(&item).unwrap_or(item)).collect::<Vec<_>>());
+        object.set(
+            field,
+            items
+                .into_iter()
+                .map(|item| edited(&item).unwrap_or(item))
+                .collect::<Vec<_>>(),
+        );
     } else if let Some(item) = object.raw(field).and_then(edited) {
         object.set(field, item);
     }
@@ -47,10 +53,16 @@ pub(super) fn prefix_result(member: &str, result: &mut Object) {
 fn prefix_complete(member: &str, result: &mut Object) {
     let block = |block: &mut Object| match block.string("type").as_deref() {
         Some("resource_link") => prefix(member, block, "uri"),
-        Some("resource") => each(block, "resource", &|resource| prefix(member, resource, "uri")),
+        Some("resource") => each(block, "resource", &|resource| {
+            prefix(member, resource, "uri")
+        }),
         _ => {}
     };
     each(result, "content", &block);
-    each(result, "messages", &|message| each(message, "content", &block));
-    each(result, "contents", &|contents| prefix(member, contents, "uri"));
+    each(result, "messages", &|message| {
+        each(message, "content", &block)
+    });
+    each(result, "contents", &|contents| {
+        prefix(member, contents, "uri")
+    });
 }

@@ -50,7 +50,10 @@ pub struct SendError {
 impl SendError {
     fn new(error: &(dyn Error + 'static), was_sent: bool) -> Self {
         let root = std::iter::successors(Some(error), |error| Error::source(*error)).last();
-        Self { cause: root.map(ToString::to_string).unwrap_or_default(), was_sent }
+        Self {
+            cause: root.map(ToString::to_string).unwrap_or_default(),
+            was_sent,
+        }
     }
 }
 
@@ -93,12 +96,17 @@ struct Connection {
 
 impl Connection {
     fn drive(&mut self, cx: &mut Context<'_>) {
-        self.driver.take_if(|driver| Pin::new(driver).poll(cx).is_ready());
+        self.driver
+            .take_if(|driver| Pin::new(driver).poll(cx).is_ready());
     }
 
     /// Drives the connection until `poll` has what it feeds. The task's own waker is given out only if that takes
     /// waiting: hyper's channels would otherwise wake it for what it has just read itself.
-    fn poll_driven<T>(&mut self, cx: &mut Context<'_>, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    fn poll_driven<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
         let quiet = &mut Context::from_waker(Waker::noop());
         let mut outcome = poll(quiet);
         for waker in [Waker::noop(), cx.waker()] {
@@ -143,7 +151,11 @@ impl Pool {
             tokio::time::sleep(REAP_EVERY).await;
             let Some(pool) = pool.upgrade() else { return };
             let mut idle = pool.0.lock();
-            while idle.connections.pop_front_if(|(since, _)| since.elapsed() >= IDLE_TIMEOUT).is_some() {}
+            while idle
+                .connections
+                .pop_front_if(|(since, _)| since.elapsed() >= IDLE_TIMEOUT)
+                .is_some()
+            {}
             idle.has_reaper = !idle.connections.is_empty();
             if !idle.has_reaper {
                 return;
@@ -156,7 +168,11 @@ impl Client {
     /// `threads` is how many will use it.
     pub fn new(url: &Uri, tls: &ClientTls, threads: usize) -> Result<Self, BadOrigin> {
         let tls = if url.scheme_str() == Some("https") {
-            let name = url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+            let name = url
+                .host()
+                .unwrap_or_default()
+                .trim_matches(['[', ']'])
+                .to_owned();
             let name = ServerName::try_from(name).map_err(|_| BadOrigin::Host)?;
             Some((Arc::new(tls::for_server(tls, true)?).into(), name))
         } else {
@@ -165,13 +181,21 @@ impl Client {
         let authority = url.authority().map_or("", |authority| authority.as_str());
         let host = authority.try_into().map_err(|_| BadOrigin::Host)?;
         let pools = (0..threads.max(1)).map(|_| Arc::default()).collect();
-        Ok(Self { origin: url.clone(), host, tls, pools })
+        Ok(Self {
+            origin: url.clone(),
+            host,
+            tls,
+            pools,
+        })
     }
 
     /// Connects to this address, whatever the URL's host resolves to.
     pub(crate) fn pinned_to(mut self, address: Option<IpAddr>) -> Self {
         let Some(address) = address else { return self };
-        let port = self.origin.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let port = self
+            .origin
+            .port_u16()
+            .unwrap_or(if self.tls.is_some() { 443 } else { 80 });
         if let Ok(pinned) = format!("http://{}", SocketAddr::new(address, port)).parse() {
             self.origin = pinned;
         }
@@ -181,19 +205,34 @@ impl Client {
     /// Only the path and the query of the request's URI count.
     pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
         if request.uri().authority().is_some() {
-            *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+            *request.uri_mut() = request
+                .uri()
+                .path_and_query()
+                .cloned()
+                .map(Uri::from)
+                .unwrap_or_default();
         }
-        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        request
+            .headers_mut()
+            .entry(HOST)
+            .or_insert_with(|| self.host.clone());
         let pool = &self.pools[threads::index() % self.pools.len()];
         let mut connection = match pool.take() {
             Some(connection) => connection,
-            None => Box::pin(self.connect()).await.map_err(|error| SendError::new(&*error, false))?,
+            None => Box::pin(self.connect())
+                .await
+                .map_err(|error| SendError::new(&*error, false))?,
         };
         let mut sent = pin!(connection.sender.try_send_request(request.map(Full::new)));
         let response = poll_fn(|cx| connection.poll_driven(cx, |cx| sent.as_mut().poll(cx)));
-        let response = response.await.map_err(|error| SendError::new(error.error(), error.message().is_none()))?;
-        let mut response =
-            response.map(|incoming| Pooled { incoming, connection: Some(connection), pool: pool.clone() });
+        let response = response
+            .await
+            .map_err(|error| SendError::new(error.error(), error.message().is_none()))?;
+        let mut response = response.map(|incoming| Pooled {
+            incoming,
+            connection: Some(connection),
+            pool: pool.clone(),
+        });
         response.body_mut().release_if_done(false);
         Ok(response.map(BodyExt::boxed_unsync))
     }
@@ -213,9 +252,17 @@ impl Client {
                 None => Either::Left(tcp),
             })
         };
-        let io = tokio::time::timeout(CONNECT_TIMEOUT, open).await.map_err(|_| "connecting timed out")??;
-        let (sender, driver) = http1::Builder::new().writev(false).handshake(TokioIo::new(io)).await?;
-        Ok(Box::new(Connection { sender, driver: Some(driver) }))
+        let io = tokio::time::timeout(CONNECT_TIMEOUT, open)
+            .await
+            .map_err(|_| "connecting timed out")??;
+        let (sender, driver) = http1::Builder::new()
+            .writev(false)
+            .handshake(TokioIo::new(io))
+            .await?;
+        Ok(Box::new(Connection {
+            sender,
+            driver: Some(driver),
+        }))
     }
 }
 
@@ -239,9 +286,21 @@ impl hyper::body::Body for Pooled {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Self { incoming, connection: Some(connection), .. } = &mut *self else { return Poll::Ready(None) };
-        let frame = ready!(connection.poll_driven(cx, |cx| Pin::new(&mut *incoming).poll_frame(cx))).transpose()?;
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let Self {
+            incoming,
+            connection: Some(connection),
+            ..
+        } = &mut *self
+        else {
+            return Poll::Ready(None);
+        };
+        let frame =
+            ready!(connection.poll_driven(cx, |cx| Pin::new(&mut *incoming).poll_frame(cx)))
+                .transpose()?;
         self.release_if_done(frame.is_none());
         Poll::Ready(frame.map(Ok))
     }
@@ -259,7 +318,10 @@ impl hyper::body::Body for Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         if self.connection.is_some() && tokio::runtime::Handle::try_current().is_ok() {
-            let _ = hyper::body::Body::poll_frame(Pin::new(self), &mut Context::from_waker(Waker::noop()));
+            let _ = hyper::body::Body::poll_frame(
+                Pin::new(self),
+                &mut Context::from_waker(Waker::noop()),
+            );
         }
     }
 }

@@ -26,8 +26,17 @@ pub struct HttpServer {
 impl HttpServer {
     /// `timeout` is for the head of each response.
     pub fn new(client: Client, url: &Uri, headers: HeaderMap, timeout: Duration) -> Self {
-        let target = url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        Self { client, target, headers, timeout }
+        let target = url
+            .path_and_query()
+            .cloned()
+            .map(Uri::from)
+            .unwrap_or_default();
+        Self {
+            client,
+            target,
+            headers,
+            timeout,
+        }
     }
 
     async fn send(&self, target: Uri, call: Call) -> Result<Answer, Fault> {
@@ -42,11 +51,15 @@ impl HttpServer {
             Ok(Ok(response)) => Ok(response.map(Content::Bytes)),
             Ok(Err(error)) => {
                 let fault = Fault::unreachable(format!("the upstream is unreachable: {error}"));
-                Err(Fault { was_sent: error.was_sent, ..fault })
+                Err(Fault {
+                    was_sent: error.was_sent,
+                    ..fault
+                })
             }
-            Err(_) => {
-                Err(Fault::too_slow(format!("the upstream did not answer within its timeout of {:?}", self.timeout)))
-            }
+            Err(_) => Err(Fault::too_slow(format!(
+                "the upstream did not answer within its timeout of {:?}",
+                self.timeout
+            ))),
         }
     }
 
@@ -54,12 +67,19 @@ impl HttpServer {
     pub(crate) async fn metadata(&self) -> Result<Answer, Fault> {
         let path = self.target.path().trim_end_matches('/');
         let answer = self.get(&format!("{METADATA_PATH}{path}")).await?;
-        if answer.status() == StatusCode::NOT_FOUND { self.get(METADATA_PATH).await } else { Ok(answer) }
+        if answer.status() == StatusCode::NOT_FOUND {
+            self.get(METADATA_PATH).await
+        } else {
+            Ok(answer)
+        }
     }
 
     async fn get(&self, path: &str) -> Result<Answer, Fault> {
-        let target = path.parse().map_err(|_| Fault::unreachable("the upstream's path is too long"))?;
-        self.send(target, Call::bodiless(Method::GET, HeaderMap::new())).await
+        let target = path
+            .parse()
+            .map_err(|_| Fault::unreachable("the upstream's path is too long"))?;
+        self.send(target, Call::bodiless(Method::GET, HeaderMap::new()))
+            .await
     }
 }
 

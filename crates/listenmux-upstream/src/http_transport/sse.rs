@@ -23,7 +23,10 @@ pub(crate) struct Parser {
 
 impl Parser {
     pub(crate) fn new(max_event_bytes: usize) -> Self {
-        Self { decoder: Decoder::new(max_event_bytes), unread: Bytes::new() }
+        Self {
+            decoder: Decoder::new(max_event_bytes),
+            unread: Bytes::new(),
+        }
     }
 
     /// Takes the next chunk, once [`Parser::next`] has given all that it had.
@@ -33,10 +36,15 @@ impl Parser {
 
     pub(crate) fn next(&mut self) -> Result<Option<Item>, ReadError> {
         let mut rest = &self.unread[..];
-        let item = self.decoder.next(&mut rest).map_err(|too_large| ReadError::TooLarge(too_large.0))?;
+        let item = self
+            .decoder
+            .next(&mut rest)
+            .map_err(|too_large| ReadError::TooLarge(too_large.0))?;
         self.unread.advance(self.unread.len() - rest.len());
         Ok(match item {
-            Some(sse::Item::Data(data)) => Some(Item::Message(Object::parse(&data).ok_or(ReadError::Malformed)?)),
+            Some(sse::Item::Data(data)) => Some(Item::Message(
+                Object::parse(&data).ok_or(ReadError::Malformed)?,
+            )),
             Some(sse::Item::Comment) => Some(Item::KeepAlive),
             None => None,
         })
@@ -53,7 +61,11 @@ pub(crate) struct EventReader {
 
 impl EventReader {
     pub(crate) fn new(body: Body, max_event_bytes: usize) -> Self {
-        Self { body, parser: Parser::new(max_event_bytes), has_news: false }
+        Self {
+            body,
+            parser: Parser::new(max_event_bytes),
+            has_news: false,
+        }
     }
 
     pub(crate) fn set_limit(&mut self, max_event_bytes: usize) {
@@ -67,10 +79,19 @@ impl EventReader {
                 return Ok(Some(item));
             }
             if std::mem::take(&mut self.has_news) {
-                return Ok(Some(Item::Drained { is_mid_event: self.parser.decoder.is_mid_event() }));
+                return Ok(Some(Item::Drained {
+                    is_mid_event: self.parser.decoder.is_mid_event(),
+                }));
             }
-            let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.parser.feed(frame.map_err(ReadError::Broken)?.into_data().unwrap_or_default());
+            let Some(frame) = self.body.frame().await else {
+                return Ok(None);
+            };
+            self.parser.feed(
+                frame
+                    .map_err(ReadError::Broken)?
+                    .into_data()
+                    .unwrap_or_default(),
+            );
             self.has_news = true;
         }
     }
@@ -88,7 +109,9 @@ pub fn into_body(content: Content) -> Body {
     }
 }
 
-async fn next_frame(items: &mut BoxStream<'static, Result<Item, ReadError>>) -> Option<Result<Bytes, BoxError>> {
+async fn next_frame(
+    items: &mut BoxStream<'static, Result<Item, ReadError>>,
+) -> Option<Result<Bytes, BoxError>> {
     loop {
         return Some(match items.next().await? {
             Ok(Item::Message(message)) => Ok(frame::event(&message.to_line()).into()),

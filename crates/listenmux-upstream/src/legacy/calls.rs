@@ -16,8 +16,12 @@ use crate::{listen, messages};
 
 const LEGACY_RESOURCE_NOT_FOUND: i64 = -32002;
 /// What a modern request says of its client, which on a session is said once.
-const PER_REQUEST_META: [&str; 4] =
-    [meta::PROTOCOL_VERSION, meta::CLIENT_INFO, meta::CLIENT_CAPABILITIES, meta::LOG_LEVEL];
+const PER_REQUEST_META: [&str; 4] = [
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_INFO,
+    meta::CLIENT_CAPABILITIES,
+    meta::LOG_LEVEL,
+];
 
 impl Errand for Call {
     type Output = Answer;
@@ -37,8 +41,15 @@ impl Errand for Call {
                 messages::result(&request.id, discovery(&session.greeting))
             }
             // These would change the session for every client that shares it.
-            Method::Initialize | Method::SetLogLevel | Method::Subscribe | Method::Unsubscribe | Method::ListTasks => {
-                let error = RpcError::new(code::METHOD_NOT_FOUND, "this method is not part of the revision");
+            Method::Initialize
+            | Method::SetLogLevel
+            | Method::Subscribe
+            | Method::Unsubscribe
+            | Method::ListTasks => {
+                let error = RpcError::new(
+                    code::METHOD_NOT_FOUND,
+                    "this method is not part of the revision",
+                );
                 messages::error(&request.id, &error)
             }
             _ => return relay(session, request, &self.headers).await,
@@ -50,11 +61,16 @@ impl Errand for Call {
 fn discovery(greeting: &Object) -> Object {
     let mut capabilities = greeting.object("capabilities");
     capabilities.remove("tasks");
-    let mut result = Object::default().with("supportedVersions", [VERSION]).with("capabilities", capabilities);
+    let mut result = Object::default()
+        .with("supportedVersions", [VERSION])
+        .with("capabilities", capabilities);
     if let Some(instructions) = greeting.raw("instructions") {
         result.set("instructions", instructions);
     }
-    result.set("_meta", Object::default().with(meta::SERVER_INFO, greeting.object("serverInfo")));
+    result.set(
+        "_meta",
+        Object::default().with(meta::SERVER_INFO, greeting.object("serverInfo")),
+    );
     modernize(&mut result, &Method::Discover);
     result
 }
@@ -78,24 +94,51 @@ impl Drop for Relayed {
     }
 }
 
-async fn relay(session: &Arc<Session>, request: RequestParts, headers: &HeaderMap) -> Result<Answer, SessionError> {
-    let RequestParts { id, method, mut params } = request;
+async fn relay(
+    session: &Arc<Session>,
+    request: RequestParts,
+    headers: &HeaderMap,
+) -> Result<Answer, SessionError> {
+    let RequestParts {
+        id,
+        method,
+        mut params,
+    } = request;
     let log_level = params.edit("_meta", |meta| {
         let log_level = severity(meta, meta::LOG_LEVEL);
-        meta.0.retain(|key, _| !PER_REQUEST_META.contains(&key.as_str()));
+        meta.0
+            .retain(|key, _| !PER_REQUEST_META.contains(&key.as_str()));
         log_level
     });
     let mut message = messages::notification(method.name(), params);
     let alias = Alias::give(id.clone(), &mut message);
     let mut call = session.link.post(&message);
-    let trace = headers.iter().filter(|(name, _)| meta::TRACE_CONTEXT.contains(&name.as_str()));
-    call.headers.extend(trace.map(|(name, value)| (name.clone(), value.clone())));
+    let trace = headers
+        .iter()
+        .filter(|(name, _)| meta::TRACE_CONTEXT.contains(&name.as_str()));
+    call.headers
+        .extend(trace.map(|(name, value)| (name.clone(), value.clone())));
 
-    let mut relayed = Relayed { session: session.clone(), alias, method, log_level, is_over: false };
-    let answer = session.link.send(call).await.inspect_err(|_| relayed.is_over = true)?;
-    let translated = messages::of(answer).filter_map(move |message| std::future::ready(relayed.translate(message)));
+    let mut relayed = Relayed {
+        session: session.clone(),
+        alias,
+        method,
+        log_level,
+        is_over: false,
+    };
+    let answer = session
+        .link
+        .send(call)
+        .await
+        .inspect_err(|_| relayed.is_over = true)?;
+    let translated = messages::of(answer)
+        .filter_map(move |message| std::future::ready(relayed.translate(message)));
     let broken = format!("server {} stopped before it answered", session.link.name);
-    Ok(messages::respond(messages::until_reply(translated.boxed(), id, broken), Era::Modern).await)
+    Ok(messages::respond(
+        messages::until_reply(translated.boxed(), id, broken),
+        Era::Modern,
+    )
+    .await)
 }
 
 impl Relayed {
@@ -109,14 +152,19 @@ impl Relayed {
             }
             Some("notifications/progress") => Alias::named_in(&message) == Some(self.alias.number),
             Some("notifications/message") => {
-                self.log_level.is_some() && severity(&message.object("params"), "level") >= self.log_level
+                self.log_level.is_some()
+                    && severity(&message.object("params"), "level") >= self.log_level
             }
             Some(_) => {
                 self.session.feed.overhear(message);
                 return None;
             }
         };
-        if is_for_client { self.alias.restore(message) } else { None }
+        if is_for_client {
+            self.alias.restore(message)
+        } else {
+            None
+        }
     }
 }
 

@@ -46,8 +46,15 @@ struct Ear {
 
 impl Feed {
     pub(super) fn new(link: Link, session_ended: CancellationToken) -> Self {
-        let ear = Ear { link, changes: broadcast::Sender::new(BACKLOG) };
-        Self { ear, state: State::Closed.into(), session_ended }
+        let ear = Ear {
+            link,
+            changes: broadcast::Sender::new(BACKLOG),
+        };
+        Self {
+            ear,
+            state: State::Closed.into(),
+            session_ended,
+        }
     }
 
     /// The changes that are announced from now on.
@@ -73,10 +80,15 @@ impl Feed {
         let ended = self.session_ended.child_token();
         let (head_sender, head) = oneshot::channel();
         let following = self.ear.clone().follow(head_sender, ended.clone());
-        self.ear.link.control.spawn(ended.clone().run_until_cancelled_owned(following));
+        self.ear
+            .link
+            .control
+            .spawn(ended.clone().run_until_cancelled_owned(following));
         *state = State::Open(ended.clone());
 
-        let Ok(head) = timeout(HEAD_WAIT, head).await else { return Ok(Some(ended)) };
+        let Ok(head) = timeout(HEAD_WAIT, head).await else {
+            return Ok(Some(ended));
+        };
         if head.unwrap_or(Err(SessionError::Forgotten))? {
             return Ok(Some(ended));
         }
@@ -93,7 +105,11 @@ impl Ear {
         }
         let is_too_large = message.weight() > MAX_NOTIFICATION_BYTES;
         if let ListenMessage::Change(notice) = ListenMessage::of(message)? {
-            let notice = if is_too_large { Notice::bare(notice.key) } else { notice };
+            let notice = if is_too_large {
+                Notice::bare(notice.key)
+            } else {
+                notice
+            };
             // Without a listen, nobody needs to know.
             let _ = self.changes.send(Arc::new(notice));
         }
@@ -101,7 +117,11 @@ impl Ear {
     }
 
     /// Tells `head` whether the server offers a stream, and then reads it.
-    async fn follow(self, head: oneshot::Sender<Result<bool, SessionError>>, ended: CancellationToken) {
+    async fn follow(
+        self,
+        head: oneshot::Sender<Result<bool, SessionError>>,
+        ended: CancellationToken,
+    ) {
         let _ends_with_this_task = ended.drop_guard();
         let outcome = match self.link.send(self.link.bodiless(http::Method::GET)).await {
             Ok(answer) if header::is_event_stream(answer.headers()) => {

@@ -47,11 +47,19 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(context: &Context, transport: Arc<dyn Calls>) -> Self {
         let control = context.tasks.control.clone();
-        Self { control, name: context.name.clone(), transport, headers: HeaderMap::new() }
+        Self {
+            control,
+            name: context.name.clone(),
+            transport,
+            headers: HeaderMap::new(),
+        }
     }
 
     pub(super) fn for_scope(&self, credential: &Credential) -> Self {
-        Self { headers: credential.detached().headers().collect(), ..self.clone() }
+        Self {
+            headers: credential.detached().headers().collect(),
+            ..self.clone()
+        }
     }
 
     pub(super) fn forgetful(&self) -> Fault {
@@ -74,15 +82,23 @@ impl Link {
     }
 
     async fn is_ping_refused(&self) -> Result<bool, Fault> {
-        let answer = self.transport.call(self.request(&Method::Ping, Object::default())).await?;
-        Ok(rpc::result_of(answer).await.is_err_and(|refusal| self.may_mean_forgotten(&refusal)))
+        let answer = self
+            .transport
+            .call(self.request(&Method::Ping, Object::default()))
+            .await?;
+        Ok(rpc::result_of(answer)
+            .await
+            .is_err_and(|refusal| self.may_mean_forgotten(&refusal)))
     }
 
     /// The specification has 404 for a lost session, and the SDK servers 400.
     fn may_mean_forgotten(&self, refusal: &Refusal) -> bool {
         matches!(refusal.status.as_u16(), 400 | 404)
             && self.headers.contains_key(header::SESSION_ID)
-            && !matches!(refusal.error.code, code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::PARSE_ERROR)
+            && !matches!(
+                refusal.error.code,
+                code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::PARSE_ERROR
+            )
     }
 
     pub(super) fn post(&self, message: &Object) -> Call {
@@ -94,7 +110,11 @@ impl Link {
     }
 
     /// The inner error is the server's answer to this very request.
-    pub(super) async fn ask(&self, method: &Method, params: Object) -> Result<Result<Object, Refusal>, SessionError> {
+    pub(super) async fn ask(
+        &self,
+        method: &Method,
+        params: Object,
+    ) -> Result<Result<Object, Refusal>, SessionError> {
         let answer = self.send(self.request(method, params)).await?;
         match rpc::result_of(answer).await {
             Err(refusal) if refusal.status.is_server_error() => Err(refusal.into()),
@@ -111,7 +131,11 @@ impl Link {
     /// Sends something whose fate changes nothing for the gateway.
     pub(super) fn aside(&self, call: Call) {
         let link = self.clone();
-        self.control.spawn(async move { tokio::time::timeout(ASIDE_TIMEOUT, link.send(call)).await.is_ok() });
+        self.control.spawn(async move {
+            tokio::time::timeout(ASIDE_TIMEOUT, link.send(call))
+                .await
+                .is_ok()
+        });
     }
 
     /// Answers a request of the server's. The gateway declared no capabilities, so only `ping` is in order.

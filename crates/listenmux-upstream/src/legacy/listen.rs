@@ -29,7 +29,10 @@ impl Errand for Ask {
         // Even a renewal that has nothing new to subscribe to must reach the server.
         session.check().await?;
         let Some(feed_ended) = session.feed.open().await? else {
-            return Ok(Listen { honoured: Honoured::default(), events: stream::pending().boxed() });
+            return Ok(Listen {
+                honoured: Honoured::default(),
+                events: stream::pending().boxed(),
+            });
         };
         let offered = self.filter.narrowed(|key| offers(session, key));
         let (hold, honoured) = subscribe(session, &offered, piece_ends_at).await?;
@@ -40,7 +43,10 @@ impl Errand for Ask {
             _hold: hold,
             _session: session.clone(),
         };
-        Ok(Listen { honoured, events: following.into_events() })
+        Ok(Listen {
+            honoured,
+            events: following.into_events(),
+        })
     }
 }
 
@@ -50,7 +56,12 @@ fn offers(session: &Session, key: &Key) -> bool {
         Key::List(list) => (list.name(), "listChanged"),
         Key::Uri(_) => ("resources", "subscribe"),
     };
-    session.greeting.object("capabilities").object(capability).get(flag) == Some(true)
+    session
+        .greeting
+        .object("capabilities")
+        .object(capability)
+        .get(flag)
+        == Some(true)
 }
 
 /// A URI that the server refuses is not honoured. Those still unanswered when the piece ends are deferred.
@@ -59,7 +70,12 @@ async fn subscribe(
     filter: &Filter,
     piece_ends_at: Instant,
 ) -> Result<(Hold, Honoured), SessionError> {
-    let uris: Vec<Key> = filter.keys().iter().filter(|key| key.uri().is_some()).cloned().collect();
+    let uris: Vec<Key> = filter
+        .keys()
+        .iter()
+        .filter(|key| key.uri().is_some())
+        .cloned()
+        .collect();
     let mut hold = session.subscriptions.hold(uris.clone());
     let mut unanswered: HashSet<Key> = uris.iter().cloned().collect();
     let mut refused = HashSet::new();
@@ -70,7 +86,10 @@ async fn subscribe(
         let answer = subscriptions.clone().subscribe(key.clone());
         async move { (key, answer.await) }
     };
-    let mut answers = stream::iter(uris).map(ask).buffer_unordered(REQUESTS_AT_ONCE).boxed();
+    let mut answers = stream::iter(uris)
+        .map(ask)
+        .buffer_unordered(REQUESTS_AT_ONCE)
+        .boxed();
     let mut piece_ended = pin!(sleep_until(piece_ends_at));
     loop {
         // A piece without a single answer would be no progress, so that one runs on.
@@ -80,7 +99,9 @@ async fn subscribe(
             answer = answers.next() => answer,
             () = &mut piece_ended, if has_progressed => None,
         };
-        let Some((key, is_subscribed)) = answer else { break };
+        let Some((key, is_subscribed)) = answer else {
+            break;
+        };
         unanswered.remove(&key);
         if !is_subscribed? {
             refused.insert(key);
@@ -110,13 +131,26 @@ impl Following {
 
     async fn next(&mut self) -> Event {
         loop {
-            let notice = match self.feed_ended.run_until_cancelled(self.changes.recv()).await {
+            let notice = match self
+                .feed_ended
+                .run_until_cancelled(self.changes.recv())
+                .await
+            {
                 Some(Ok(notice)) => notice,
                 // The session keeps the channel open, so this listen has fallen behind.
-                Some(Err(_)) => return Event::Gap(self.keys.iter().cloned().collect(), Cause::Broken),
-                None => return Event::Ended(End::new(Cause::Broken, "the session or its GET stream ended")),
+                Some(Err(_)) => {
+                    return Event::Gap(self.keys.iter().cloned().collect(), Cause::Broken);
+                }
+                None => {
+                    return Event::Ended(End::new(
+                        Cause::Broken,
+                        "the session or its GET stream ended",
+                    ));
+                }
             };
-            if self.keys.contains(&notice.key) || notice.key.ancestors().any(|key| self.keys.contains(&key)) {
+            if self.keys.contains(&notice.key)
+                || notice.key.ancestors().any(|key| self.keys.contains(&key))
+            {
                 return Event::Changed(Notice::clone(&notice));
             }
         }

@@ -35,7 +35,10 @@ const LATE_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) trait Errand: Sync {
     type Output: Send;
 
-    fn run(&self, session: &Arc<Session>) -> impl Future<Output = Result<Self::Output, SessionError>> + Send;
+    fn run(
+        &self,
+        session: &Arc<Session>,
+    ) -> impl Future<Output = Result<Self::Output, SessionError>> + Send;
 }
 
 /// Why an errand was not done.
@@ -57,18 +60,34 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub(crate) fn new(context: &Context, transport: Arc<dyn Calls>) -> Self {
-        Self { link: Link::new(context, transport), slots: Mutex::default() }
+        Self {
+            link: Link::new(context, transport),
+            slots: Mutex::default(),
+        }
     }
 
-    pub(crate) async fn run<E: Errand>(&self, credential: &Credential, errand: &E) -> Result<E::Output, Unserved> {
-        let slot = self.slot(credential).map_err(|full| Unserved::Failed(full.into()))?;
+    pub(crate) async fn run<E: Errand>(
+        &self,
+        credential: &Credential,
+        errand: &E,
+    ) -> Result<E::Output, Unserved> {
+        let slot = self
+            .slot(credential)
+            .map_err(|full| Unserved::Failed(full.into()))?;
         let mut forgotten = None;
         // A server that has forgotten the session has not run the request, so it is safe to send once more.
         for _ in 0..2 {
-            let session = self.session(&slot, credential, forgotten.take()).await.map_err(|fault| {
-                let is_refused = matches!(fault.refusal.status.as_u16(), 200 | 400 | 404);
-                if is_refused { Unserved::NoHandshake(fault) } else { Unserved::Failed(fault) }
-            })?;
+            let session = self
+                .session(&slot, credential, forgotten.take())
+                .await
+                .map_err(|fault| {
+                    let is_refused = matches!(fault.refusal.status.as_u16(), 200 | 400 | 404);
+                    if is_refused {
+                        Unserved::NoHandshake(fault)
+                    } else {
+                        Unserved::Failed(fault)
+                    }
+                })?;
             match errand.run(&session).await {
                 Ok(output) => return Ok(output),
                 Err(SessionError::Failed(fault)) => return Err(Unserved::Failed(fault)),
@@ -127,7 +146,9 @@ impl Sessions {
             Ok(Err(SessionError::Forgotten)) => Err(self.link.forgetful()),
             Err(_) => {
                 tracing::warn!(server = name, "the server did not answer initialize");
-                Err(Fault::too_slow(format!("server {name} did not answer initialize")))
+                Err(Fault::too_slow(format!(
+                    "server {name} did not answer initialize"
+                )))
             }
         }
     }
@@ -135,5 +156,8 @@ impl Sessions {
 
 fn is_worth_keeping(slot: &Slot, idle: Duration) -> bool {
     let is_in_use = |session: &Arc<Session>| Arc::strong_count(session) > 1 || idle < IDLE;
-    Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|session| session.as_ref().is_some_and(is_in_use))
+    Arc::strong_count(slot) > 1
+        || slot
+            .try_lock()
+            .is_ok_and(|session| session.as_ref().is_some_and(is_in_use))
 }

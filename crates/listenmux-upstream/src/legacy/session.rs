@@ -33,17 +33,20 @@ impl Drop for Session {
 
 impl Session {
     pub(super) async fn open(mut link: Link) -> Result<Arc<Self>, SessionError> {
-        let hello =
-            json!({"protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": rpc::implementation()});
+        let hello = json!({"protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": rpc::implementation()});
         let answer = link.send(link.request(&Method::Initialize, hello)).await?;
         // Copied, since the value points into the connection's read buffer.
-        let id = answer.headers().get(header::SESSION_ID).map(|id| HeaderValue::from_bytes(id.as_bytes()));
+        let id = answer
+            .headers()
+            .get(header::SESSION_ID)
+            .map(|id| HeaderValue::from_bytes(id.as_bytes()));
         if let Some(Ok(id)) = id {
             link.headers.insert(header::SESSION_ID, id);
         }
         let greeting = rpc::result_of(answer).await?;
         if let Some(version) = greeting.string("protocolVersion") {
-            link.headers.insert(header::PROTOCOL_VERSION, header::encode(&version));
+            link.headers
+                .insert(header::PROTOCOL_VERSION, header::encode(&version));
         }
         let ended = CancellationToken::new();
         let session = Arc::new(Self {
@@ -58,7 +61,10 @@ impl Session {
         let _ = session.feed.open().await;
         let initialized = messages::notification(Method::Initialized.name(), Object::default());
         session.link.send(session.link.post(&initialized)).await?;
-        tracing::info!(server = &*session.link.name, "opened a shared legacy session");
+        tracing::info!(
+            server = &*session.link.name,
+            "opened a shared legacy session"
+        );
         Ok(session)
     }
 
@@ -69,6 +75,9 @@ impl Session {
 
     /// Notices a revoked credential or a lost session. A server without `ping` has still answered.
     pub(super) async fn check(&self) -> Result<(), SessionError> {
-        self.link.ask(&Method::Ping, Object::default()).await.map(drop)
+        self.link
+            .ask(&Method::Ping, Object::default())
+            .await
+            .map(drop)
     }
 }

@@ -52,12 +52,19 @@ impl Drop for Hold {
     fn drop(&mut self) {
         let subscriptions = self.subscriptions.clone();
         let keys = std::mem::take(&mut self.keys);
-        let linger = if self.is_complete { Duration::ZERO } else { LINGER };
+        let linger = if self.is_complete {
+            Duration::ZERO
+        } else {
+            LINGER
+        };
         let ended = subscriptions.session_ended.clone();
-        self.subscriptions.link.control.spawn(ended.run_until_cancelled_owned(async move {
-            sleep(linger).await;
-            subscriptions.release(keys).await;
-        }));
+        self.subscriptions
+            .link
+            .control
+            .spawn(ended.run_until_cancelled_owned(async move {
+                sleep(linger).await;
+                subscriptions.release(keys).await;
+            }));
     }
 }
 
@@ -68,7 +75,12 @@ fn about(key: &Key) -> Object {
 impl Subscriptions {
     pub(super) fn new(link: Link, session_ended: CancellationToken) -> Arc<Self> {
         let in_flight = Arc::new(Semaphore::new(REQUESTS_AT_ONCE));
-        Arc::new(Self { link, session_ended, entries: Mutex::default(), in_flight })
+        Arc::new(Self {
+            link,
+            session_ended,
+            entries: Mutex::default(),
+            in_flight,
+        })
     }
 
     /// Keeps these URIs from being unsubscribed.
@@ -77,12 +89,18 @@ impl Subscriptions {
         for key in &keys {
             entries.entry(key.clone()).or_default().holders += 1;
         }
-        Hold { subscriptions: self.clone(), keys, is_complete: false }
+        Hold {
+            subscriptions: self.clone(),
+            keys,
+            is_complete: false,
+        }
     }
 
     /// Subscribes to a URI that is held, unless that is done. Returns false if the server refuses it.
     pub(super) async fn subscribe(self: Arc<Self>, key: Key) -> Result<bool, SessionError> {
-        let Some(state) = self.state_of(&key) else { return Ok(false) };
+        let Some(state) = self.state_of(&key) else {
+            return Ok(false);
+        };
         let mut is_subscribed = state.lock_owned().await;
         if *is_subscribed {
             return Ok(true);
@@ -93,20 +111,28 @@ impl Subscriptions {
         let request = control.spawn(async move {
             let _place = place;
             let unanswered = |_| SessionError::Failed(crate::fault::Fault::ack_timed_out());
-            *is_subscribed = timeout(REQUEST_TIMEOUT, self.ask_to_subscribe(&key)).await.map_err(unanswered)??;
+            *is_subscribed = timeout(REQUEST_TIMEOUT, self.ask_to_subscribe(&key))
+                .await
+                .map_err(unanswered)??;
             Ok(*is_subscribed)
         });
         request.await.unwrap_or(Err(SessionError::Forgotten))
     }
 
     fn state_of(&self, key: &Key) -> Option<Arc<tokio::sync::Mutex<bool>>> {
-        self.entries.lock().get(key).map(|entry| entry.is_subscribed.clone())
+        self.entries
+            .lock()
+            .get(key)
+            .map(|entry| entry.is_subscribed.clone())
     }
 
     async fn ask_to_subscribe(&self, key: &Key) -> Result<bool, SessionError> {
         let mut reply = self.link.ask(&Method::Subscribe, about(key)).await?;
         // An internal error may pass, but it is also how many servers say that they do not know a URI.
-        if reply.as_ref().is_err_and(|refusal| refusal.error.code == code::INTERNAL_ERROR) {
+        if reply
+            .as_ref()
+            .is_err_and(|refusal| refusal.error.code == code::INTERNAL_ERROR)
+        {
             sleep(SECOND_TRY).await;
             reply = self.link.ask(&Method::Subscribe, about(key)).await?;
         }
@@ -117,27 +143,39 @@ impl Subscriptions {
         {
             let mut entries = self.entries.lock();
             keys.retain(|key| {
-                let Some(entry) = entries.get_mut(key) else { return false };
+                let Some(entry) = entries.get_mut(key) else {
+                    return false;
+                };
                 entry.holders -= 1;
                 entry.holders == 0
             });
         }
-        stream::iter(keys).for_each_concurrent(REQUESTS_AT_ONCE, |key| self.unsubscribe(key)).await;
+        stream::iter(keys)
+            .for_each_concurrent(REQUESTS_AT_ONCE, |key| self.unsubscribe(key))
+            .await;
     }
 
     async fn unsubscribe(&self, key: Key) {
-        let Some(state) = self.state_of(&key) else { return };
+        let Some(state) = self.state_of(&key) else {
+            return;
+        };
         let mut is_subscribed = state.lock().await;
         // Another listen may have taken the URI up at any wait.
         let is_unheld = |entries: &HashMap<Key, Entry>| {
-            let entry = entries.get(&key).filter(|entry| Arc::ptr_eq(&entry.is_subscribed, &state));
+            let entry = entries
+                .get(&key)
+                .filter(|entry| Arc::ptr_eq(&entry.is_subscribed, &state));
             entry.is_some_and(|entry| entry.holders == 0)
         };
         if *is_subscribed && is_unheld(&self.entries.lock()) {
             *is_subscribed = false;
             let _place = self.in_flight.acquire().await;
             // If this fails, the server sends updates that nobody wants, which is harmless.
-            let _ = timeout(REQUEST_TIMEOUT, self.link.ask(&Method::Unsubscribe, about(&key))).await;
+            let _ = timeout(
+                REQUEST_TIMEOUT,
+                self.link.ask(&Method::Unsubscribe, about(&key)),
+            )
+            .await;
         }
         let mut entries = self.entries.lock();
         if !*is_subscribed && is_unheld(&entries) {

@@ -21,20 +21,34 @@ use crate::refusal::Refusal;
 pub const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub fn result(id: impl Serialize, result: impl Serialize) -> Object {
-    Object::default().with("jsonrpc", "2.0").with("id", id).with("result", result)
+    Object::default()
+        .with("jsonrpc", "2.0")
+        .with("id", id)
+        .with("result", result)
 }
 
 pub fn error(id: impl Serialize, error: &RpcError) -> Object {
-    Object::default().with("jsonrpc", "2.0").with("id", id).with("error", error)
+    Object::default()
+        .with("jsonrpc", "2.0")
+        .with("id", id)
+        .with("error", error)
 }
 
 pub fn notification(method: &str, params: impl Serialize) -> Object {
-    Object::default().with("jsonrpc", "2.0").with("method", method).with("params", params)
+    Object::default()
+        .with("jsonrpc", "2.0")
+        .with("method", method)
+        .with("params", params)
 }
 
 pub fn ack(id: &Id, honoured: &Filter) -> Object {
     let meta = Object::default().with(meta::SUBSCRIPTION_ID, id);
-    notification(frame::ACKNOWLEDGED, Object::default().with("_meta", meta).with("notifications", honoured))
+    notification(
+        frame::ACKNOWLEDGED,
+        Object::default()
+            .with("_meta", meta)
+            .with("notifications", honoured),
+    )
 }
 
 /// The messages of an answer. They stop early if it is broken or malformed.
@@ -67,10 +81,14 @@ pub async fn rewrite(
         });
         return Ok(Answer::from_parts(head, Content::Many(edited.boxed())));
     }
-    let unreadable = |_| Refusal::bad_gateway("the upstream's answer is too large or not a JSON-RPC message");
+    let unreadable =
+        |_| Refusal::bad_gateway("the upstream's answer is too large or not a JSON-RPC message");
     let mut message = reader.next_message().await.map_err(unreadable)?;
     message.take_if(|message| !edit(message));
-    Ok(Answer::from_parts(head, message.map(Content::One).unwrap_or_default()))
+    Ok(Answer::from_parts(
+        head,
+        message.map(Content::One).unwrap_or_default(),
+    ))
 }
 
 /// The items that a future sends. The future runs as they are read, and is dropped with them.
@@ -83,7 +101,11 @@ pub fn generate<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
 }
 
 /// Ends at the reply to request `id`. If the messages stop short of it, an error with `broken` stands in.
-pub fn until_reply(messages: BoxStream<'static, Object>, id: Id, broken: String) -> BoxStream<'static, Object> {
+pub fn until_reply(
+    messages: BoxStream<'static, Object>,
+    id: Id,
+    broken: String,
+) -> BoxStream<'static, Object> {
     let next = async |state: Option<(BoxStream<'static, Object>, Id, String)>| {
         let (mut messages, id, broken) = state?;
         Some(match messages.next().await {
@@ -110,7 +132,9 @@ pub(crate) fn with_status(reply: Object, era: Era) -> Answer {
         Some(ours) if ours == code::gateway(StatusCode::BAD_GATEWAY) => StatusCode::BAD_GATEWAY,
         _ if era == Era::Legacy => StatusCode::OK,
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
-        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => StatusCode::BAD_REQUEST,
+        Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {
+            StatusCode::BAD_REQUEST
+        }
         _ => StatusCode::OK,
     };
     answer::one(status, reply)

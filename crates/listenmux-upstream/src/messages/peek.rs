@@ -12,10 +12,15 @@ use crate::http_transport::sse::Parser;
 /// Reads an answer as far as its reply. Returns the answer as if untouched, and the reply if it was found.
 ///
 /// `may_hold` is told of all bytes that are kept meanwhile, and ends the search by returning false.
-pub async fn peek_reply(answer: Answer, mut may_hold: impl FnMut(usize) -> bool) -> (Answer, Option<Object>) {
+pub async fn peek_reply(
+    answer: Answer,
+    mut may_hold: impl FnMut(usize) -> bool,
+) -> (Answer, Option<Object>) {
     let (head, content) = answer.into_parts();
     let (content, reply) = match content {
-        Content::Bytes(body) => in_bytes(body, header::is_event_stream(&head.headers), may_hold).await,
+        Content::Bytes(body) => {
+            in_bytes(body, header::is_event_stream(&head.headers), may_hold).await
+        }
         Content::One(message) => {
             let reply = may_hold(message.weight()).then(|| message.clone());
             (Content::One(message), reply)
@@ -54,7 +59,9 @@ async fn in_bytes(
             }
         }
     };
-    let replay = stream::iter([Ok(read.into())]).chain(stream::iter(failure)).chain(chunks);
+    let replay = stream::iter([Ok(read.into())])
+        .chain(stream::iter(failure))
+        .chain(chunks);
     (Content::Bytes(body::from_stream(replay)), reply)
 }
 
@@ -92,5 +99,8 @@ async fn in_items(
             break;
         }
     }
-    (Content::Many(stream::iter(read).chain(items).boxed()), reply)
+    (
+        Content::Many(stream::iter(read).chain(items).boxed()),
+        reply,
+    )
 }

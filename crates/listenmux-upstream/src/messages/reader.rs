@@ -27,19 +27,32 @@ impl Reader {
         Self::of_content(&head.headers, content, max_message_bytes)
     }
 
-    pub(super) fn of_content(headers: &HeaderMap, content: Content, max_message_bytes: usize) -> Self {
+    pub(super) fn of_content(
+        headers: &HeaderMap,
+        content: Content,
+        max_message_bytes: usize,
+    ) -> Self {
         let form = match content {
             Content::Bytes(body) if header::is_event_stream(headers) => {
                 Form::Events(EventReader::new(body, max_message_bytes))
             }
             Content::Bytes(body) => {
                 let message = stream::once(read_whole(body, max_message_bytes));
-                Form::Items(message.filter_map(async |message| message.transpose()).boxed())
+                Form::Items(
+                    message
+                        .filter_map(async |message| message.transpose())
+                        .boxed(),
+                )
             }
-            Content::One(message) => Form::Items(stream::iter([Ok(Item::Message(message))]).boxed()),
+            Content::One(message) => {
+                Form::Items(stream::iter([Ok(Item::Message(message))]).boxed())
+            }
             Content::Many(items) => Form::Items(items),
         };
-        Self { form, max_message_bytes }
+        Self {
+            form,
+            max_message_bytes,
+        }
     }
 
     /// Changes the limit for the messages that are yet to come.
@@ -77,14 +90,20 @@ impl Reader {
 
     /// Ends after the first error.
     pub fn into_stream(self) -> impl Stream<Item = Result<Item, ReadError>> {
-        stream::try_unfold(self, async |mut reader| Ok(reader.next().await?.map(|item| (item, reader))))
+        stream::try_unfold(self, async |mut reader| {
+            Ok(reader.next().await?.map(|item| (item, reader)))
+        })
     }
 }
 
 async fn read_whole(body: Body, limit: usize) -> Result<Option<Item>, ReadError> {
-    let bytes = body::collect(body, limit).await.map_err(ReadError::Broken)?;
+    let bytes = body::collect(body, limit)
+        .await
+        .map_err(ReadError::Broken)?;
     if bytes.is_empty() {
         return Ok(None);
     }
-    Object::parse(&bytes).map(|message| Some(Item::Message(message))).ok_or(ReadError::Malformed)
+    Object::parse(&bytes)
+        .map(|message| Some(Item::Message(message)))
+        .ok_or(ReadError::Malformed)
 }

@@ -79,7 +79,13 @@ fn first_retry() -> Retry {
 /// The ring takes only socket addresses, so a URL is hashed into one.
 fn as_address(url: &Uri) -> IpAddr {
     let hash = digest(&SHA256, url.to_string().as_bytes());
-    Ipv6Addr::from(hash.as_ref().first_chunk::<16>().copied().unwrap_or_default()).into()
+    Ipv6Addr::from(
+        hash.as_ref()
+            .first_chunk::<16>()
+            .copied()
+            .unwrap_or_default(),
+    )
+    .into()
 }
 
 impl Endpoint {
@@ -102,7 +108,12 @@ impl Endpoint {
             rhythm: None.into(),
             label,
             server_name: context.name.clone(),
-            health: Health { contact: Contact::Since(Instant::now()), deaf_listens: 0, retry: first_retry() }.into(),
+            health: Health {
+                contact: Contact::Since(Instant::now()),
+                deaf_listens: 0,
+                retry: first_retry(),
+            }
+            .into(),
             is_up: AtomicBool::new(true),
         }))
     }
@@ -118,11 +129,15 @@ impl Endpoint {
     /// A request could not be sent to it.
     pub(super) fn lost_contact(&self) {
         self.update(|health| {
-            let Contact::Since(since) = health.contact else { return };
+            let Contact::Since(since) = health.contact else {
+                return;
+            };
             if since.elapsed() >= STEADY {
                 health.retry = first_retry();
             }
-            health.contact = Contact::Lost { probe_at: Instant::now() + health.retry.next_delay() };
+            health.contact = Contact::Lost {
+                probe_at: Instant::now() + health.retry.next_delay(),
+            };
         });
     }
 
@@ -136,10 +151,16 @@ impl Endpoint {
 
     /// Returns whether that found it again. Any answer short of a server error will do, as it sends no credential.
     pub(super) async fn probe_if_due(&self) -> bool {
-        if !matches!(self.health.lock().contact, Contact::Lost { probe_at } if probe_at <= Instant::now()) {
+        if !matches!(self.health.lock().contact, Contact::Lost { probe_at } if probe_at <= Instant::now())
+        {
             return false;
         }
-        let call = rpc::modern(HeaderMap::new(), rpc::next_id(), &Method::Discover, Object::default());
+        let call = rpc::modern(
+            HeaderMap::new(),
+            rpc::next_id(),
+            &Method::Discover,
+            Object::default(),
+        );
         let status = match tokio::time::timeout(PROBE_TIMEOUT, self.server.call(call)).await {
             Ok(Ok(answer)) => answer.status(),
             Ok(Err(fault)) => fault.refusal.status,

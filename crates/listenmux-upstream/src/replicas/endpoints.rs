@@ -31,8 +31,14 @@ pub(super) struct Set {
 
 impl Set {
     fn new(all: Vec<Arc<Endpoint>>) -> Arc<Self> {
-        let buckets: Vec<_> = all.iter().map(|endpoint| Bucket::new(endpoint.place, 1)).collect();
-        Arc::new(Self { all, ring: Continuum::new(&buckets) })
+        let buckets: Vec<_> = all
+            .iter()
+            .map(|endpoint| Bucket::new(endpoint.place, 1))
+            .collect();
+        Arc::new(Self {
+            all,
+            ring: Continuum::new(&buckets),
+        })
     }
 
     /// The endpoints in the ring's order from `key` on, so that losing one moves only what it had.
@@ -44,7 +50,12 @@ impl Set {
                 break;
             }
         }
-        let at = |place| self.all.iter().find(|endpoint| endpoint.place == place).cloned();
+        let at = |place| {
+            self.all
+                .iter()
+                .find(|endpoint| endpoint.place == place)
+                .cloned()
+        };
         places.into_iter().filter_map(at).collect()
     }
 }
@@ -61,26 +72,50 @@ impl Endpoints {
         let set = match &backend.location {
             Location::Resolved { .. } => None,
             listed => {
-                let all = listed.urls().iter().map(|url| Endpoint::new(context, backend, url, None));
+                let all = listed
+                    .urls()
+                    .iter()
+                    .map(|url| Endpoint::new(context, backend, url, None));
                 Some(Set::new(all.collect::<Result<_, _>>()?))
             }
         };
-        Ok(Self { context: context.clone(), backend: backend.clone(), set: watch::Sender::new(set) })
+        Ok(Self {
+            context: context.clone(),
+            backend: backend.clone(),
+            set: watch::Sender::new(set),
+        })
     }
 
     pub(super) fn none(&self) -> Fault {
-        let message = format!("server {} is unreachable: no endpoint takes a connection", self.context.name);
-        Fault { was_sent: false, ..Fault::unreachable(message) }
+        let message = format!(
+            "server {} is unreachable: no endpoint takes a connection",
+            self.context.name
+        );
+        Fault {
+            was_sent: false,
+            ..Fault::unreachable(message)
+        }
     }
 
     pub(super) fn known(&self) -> Vec<Arc<Endpoint>> {
-        self.set.borrow().as_ref().map(|set| set.all.clone()).unwrap_or_default()
+        self.set
+            .borrow()
+            .as_ref()
+            .map(|set| set.all.clone())
+            .unwrap_or_default()
     }
 
     /// Waits for the first lookup.
     pub(super) async fn current(&self) -> Result<Arc<Set>, Fault> {
-        let set = self.set.subscribe().wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
-        set.filter(|set| !set.all.is_empty()).ok_or_else(|| self.none())
+        let set = self
+            .set
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|set| set.clone());
+        set.filter(|set| !set.all.is_empty())
+            .ok_or_else(|| self.none())
     }
 
     pub(super) async fn maintain(self: Arc<Self>) {
@@ -91,7 +126,10 @@ impl Endpoints {
         loop {
             sleep(CHECK_EVERY).await;
             let known = self.known();
-            let probes: Vec<_> = known.iter().map(|endpoint| endpoint.probe_if_due()).collect();
+            let probes: Vec<_> = known
+                .iter()
+                .map(|endpoint| endpoint.probe_if_due())
+                .collect();
             if join_all(probes).await.contains(&true) {
                 self.set.send_modify(|_| {});
             }
@@ -99,10 +137,17 @@ impl Endpoints {
     }
 
     async fn keep_resolving(&self) {
-        let Location::Resolved { url, every } = &self.backend.location else { return };
+        let Location::Resolved { url, every } = &self.backend.location else {
+            return;
+        };
         loop {
             self.resolve(url).await;
-            sleep(if self.known().is_empty() { CHECK_EVERY.min(*every) } else { *every }).await;
+            sleep(if self.known().is_empty() {
+                CHECK_EVERY.min(*every)
+            } else {
+                *every
+            })
+            .await;
         }
     }
 
@@ -125,18 +170,28 @@ impl Endpoints {
         if !is_first && addresses.iter().copied().eq(known_addresses) {
             return;
         }
-        info!(server, endpoints = addresses.len(), "the server's endpoints changed");
-        let keep_or_make = |address| match known.iter().find(|endpoint| endpoint.place.ip() == address) {
-            Some(endpoint) => Some(endpoint.clone()),
-            None => Endpoint::new(&self.context, &self.backend, url, Some(address)).ok(),
-        };
-        self.set.send_replace(Some(Set::new(addresses.into_iter().filter_map(keep_or_make).collect())));
+        info!(
+            server,
+            endpoints = addresses.len(),
+            "the server's endpoints changed"
+        );
+        let keep_or_make =
+            |address| match known.iter().find(|endpoint| endpoint.place.ip() == address) {
+                Some(endpoint) => Some(endpoint.clone()),
+                None => Endpoint::new(&self.context, &self.backend, url, Some(address)).ok(),
+            };
+        self.set.send_replace(Some(Set::new(
+            addresses.into_iter().filter_map(keep_or_make).collect(),
+        )));
     }
 }
 
 /// In order, so that two lookups can be compared.
 async fn look_up(host: &str) -> Option<Vec<IpAddr>> {
-    let found = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((host, 0))).await.ok()?.ok()?;
+    let found = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((host, 0)))
+        .await
+        .ok()?
+        .ok()?;
     let mut addresses: BTreeSet<IpAddr> = found.map(|address| address.ip()).collect();
     // With both families, each replica would be listed twice.
     if addresses.iter().any(IpAddr::is_ipv4) {

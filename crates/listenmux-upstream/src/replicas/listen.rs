@@ -24,7 +24,12 @@ pub(super) struct EveryEndpoint {
 
 impl EveryEndpoint {
     pub(super) fn new(endpoints: &Endpoints, keys: Filter) -> Self {
-        Self { keys, changes: endpoints.set.subscribe(), endpoints: HashMap::new(), unheard: HashMap::new() }
+        Self {
+            keys,
+            changes: endpoints.set.subscribe(),
+            endpoints: HashMap::new(),
+            unheard: HashMap::new(),
+        }
     }
 }
 
@@ -34,7 +39,9 @@ impl Parts for EveryEndpoint {
     fn current(&mut self) -> Vec<Part> {
         let set = self.changes.borrow_and_update().clone();
         let all = set.iter().flat_map(|set| &set.all);
-        self.endpoints = all.map(|endpoint| (endpoint.id, endpoint.clone())).collect();
+        self.endpoints = all
+            .map(|endpoint| (endpoint.id, endpoint.clone()))
+            .collect();
         self.unheard.retain(|id, _| self.endpoints.contains_key(id));
         let as_part = |endpoint: &Arc<Endpoint>| {
             let mut part = Part::new(endpoint.id, self.keys.clone());
@@ -59,14 +66,18 @@ impl Parts for EveryEndpoint {
     }
 
     fn is_reachable(&self, id: PartId) -> bool {
-        self.endpoints.get(&id).is_some_and(|endpoint| endpoint.is_reachable())
+        self.endpoints
+            .get(&id)
+            .is_some_and(|endpoint| endpoint.is_reachable())
     }
 
     fn set_heard(&mut self, id: PartId, is_heard: bool) {
         if is_heard {
             self.unheard.remove(&id);
         } else if let Some(endpoint) = self.endpoints.get(&id) {
-            self.unheard.entry(id).or_insert_with(|| Unheard::new(endpoint));
+            self.unheard
+                .entry(id)
+                .or_insert_with(|| Unheard::new(endpoint));
         }
     }
 

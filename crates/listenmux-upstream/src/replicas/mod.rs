@@ -32,8 +32,15 @@ impl Replicas {
     pub(crate) fn start(context: &Context, backend: &HttpBackend) -> Result<Self, BadOrigin> {
         let endpoints = Arc::new(Endpoints::new(context, backend)?);
         let stop = CancellationToken::new();
-        context.tasks.control.spawn(stop.clone().run_until_cancelled_owned(endpoints.clone().maintain()));
-        Ok(Self { endpoints, turn: AtomicUsize::new(0), _stop: stop.drop_guard() })
+        context.tasks.control.spawn(
+            stop.clone()
+                .run_until_cancelled_owned(endpoints.clone().maintain()),
+        );
+        Ok(Self {
+            endpoints,
+            turn: AtomicUsize::new(0),
+            _stop: stop.drop_guard(),
+        })
     }
 
     /// Every endpoint, in the order to try them. Those that are down come last, in case they are back.
@@ -43,7 +50,8 @@ impl Replicas {
             Some(affinity) => set.ranked_for(affinity),
             None => set.all.clone(),
         };
-        let (mut up, down): (Vec<_>, Vec<_>) = ranked.into_iter().partition(|endpoint| endpoint.is_up());
+        let (mut up, down): (Vec<_>, Vec<_>) =
+            ranked.into_iter().partition(|endpoint| endpoint.is_up());
         if affinity.is_none() && !up.is_empty() {
             let first = self.turn.fetch_add(1, Relaxed) % up.len();
             up.rotate_left(first);
@@ -69,8 +77,16 @@ impl Replicas {
 fn affinity(call: &Call) -> Option<Vec<u8>> {
     // A session lives on one replica, and all that is known of it beforehand is its credential.
     if call.era == Era::Legacy {
-        let credential = call.headers.iter().filter(|(name, _)| !header::is_protocol(name));
-        return Some(credential.flat_map(|(_, value)| value.as_bytes()).copied().collect());
+        let credential = call
+            .headers
+            .iter()
+            .filter(|(name, _)| !header::is_protocol(name));
+        return Some(
+            credential
+                .flat_map(|(_, value)| value.as_bytes())
+                .copied()
+                .collect(),
+        );
     }
     let is_about_task = call.request.method().is_some_and(Method::is_about_task);
     let task = call.headers.get(header::NAME).filter(|_| is_about_task)?;
@@ -96,11 +112,19 @@ impl Upstream for Replicas {
     fn metadata(&self) -> BoxFuture<'_, Result<Answer, Fault>> {
         Box::pin(async {
             let candidates = self.candidates(None).await?;
-            candidates.first().ok_or_else(|| self.endpoints.none())?.server.metadata().await
+            candidates
+                .first()
+                .ok_or_else(|| self.endpoints.none())?
+                .server
+                .metadata()
+                .await
         })
     }
 
-    fn is_legacy_over_http<'a>(&'a self, credential: &'a Credential) -> BoxFuture<'a, Result<bool, Fault>> {
+    fn is_legacy_over_http<'a>(
+        &'a self,
+        credential: &'a Credential,
+    ) -> BoxFuture<'a, Result<bool, Fault>> {
         Box::pin(async {
             for endpoint in self.candidates(None).await? {
                 match endpoint.server.is_legacy_over_http(credential).await {
@@ -120,6 +144,9 @@ impl Upstream for Replicas {
 
     fn endpoints(&self) -> Option<(usize, usize)> {
         let known = self.endpoints.known();
-        Some((known.iter().filter(|endpoint| endpoint.is_up()).count(), known.len()))
+        Some((
+            known.iter().filter(|endpoint| endpoint.is_up()).count(),
+            known.len(),
+        ))
     }
 }

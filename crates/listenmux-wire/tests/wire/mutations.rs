@@ -34,7 +34,9 @@ fn mutate(samples: &[&str], tokens: &[&str], check: fn(&[u8]) -> bool) {
         let mut input = samples[rng.usize(..samples.len())].as_bytes().to_vec();
         for _ in 0..rng.usize(1..4) {
             let from = rng.usize(..=input.len());
-            let to = input.len().min(from + if rng.bool() { rng.usize(..4) } else { 0 });
+            let to = input
+                .len()
+                .min(from + if rng.bool() { rng.usize(..4) } else { 0 });
             input.splice(from..to, tokens[rng.usize(..tokens.len())].bytes());
         }
         let Ok(was_understood) = std::panic::catch_unwind(|| check(&input)) else {
@@ -42,13 +44,25 @@ fn mutate(samples: &[&str], tokens: &[&str], check: fn(&[u8]) -> bool) {
         };
         understood += u64::from(was_understood);
     }
-    assert!((ROUNDS / 20..ROUNDS * 19 / 20).contains(&understood), "{understood} understood");
+    assert!(
+        (ROUNDS / 20..ROUNDS * 19 / 20).contains(&understood),
+        "{understood} understood"
+    );
 }
 
 #[test]
 fn event_streams() {
-    let tokens = ["\n", "\r", "\r\n", ":", " ", "data", "data:", "event:", "message", "\u{feff}"];
-    mutate(&["\u{feff}data: 1\r\n\r\n", ": hi\revent: message\rdata: {\rdata: 0123456789}\r\r"], &tokens, sse::check);
+    let tokens = [
+        "\n", "\r", "\r\n", ":", " ", "data", "data:", "event:", "message", "\u{feff}",
+    ];
+    mutate(
+        &[
+            "\u{feff}data: 1\r\n\r\n",
+            ": hi\revent: message\rdata: {\rdata: 0123456789}\r\r",
+        ],
+        &tokens,
+        sse::check,
+    );
 }
 
 #[test]

@@ -4,7 +4,8 @@ use serde_json::json;
 #[test]
 fn a_request_keeps_what_was_read_of_its_bytes() {
     let params = json!({"name": "a\"b", "_meta": {meta::PROTOCOL_VERSION: VERSION}});
-    let body = json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params}).to_string();
+    let body =
+        json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params}).to_string();
     let request = Request::parse(body.clone().into()).unwrap();
     assert_eq!(request.body(), &body);
     assert_eq!(request.id().unwrap().as_json(), "7");
@@ -23,8 +24,14 @@ fn an_empty_request_has_nothing() {
 
 #[test]
 fn each_name_has_one_method() {
-    assert_eq!(Method::named("resources/templates/list"), Method::List(Catalog::Templates));
-    assert_eq!(Method::named("Tools/Call"), Method::Other("Tools/Call".into()));
+    assert_eq!(
+        Method::named("resources/templates/list"),
+        Method::List(Catalog::Templates)
+    );
+    assert_eq!(
+        Method::named("Tools/Call"),
+        Method::Other("Tools/Call".into())
+    );
     for name in ["tools/call", "tools/list", "tasks/get", "vendor/own"] {
         assert_eq!(Method::named(name).name(), name);
     }

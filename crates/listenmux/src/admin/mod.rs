@@ -28,15 +28,22 @@ pub async fn serve(status: Status, listener: TcpListener) {
     while let Ok(place) = places.clone().acquire_owned().await {
         let socket = sockets::accept(&listener, &status.metrics.accept_errors).await;
         let service = service_fn(move |request: Request<_>| async move {
-            let mut response =
-                respond(&status, &request.into_parts().0).unwrap_or_else(|refusal| refusal.into_answer(None));
-            let headers =
-                [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
-            response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+            let mut response = respond(&status, &request.into_parts().0)
+                .unwrap_or_else(|refusal| refusal.into_answer(None));
+            let headers = [
+                (CONTENT_SECURITY_POLICY, POLICY),
+                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (CACHE_CONTROL, "no-store"),
+            ];
+            response
+                .headers_mut()
+                .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
             Ok::<_, Infallible>(response.map(into_body))
         });
         let mut builder = Builder::new();
-        let connection = builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(10));
+        let connection = builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(Duration::from_secs(10));
         let connection = connection.serve_connection(TokioIo::new(socket), service);
         tokio::spawn(async move { (connection.await, place).0 });
     }
@@ -46,25 +53,44 @@ fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
     let snapshot = status.current.load();
     guard::check_host(&snapshot.config, snapshot.config.admin_bind, head)?;
     if ![Method::GET, Method::HEAD].contains(&head.method) {
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "the admin listener answers only GET"));
+        return Err(Refusal::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "the admin listener answers only GET",
+        ));
     }
-    let text =
-        |status, text: &'static str| answer::typed(status, HeaderValue::from_static("text/plain; charset=utf-8"), text);
-    let asset = |kind, content: &'static str| answer::typed(StatusCode::OK, HeaderValue::from_static(kind), content);
+    let text = |status, text: &'static str| {
+        answer::typed(
+            status,
+            HeaderValue::from_static("text/plain; charset=utf-8"),
+            text,
+        )
+    };
+    let asset = |kind, content: &'static str| {
+        answer::typed(StatusCode::OK, HeaderValue::from_static(kind), content)
+    };
     Ok(match head.uri.path() {
         "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if status.phase.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/metrics" => {
             status.refresh_gauges();
-            let metrics = prometheus::TextEncoder::new().encode_to_string(&status.metrics.registry.gather());
             let metrics =
-                metrics.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-            answer::typed(StatusCode::OK, HeaderValue::from_static(prometheus::TEXT_FORMAT), metrics)
+                prometheus::TextEncoder::new().encode_to_string(&status.metrics.registry.gather());
+            let metrics = metrics.map_err(|error| {
+                Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+            })?;
+            answer::typed(
+                StatusCode::OK,
+                HeaderValue::from_static(prometheus::TEXT_FORMAT),
+                metrics,
+            )
         }
         "/status.json" => answer::json(StatusCode::OK, status.report().to_string()),
         "/" | "/status" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
-        "/status.js" => asset("text/javascript; charset=utf-8", include_str!("page/status.js")),
+        "/status.js" => asset(
+            "text/javascript; charset=utf-8",
+            include_str!("page/status.js"),
+        ),
         "/status.css" => asset("text/css; charset=utf-8", include_str!("page/status.css")),
         _ => {
             return Err(Refusal::new(

@@ -44,7 +44,11 @@ struct Usage {
 
 impl Usage {
     fn new(name: impl Into<String>, used: usize, limit: usize) -> Self {
-        Self { name: name.into(), used: used as f64, limit: limit as f64 }
+        Self {
+            name: name.into(),
+            used: used as f64,
+            limit: limit as f64,
+        }
     }
 }
 
@@ -52,18 +56,39 @@ impl Status {
     fn usages(&self) -> Vec<Usage> {
         let snapshot = self.current.load();
         let limits = &snapshot.config.limits;
-        let (memory, max_memory) = memory::usage(limits).unwrap_or((memory::resident().unwrap_or(0), 0));
+        let (memory, max_memory) =
+            memory::usage(limits).unwrap_or((memory::resident().unwrap_or(0), 0));
         let mut usages = vec![
-            Usage::new("streams", self.occupancy.streams.load(Relaxed), *limits.max_streams),
-            Usage::new("sockets", self.occupancy.sockets.load(Relaxed), self.admission.max_sockets),
-            Usage::new("calls", self.admission.calls.load(Relaxed), *limits.max_calls),
-            Usage::new("buffered_bytes", self.buffered.load(Relaxed), MAX_BUFFERED_BYTES),
+            Usage::new(
+                "streams",
+                self.occupancy.streams.load(Relaxed),
+                *limits.max_streams,
+            ),
+            Usage::new(
+                "sockets",
+                self.occupancy.sockets.load(Relaxed),
+                self.admission.max_sockets,
+            ),
+            Usage::new(
+                "calls",
+                self.admission.calls.load(Relaxed),
+                *limits.max_calls,
+            ),
+            Usage::new(
+                "buffered_bytes",
+                self.buffered.load(Relaxed),
+                MAX_BUFFERED_BYTES,
+            ),
             Usage::new("sessions", self.sessions.len(), *limits.max_sessions),
             Usage::new("memory", memory as usize, max_memory as usize),
         ];
         for (name, server) in &snapshot.servers {
             let limit = server.config.max_streams.unwrap_or(0);
-            usages.push(Usage::new(format!("streams/{name}"), server.audience.admitted(), limit));
+            usages.push(Usage::new(
+                format!("streams/{name}"),
+                server.audience.admitted(),
+                limit,
+            ));
         }
         usages
     }
@@ -71,7 +96,9 @@ impl Status {
     pub(super) fn refresh_gauges(&self) {
         let metrics = self.metrics;
         metrics.ready.set(self.phase.is_ready().into());
-        metrics.calls_in_flight.set(self.admission.calls.load(Relaxed) as i64);
+        metrics
+            .calls_in_flight
+            .set(self.admission.calls.load(Relaxed) as i64);
         metrics.limit.reset();
         metrics.limit_usage.reset();
         for Usage { name, used, limit } in self.usages() {
@@ -87,7 +114,8 @@ impl Status {
     pub(super) fn report(&self) -> Value {
         self.refresh_gauges();
         let limited = self.usages().into_iter().filter(|usage| usage.limit > 0.0);
-        let limits = limited.map(|Usage { name, used, limit }| json!({"name": name, "used": used, "limit": limit}));
+        let limits = limited
+            .map(|Usage { name, used, limit }| json!({"name": name, "used": used, "limit": limit}));
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "now": clock::unix_seconds(),
@@ -102,16 +130,28 @@ impl Status {
 
 fn refresh_server_gauges(server: &Server) {
     let metrics = &server.metrics;
-    let scopes: Vec<_> = server.audience.scopes().iter().map(|scope| scope.summary(0)).collect();
+    let scopes: Vec<_> = server
+        .audience
+        .scopes()
+        .iter()
+        .map(|scope| scope.summary(0))
+        .collect();
     let gaps: Vec<_> = scopes.iter().filter_map(|scope| scope.gap_since).collect();
-    let oldest_gap = gaps.iter().min().map(|since| clock::now().saturating_sub(*since));
+    let oldest_gap = gaps
+        .iter()
+        .min()
+        .map(|since| clock::now().saturating_sub(*since));
     let (up, all) = server.upstream.endpoints().unwrap_or_default();
     metrics.endpoints_up.set(up as i64);
     metrics.endpoints_down.set((all - up) as i64);
     metrics.scopes.set(scopes.len() as i64);
-    metrics.union_keys.set(scopes.iter().map(|scope| scope.keys as i64).sum());
+    metrics
+        .union_keys
+        .set(scopes.iter().map(|scope| scope.keys as i64).sum());
     metrics.scopes_in_gap.set(gaps.len() as i64);
-    metrics.gap_age.set(oldest_gap.unwrap_or_default().as_secs_f64());
+    metrics
+        .gap_age
+        .set(oldest_gap.unwrap_or_default().as_secs_f64());
 }
 
 fn state_of(server: &Server) -> &'static str {
@@ -135,11 +175,23 @@ fn server_report(server: &Server) -> Value {
     // Those in a gap come first, and then the largest.
     scopes.sort_by_cached_key(|scope| {
         let summary = scope.summary(0);
-        (summary.gap_since.is_none(), Reverse(summary.streams), scope.id)
+        (
+            summary.gap_since.is_none(),
+            Reverse(summary.streams),
+            scope.id,
+        )
     });
-    let sheds = Reason::ALL.map(Reason::name).into_iter().zip(&of_streams.sheds);
-    let gaps = Cause::ALL.map(Cause::name).into_iter().zip(&of_streams.gaps);
-    let count = |(name, counter): (&str, &prometheus::IntCounter)| (name.to_owned(), Value::from(counter.get()));
+    let sheds = Reason::ALL
+        .map(Reason::name)
+        .into_iter()
+        .zip(&of_streams.sheds);
+    let gaps = Cause::ALL
+        .map(Cause::name)
+        .into_iter()
+        .zip(&of_streams.gaps);
+    let count = |(name, counter): (&str, &prometheus::IntCounter)| {
+        (name.to_owned(), Value::from(counter.get()))
+    };
     let group = server.config.group();
     let members = group.into_iter().flat_map(|group| &group.servers);
     json!({

@@ -36,8 +36,8 @@ impl Drop for Conversation {
         let mut state = self.session.state.lock();
         state.calls.remove(&self.request.id);
         if let Some(question) = &self.question {
- state.questions.remove(question);
- }
+            state.questions.remove(question);
+        }
     }
 }
 
@@ -54,14 +54,23 @@ pub(super) async fn relay(
         let mut state = session.state.lock();
         state.calls.insert(id.clone(), cancelled.clone());
         // A legacy server logs until it is told otherwise, and a modern one only when asked.
-        if let Some(level) = state.log_level.filter(|_| !request.method.has_cache_hints()) {
+        if let Some(level) = state
+            .log_level
+            .filter(|_| !request.method.has_cache_hints())
+        {
             meta.set(meta::LOG_LEVEL, level);
         }
     }
     request.params.set("_meta", meta);
     headers.remove(header::SESSION_ID);
     headers.remove(header::LAST_EVENT_ID);
-    let conversation = Conversation { caller, session, headers, request, question: None };
+    let conversation = Conversation {
+        caller,
+        session,
+        headers,
+        request,
+        question: None,
+    };
     // The first answer is awaited here, so that a 401 can still be one.
     let first = match cancelled.run_until_cancelled(conversation.send()).await {
         Some(Ok(first)) => first,
@@ -76,12 +85,19 @@ pub(super) async fn relay(
         };
         let _ = out.send(reply).await;
     });
-    Ok(answer::many(replies.take_until(cancelled.cancelled_owned())))
+    Ok(answer::many(
+        replies.take_until(cancelled.cancelled_owned()),
+    ))
 }
 
 impl Conversation {
     async fn send(&self) -> Result<BoxStream<'static, Object>, Refusal> {
-        let call = rpc::modern(self.headers.clone(), rpc::next_id(), &self.request.method, self.request.params.clone());
+        let call = rpc::modern(
+            self.headers.clone(),
+            rpc::next_id(),
+            &self.request.method,
+            self.request.params.clone(),
+        );
         let response = mirror::call(&self.caller, call).await?;
         if response.status().is_success() {
             return Ok(messages::of(response));
@@ -99,21 +115,36 @@ impl Conversation {
         for _ in 0..MAX_ROUNDS {
             let reply = loop {
                 match answers.next().await.ok_or_else(broken)? {
-                    notification if notification.has("method") => drop(out.send(notification).await),
+                    notification if notification.has("method") => {
+                        drop(out.send(notification).await)
+                    }
                     reply => break reply,
                 }
             };
-            let mut result: Object = reply.get("result").ok_or_else(|| reply.get("error").unwrap_or_else(broken))?;
+            let mut result: Object = reply
+                .get("result")
+                .ok_or_else(|| reply.get("error").unwrap_or_else(broken))?;
             if result.string("resultType").as_deref() != Some("input_required") {
                 return Ok(legacy_result(result));
             }
             let mut responses = Object::default();
             for (key, question) in result.object("inputRequests").0 {
-                responses.set(&key, self.ask(Object::parse(question.get().as_bytes()).unwrap_or_default(), out).await?);
+                responses.set(
+                    &key,
+                    self.ask(
+                        Object::parse(question.get().as_bytes()).unwrap_or_default(),
+                        out,
+                    )
+                    .await?,
+                );
             }
             let params = &mut self.request.params;
             params.remove("requestState");
-            params.0.extend(result.remove("requestState").map(|state| ("requestState".to_owned(), state)));
+            params.0.extend(
+                result
+                    .remove("requestState")
+                    .map(|state| ("requestState".to_owned(), state)),
+            );
             if responses.0.is_empty() {
                 params.remove("inputResponses");
                 tokio::time::sleep(EMPTY_ROUND_PAUSE).await;
@@ -122,10 +153,17 @@ impl Conversation {
             }
             answers = self.send().await.map_err(|refusal| refusal.error)?;
         }
-        Err(RpcError::new(code::INTERNAL_ERROR, format!("the server still required input after {MAX_ROUNDS} rounds")))
+        Err(RpcError::new(
+            code::INTERNAL_ERROR,
+            format!("the server still required input after {MAX_ROUNDS} rounds"),
+        ))
     }
 
-    async fn ask(&mut self, mut question: Object, out: &mpsc::Sender<Object>) -> Result<Object, RpcError> {
+    async fn ask(
+        &mut self,
+        mut question: Object,
+        out: &mpsc::Sender<Object>,
+    ) -> Result<Object, RpcError> {
         let name = format!("listenmux-{}", unguessable());
         let mut params = question.object("params");
         if params.string("mode").as_deref() == Some("url") && !params.has("elicitationId") {
@@ -135,29 +173,48 @@ impl Conversation {
         let question = question.with("jsonrpc", "2.0").with("id", name);
         let (sender, response) = oneshot::channel();
         self.question = question.raw("id").and_then(Id::new);
-        self.session.state.lock().questions.extend(self.question.clone().map(|id| (id, sender)));
+        self.session
+            .state
+            .lock()
+            .questions
+            .extend(self.question.clone().map(|id| (id, sender)));
         let _ = out.send(question).await;
         let unanswered = || {
-            Refusal::new(StatusCode::REQUEST_TIMEOUT, "the client did not give the input that the server required")
-                .error
+            Refusal::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "the client did not give the input that the server required",
+            )
+            .error
         };
-        let response =
-            tokio::time::timeout(ANSWER_TIMEOUT, response).await.ok().and_then(Result::ok).ok_or_else(unanswered)?;
-        response.get("result").ok_or_else(|| response.get("error").unwrap_or_else(unanswered))
+        let response = tokio::time::timeout(ANSWER_TIMEOUT, response)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(unanswered)?;
+        response
+            .get("result")
+            .ok_or_else(|| response.get("error").unwrap_or_else(unanswered))
     }
 }
 
 /// The 1.x client rejects an empty result that has any of these.
 fn legacy_result(mut result: Object) -> Object {
-    result.0.retain(|key, _| !matches!(key.as_str(), "resultType" | "ttlMs" | "cacheScope"));
+    result
+        .0
+        .retain(|key, _| !matches!(key.as_str(), "resultType" | "ttlMs" | "cacheScope"));
     // Only an object is allowed there before 2026-07-28.
     if result.has("structuredContent") && result.get::<Object>("structuredContent").is_none() {
         result.remove("structuredContent");
     }
     // One tool with such a schema would make the client reject the whole list.
     if let Some(mut tools) = result.get::<Vec<Object>>("tools") {
-        let is_foreign = |tool: &&mut Object| tool.object("outputSchema").string("type").as_deref() != Some("object");
-        tools.iter_mut().filter(is_foreign).for_each(|tool| drop(tool.remove("outputSchema")));
+        let is_foreign = |tool: &&mut Object| {
+            tool.object("outputSchema").string("type").as_deref() != Some("object")
+        };
+        tools
+            .iter_mut()
+            .filter(is_foreign)
+            .for_each(|tool| drop(tool.remove("outputSchema")));
         result.set("tools", tools);
     }
     result

@@ -13,8 +13,11 @@ const PREFIX: &str = "lm1.";
 const MAX_ID_BYTES: usize = 2048;
 const MAX_NAME_BYTES: usize = 64;
 /// The capabilities that `input_required` can make use of, with the members that refine each.
-const CAPABILITIES: [(&str, &[&str]); 3] =
-    [("elicitation", &["form", "url"]), ("sampling", &["context", "tools"]), ("roots", &[])];
+const CAPABILITIES: [(&str, &[&str]); 3] = [
+    ("elicitation", &["form", "url"]),
+    ("sampling", &["context", "tools"]),
+    ("roots", &[]),
+];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Description {
@@ -35,8 +38,14 @@ pub(super) fn is_ours(id: &str) -> bool {
 
 /// Shows whose session an id is. It needs no key: sessions are kept by whole id, so a forged one is only a new one.
 fn owner_mark(payload: &str, caller: &Caller) -> String {
-    let subject = caller.principal.as_ref().map(|principal| &principal.subject);
-    let owner = digest(&SHA256, json::to_line(&(payload, &caller.server.name, subject)).as_bytes());
+    let subject = caller
+        .principal
+        .as_ref()
+        .map(|principal| &principal.subject);
+    let owner = digest(
+        &SHA256,
+        json::to_line(&(payload, &caller.server.name, subject)).as_bytes(),
+    );
     URL_SAFE_NO_PAD.encode(&owner.as_ref()[..16])
 }
 
@@ -44,17 +53,28 @@ impl Description {
     /// From the parameters of `initialize`.
     pub(super) fn new(hello: &Object) -> Self {
         let asked = hello.string("protocolVersion");
-        let version =
-            LEGACY_VERSIONS.into_iter().find(|known| Some(*known) == asked.as_deref()).unwrap_or(LEGACY_VERSIONS[0]);
+        let version = LEGACY_VERSIONS
+            .into_iter()
+            .find(|known| Some(*known) == asked.as_deref())
+            .unwrap_or(LEGACY_VERSIONS[0]);
         let (declared, mut capabilities) = (hello.object("capabilities"), Object::default());
         for (name, members) in CAPABILITIES {
-            let Some(declared) = declared.get::<Object>(name) else { continue };
+            let Some(declared) = declared.get::<Object>(name) else {
+                continue;
+            };
             let kept = members.iter().filter(|member| declared.has(member));
-            capabilities.set(name, kept.fold(Object::default(), |kept, member| kept.with(member, Object::default())));
+            capabilities.set(
+                name,
+                kept.fold(Object::default(), |kept, member| {
+                    kept.with(member, Object::default())
+                }),
+            );
         }
         let info = hello.object("clientInfo");
         let short = |key| {
-            info.string(key).map(|text| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned()).unwrap_or_default()
+            info.string(key)
+                .map(|text| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
+                .unwrap_or_default()
         };
         Self {
             version: version.to_owned(),
@@ -71,16 +91,29 @@ impl Description {
 
     /// `None` unless the id is one of this caller's, on this server.
     pub(super) fn read(id: &str, caller: &Caller) -> Option<Self> {
-        let (payload, mark) = id.strip_prefix(PREFIX).filter(|_| id.len() <= MAX_ID_BYTES)?.split_once('.')?;
-        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(payload).ok().filter(|_| mark == owner_mark(payload, caller))?)
-            .ok()
+        let (payload, mark) = id
+            .strip_prefix(PREFIX)
+            .filter(|_| id.len() <= MAX_ID_BYTES)?
+            .split_once('.')?;
+        serde_json::from_slice(
+            &URL_SAFE_NO_PAD
+                .decode(payload)
+                .ok()
+                .filter(|_| mark == owner_mark(payload, caller))?,
+        )
+        .ok()
     }
 
     /// Adds what a modern request says of its client.
     pub(super) fn meta(&self, meta: Object) -> Object {
         let (name, version) = &self.client;
         meta.with(meta::CLIENT_CAPABILITIES, &self.capabilities)
-            .with(meta::CLIENT_INFO, Object::default().with("name", name).with("version", version))
+            .with(
+                meta::CLIENT_INFO,
+                Object::default()
+                    .with("name", name)
+                    .with("version", version),
+            )
     }
 }
 

@@ -57,7 +57,8 @@ impl Sessions {
     }
 
     pub(super) fn begin(&self, limits: &Limits, id: &str) -> Result<(), Refusal> {
-        self.resume(limits, id).map(|session| session.state.lock().has_history = false)
+        self.resume(limits, id)
+            .map(|session| session.state.lock().has_history = false)
     }
 
     /// A session that this process does not know is taken up from its id.
@@ -66,7 +67,11 @@ impl Sessions {
         if let Some(session) = sessions.get(id) {
             let mut state = session.state.lock();
             state.idle_since = None;
-            return if state.is_deleted { Err(unknown_session()) } else { Ok(session.clone()) };
+            return if state.is_deleted {
+                Err(unknown_session())
+            } else {
+                Ok(session.clone())
+            };
         }
         let limit = *limits.max_sessions;
         // Below a crowd the sweep leaves the table alone, so a small one is tidied here.
@@ -79,8 +84,15 @@ impl Sessions {
                 "too many legacy sessions: over limits.max_sessions",
             ));
         }
-        let state = State { has_history: true, ..State::default() };
-        let session = Arc::new(Session { state: state.into(), turn: ().into(), incarnation: fastrand::u64(..) });
+        let state = State {
+            has_history: true,
+            ..State::default()
+        };
+        let session = Arc::new(Session {
+            state: state.into(),
+            turn: ().into(),
+            incarnation: fastrand::u64(..),
+        });
         sessions.insert(id.into(), session.clone());
         Ok(session)
     }
@@ -113,17 +125,23 @@ impl Sessions {
 
 impl Session {
     pub(super) fn delete(&self) {
-        let before = std::mem::replace(&mut *self.state.lock(), State { is_deleted: true, ..State::default() });
+        let before = std::mem::replace(
+            &mut *self.state.lock(),
+            State {
+                is_deleted: true,
+                ..State::default()
+            },
+        );
         before.calls.values().for_each(CancellationToken::cancel);
         if let Some(stream) = before.stream {
- drop(stream.post(vec![Edit::End]));
- }
+            drop(stream.post(vec![Edit::End]));
+        }
     }
 
     pub(super) fn cancel(&self, id: &Id) {
         if let Some(call) = self.state.lock().calls.get(id) {
- call.cancel();
- }
+            call.cancel();
+        }
     }
 
     pub(super) fn answered(&self, id: &Id, response: Object) {
@@ -134,9 +152,12 @@ impl Session {
     }
 
     pub(super) fn set_log_level(&self, params: &Object) -> Result<(), Refusal> {
-        let level = LOG_LEVELS.into_iter().find(|level| params.string("level").as_deref() == Some(level));
-        self.state.lock().log_level =
-            Some(level.ok_or_else(|| RpcError::invalid_params("params.level must be a log level"))?);
+        let level = LOG_LEVELS
+            .into_iter()
+            .find(|level| params.string("level").as_deref() == Some(level));
+        self.state.lock().log_level = Some(
+            level.ok_or_else(|| RpcError::invalid_params("params.level must be a log level"))?,
+        );
         Ok(())
     }
 }

@@ -14,7 +14,9 @@ use listenmux_hub::{Lease, Stream, endings};
 use listenmux_runtime::Share;
 use listenmux_upstream::{Content, Fault, Refusal, answer, body, rpc};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Filter, Id, Key, LEGACY_VERSIONS, List, MAX_URI_BYTES, RpcError, code, header};
+use listenmux_wire::{
+    Filter, Id, Key, LEGACY_VERSIONS, List, MAX_URI_BYTES, RpcError, code, header,
+};
 
 use super::session_id::Description;
 use super::sessions::{Session, Sessions};
@@ -35,12 +37,21 @@ fn subscribed_prefix(session: &Session) -> String {
 fn marker(id: &str, description: &Description) -> String {
     // Before 2025-11-25 a client takes empty data for a broken message.
     let is_old = description.version.as_str() < LEGACY_VERSIONS[0];
-    let ping = is_old.then(|| format!(r#"{{"jsonrpc":"2.0","id":"listenmux-{}","method":"ping"}}"#, rpc::next_id()));
+    let ping = is_old.then(|| {
+        format!(
+            r#"{{"jsonrpc":"2.0","id":"listenmux-{}","method":"ping"}}"#,
+            rpc::next_id()
+        )
+    });
     format!("id: {id}\ndata: {}\n\n", ping.unwrap_or_default())
 }
 
 fn current_marker(session: &Session, description: &Description) -> String {
-    let prefix = if session.state.lock().uris.is_empty() { "lists-".to_owned() } else { subscribed_prefix(session) };
+    let prefix = if session.state.lock().uris.is_empty() {
+        "lists-".to_owned()
+    } else {
+        subscribed_prefix(session)
+    };
     marker(&format!("{prefix}{}", rpc::next_id()), description)
 }
 
@@ -49,7 +60,10 @@ pub(super) fn had_subscriptions(headers: &HeaderMap) -> bool {
 }
 
 fn subscriptions_lost() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "the session's resource subscriptions are gone: initialize and subscribe again")
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        "the session's resource subscriptions are gone: initialize and subscribe again",
+    )
 }
 
 /// A stream that ends after these frames.
@@ -64,13 +78,16 @@ pub(super) async fn attach(
     headers: &HeaderMap,
 ) -> Outcome {
     let last_id = header::text(headers, &header::LAST_EVENT_ID);
-    if had_subscriptions(headers) && last_id.is_some_and(|id| !id.starts_with(&subscribed_prefix(&session))) {
+    if had_subscriptions(headers)
+        && last_id.is_some_and(|id| !id.starts_with(&subscribed_prefix(&session)))
+    {
         return Err(subscriptions_lost());
     }
     // A legacy client does not retry an error on its GET. It does come back after an empty stream.
     let come_back = |reason: Reason| {
         session.state.lock().has_history = true;
-        let frames = current_marker(&session, description) + &endings::legacy_farewell(&caller.server.audience, reason);
+        let frames = current_marker(&session, description)
+            + &endings::legacy_farewell(&caller.server.audience, reason);
         Ok(only(frames))
     };
     let (permit, terms) = match caller.admit_stream() {
@@ -87,7 +104,10 @@ pub(super) async fn attach(
             Failure::Unauthorized | Failure::Forbidden => return Err(fault.refusal.clone()),
             Failure::Unreachable | Failure::Busy => return come_back(Reason::UpstreamRefused),
             _ if uris.is_empty() => {
-                return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this server sends no notifications"));
+                return Err(Refusal::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "this server sends no notifications",
+                ));
             }
             _ => {
                 session.state.lock().uris.clear();
@@ -95,9 +115,19 @@ pub(super) async fn attach(
             }
         },
     };
-    if subscriptions.iter().any(|lease| lease.honoured().is_empty()) {
-        let honoured: HashSet<_> = subscriptions.iter().flat_map(|lease| lease.honoured().keys()).collect();
-        session.state.lock().uris.retain(|uri, _| honoured.contains(uri));
+    if subscriptions
+        .iter()
+        .any(|lease| lease.honoured().is_empty())
+    {
+        let honoured: HashSet<_> = subscriptions
+            .iter()
+            .flat_map(|lease| lease.honoured().keys())
+            .collect();
+        session
+            .state
+            .lock()
+            .uris
+            .retain(|uri, _| honoured.contains(uri));
         return Err(subscriptions_lost());
     }
 
@@ -107,23 +137,39 @@ pub(super) async fn attach(
         if state.is_deleted {
             return Err(super::unknown_session());
         }
-        (state.stream.replace(mailbox.clone()), std::mem::replace(&mut state.has_history, true))
+        (
+            state.stream.replace(mailbox.clone()),
+            std::mem::replace(&mut state.has_history, true),
+        )
     };
     if let Some(replaced) = replaced {
- drop(replaced.post(vec![Edit::End]));
- }
+        drop(replaced.post(vec![Edit::End]));
+    }
     let mut edits: Vec<_> = subscriptions.into_iter().map(Edit::Subscribe).collect();
     edits.push(Edit::Say(current_marker(&session, description)));
     edits.extend((has_history || last_id.is_some() || !uris.is_empty()).then_some(Edit::Repair));
     drop(mailbox.post(edits));
     let legacy = Some(Legacy::new(mailbox, session.clone()));
-    Ok(reply::with_stream(Stream { id: Id::from(0), lease: Some(lease), permit, terms, legacy }))
+    Ok(reply::with_stream(Stream {
+        id: Id::from(0),
+        lease: Some(lease),
+        permit,
+        terms,
+        legacy,
+    }))
 }
 
 /// A lease on the lists, and one on each URI.
-async fn join_all(caller: &Caller, uris: &[Key]) -> Result<(Lease, Vec<Lease>), Denial<Arc<Fault>>> {
+async fn join_all(
+    caller: &Caller,
+    uris: &[Key],
+) -> Result<(Lease, Vec<Lease>), Denial<Arc<Fault>>> {
     let lists = List::ALL.map(Key::List);
-    let join = async |keys: &[Key]| caller.join(&caller.audible(keys.iter().cloned().collect())).await;
+    let join = async |keys: &[Key]| {
+        caller
+            .join(&caller.audible(keys.iter().cloned().collect()))
+            .await
+    };
     // One request upstream covers everything, and the others are then answered from the union.
     let _all = join(&[&lists, uris].concat()).await?;
     let mut subscriptions = Vec::with_capacity(uris.len());
@@ -134,9 +180,13 @@ async fn join_all(caller: &Caller, uris: &[Key]) -> Result<(Lease, Vec<Lease>), 
 }
 
 fn uri_in(params: &Object) -> Result<Key, RpcError> {
-    let uri = params.string("uri").filter(|uri| uri.len() <= MAX_URI_BYTES);
+    let uri = params
+        .string("uri")
+        .filter(|uri| uri.len() <= MAX_URI_BYTES);
     uri.map(|uri| Key::Uri(uri.into())).ok_or_else(|| {
-        RpcError::invalid_params(format!("params.uri must be a string of at most {MAX_URI_BYTES} bytes"))
+        RpcError::invalid_params(format!(
+            "params.uri must be a string of at most {MAX_URI_BYTES} bytes"
+        ))
     })
 }
 
@@ -148,36 +198,56 @@ pub(super) async fn subscribe(
     params: &Object,
 ) -> Result<(), Refusal> {
     let uri = uri_in(params)?;
-    let lease = caller.join(&Filter::from_iter([uri.clone()])).await.map_err(|denial| match denial {
-        Denial::Refused(fault) => fault.refusal.clone(),
-        Denial::Timeout => Fault::ack_timed_out().into(),
-        Denial::Shed(reason) => {
-            Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, format!("cannot subscribe now: {}", reason.name()))
-        }
-    })?;
+    let lease = caller
+        .join(&Filter::from_iter([uri.clone()]))
+        .await
+        .map_err(|denial| match denial {
+            Denial::Refused(fault) => fault.refusal.clone(),
+            Denial::Timeout => Fault::ack_timed_out().into(),
+            Denial::Shed(reason) => Refusal::busy(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("cannot subscribe now: {}", reason.name()),
+            ),
+        })?;
     if lease.honoured().is_empty() {
-        return Err(RpcError::new(code::INVALID_PARAMS, "the server does not send updates for this resource").into());
+        return Err(RpcError::new(
+            code::INVALID_PARAMS,
+            "the server does not send updates for this resource",
+        )
+        .into());
     }
     let _turn = session.turn.lock().await;
     let limit = MAX_SUBSCRIPTIONS.min(*caller.limits().max_uris);
     {
         let uris = &mut session.state.lock().uris;
         if uris.len() >= limit && !uris.contains_key(&uri) {
-            return Err(RpcError::invalid_params(format!("a session may have at most {limit} subscriptions")).into());
+            return Err(RpcError::invalid_params(format!(
+                "a session may have at most {limit} subscriptions"
+            ))
+            .into());
         }
         let share = Share::take(
             &sessions.subscribed_bytes,
             uri.weight() + SUBSCRIPTION_OVERHEAD_BYTES,
             MAX_SUBSCRIBED_BYTES,
         );
-        let no_room = || Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "legacy sessions hold too many subscriptions");
+        let no_room = || {
+            Refusal::busy(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "legacy sessions hold too many subscriptions",
+            )
+        };
         uris.insert(uri, share.ok_or_else(no_room)?);
     }
     edit(session, description, Edit::Subscribe(lease)).await;
     Ok(())
 }
 
-pub(super) async fn unsubscribe(session: &Session, description: &Description, params: &Object) -> Result<(), Refusal> {
+pub(super) async fn unsubscribe(
+    session: &Session,
+    description: &Description,
+    params: &Object,
+) -> Result<(), Refusal> {
     let uri = uri_in(params)?;
     let _turn = session.turn.lock().await;
     session.state.lock().uris.swap_remove(&uri);
@@ -193,5 +263,7 @@ async fn edit(session: &Session, description: &Description, edit: Edit) {
     };
     let Some(stream) = stream else { return };
     let marker = (held <= 1).then(|| Edit::Say(current_marker(session, description)));
-    let _ = stream.post([edit].into_iter().chain(marker).collect()).await;
+    let _ = stream
+        .post([edit].into_iter().chain(marker).collect())
+        .await;
 }

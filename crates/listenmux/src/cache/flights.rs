@@ -46,7 +46,8 @@ struct Flight {
 impl Drop for Flight {
     fn drop(&mut self) {
         self.leave_lane();
-        self.outcome.send_modify(|outcome| _ = outcome.get_or_insert(Outcome::Private));
+        self.outcome
+            .send_modify(|outcome| _ = outcome.get_or_insert(Outcome::Private));
     }
 }
 
@@ -56,16 +57,27 @@ impl Flights {
         let (original_sender, original) = oneshot::channel();
         let mut outcome = {
             let mut lanes = self.0.lock();
-            match lanes.get(&read.signature).filter(|lane| lane.departed_at.is_none()) {
+            match lanes
+                .get(&read.signature)
+                .filter(|lane| lane.departed_at.is_none())
+            {
                 Some(boarding) => {
                     drop(original_sender);
                     boarding.flight.subscribe()
                 }
                 None => {
                     let (sender, receiver) = watch::channel(None);
-                    let flight = Flight { read: read.clone(), outcome: Arc::new(sender) };
-                    let ahead = lanes
-                        .insert(read.signature.clone(), Lane { flight: flight.outcome.clone(), departed_at: None });
+                    let flight = Flight {
+                        read: read.clone(),
+                        outcome: Arc::new(sender),
+                    };
+                    let ahead = lanes.insert(
+                        read.signature.clone(),
+                        Lane {
+                            flight: flight.outcome.clone(),
+                            departed_at: None,
+                        },
+                    );
                     tokio::spawn(flight.run(ahead, call.clone(), original_sender));
                     receiver
                 }
@@ -75,7 +87,11 @@ impl Flights {
         if let Ok(answer) = original.await {
             return answer;
         }
-        let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        let outcome = outcome
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|outcome| outcome.clone());
         match outcome.unwrap_or(Outcome::Private) {
             Outcome::Fetched(reply) => {
                 counts.collapsed.inc();
@@ -96,16 +112,32 @@ impl Flights {
 
 impl Flight {
     /// Is cancelled only when every request that waits for it has gone.
-    async fn run(self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Result<Answer, Fault>>) {
+    async fn run(
+        self,
+        ahead: Option<Lane>,
+        call: Call,
+        original: oneshot::Sender<Result<Answer, Fault>>,
+    ) {
         tokio::select! {
             () = self.outcome.closed() => {}
             outcome = self.fly(ahead, call, original) => drop(self.outcome.send_replace(Some(outcome))),
         }
     }
 
-    async fn fly(&self, ahead: Option<Lane>, call: Call, original: oneshot::Sender<Result<Answer, Fault>>) -> Outcome {
-        let Read { cache, signature, .. } = &self.read;
-        if let Some(Lane { flight, departed_at: Some(departed_at) }) = ahead {
+    async fn fly(
+        &self,
+        ahead: Option<Lane>,
+        call: Call,
+        original: oneshot::Sender<Result<Answer, Fault>>,
+    ) -> Outcome {
+        let Read {
+            cache, signature, ..
+        } = &self.read;
+        if let Some(Lane {
+            flight,
+            departed_at: Some(departed_at),
+        }) = ahead
+        {
             let _ = timeout(LONGEST_WAIT, flight.subscribe().wait_for(Option::is_some)).await;
             sleep_until(departed_at + SPACING).await;
         }
@@ -123,7 +155,8 @@ impl Flight {
             Ok(response) => response,
             Err(fault) => return Outcome::Failed(fault),
         };
-        let (response, reply) = capture(cache.layer.buffered, response, departed_at.into_std()).await;
+        let (response, reply) =
+            capture(cache.layer.buffered, response, departed_at.into_std()).await;
         let reply = reply.map(Arc::new);
         if let (Some(reply), Some(stamp)) = (&reply, stamp) {
             store.put(&self.read, stamp, reply.clone());
@@ -136,7 +169,10 @@ impl Flight {
 
     fn leave_lane(&self) {
         let mut lanes = self.read.cache.flights.0.lock();
-        if lanes.get(&self.read.signature).is_some_and(|lane| Arc::ptr_eq(&lane.flight, &self.outcome)) {
+        if lanes
+            .get(&self.read.signature)
+            .is_some_and(|lane| Arc::ptr_eq(&lane.flight, &self.outcome))
+        {
             lanes.remove(&self.read.signature);
         }
     }

@@ -48,17 +48,31 @@ impl Layer<Arc<dyn Calls>> for CacheLayer {
     fn layer(&self, server: Arc<dyn Calls>) -> Cached {
         static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
         let generation = NEXT_GENERATION.fetch_add(1, Relaxed);
-        Cached(Arc::new(Cache { layer: self.clone(), server, generation, flights: Flights::default() }))
+        Cached(Arc::new(Cache {
+            layer: self.clone(),
+            server,
+            generation,
+            flights: Flights::default(),
+        }))
     }
 }
 
 impl Calls for Cached {
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        let Cache { layer, server, flights, .. } = &*self.0;
+        let Cache {
+            layer,
+            server,
+            flights,
+            ..
+        } = &*self.0;
         if !call.has_cache_hints() {
             return server.call(call);
         }
-        let read = if layer.mode == CacheMode::Off { None } else { Read::of(&self.0, &call) };
+        let read = if layer.mode == CacheMode::Off {
+            None
+        } else {
+            Read::of(&self.0, &call)
+        };
         let Some(read) = read else {
             layer.counts.relayed.inc();
             return server.call(call);

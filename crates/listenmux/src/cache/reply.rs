@@ -30,21 +30,39 @@ pub struct SharedReply {
 
 impl SharedReply {
     fn new(answer: &Answer, reply: &Object, asked_at: Instant) -> Option<Self> {
-        let member = ["result", "error"].into_iter().find(|member| reply.has(member))?;
+        let member = ["result", "error"]
+            .into_iter()
+            .find(|member| reply.has(member))?;
         let mut content: Object = reply.get(member)?;
-        if content.string("resultType").is_some_and(|kind| kind != "complete") {
+        if content
+            .string("resultType")
+            .is_some_and(|kind| kind != "complete")
+        {
             return None;
         }
-        let ttl = content.get("ttlMs").filter(|_| content.0.len() > 1).map(Duration::from_millis);
+        let ttl = content
+            .get("ttlMs")
+            .filter(|_| content.0.len() > 1)
+            .map(Duration::from_millis);
         if ttl.is_some() {
             content.remove("ttlMs");
         }
         // Copied, since the values point into the connection's read buffer.
-        let is_shared =
-            |name: &_| ![CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, SET_COOKIE, header::SESSION_ID].contains(name);
+        let is_shared = |name: &_| {
+            ![
+                CONTENT_LENGTH,
+                CONTENT_TYPE,
+                DATE,
+                ETAG,
+                SET_COOKIE,
+                header::SESSION_ID,
+            ]
+            .contains(name)
+        };
         let headers = answer.headers().iter().filter(|(name, _)| is_shared(name));
-        let headers =
-            headers.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect();
+        let headers = headers
+            .filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)))
+            .collect();
         Some(Self {
             status: answer.status(),
             headers,
@@ -61,27 +79,47 @@ impl SharedReply {
 
     /// How much longer the reply may be served from the store.
     pub(super) fn freshness(&self) -> Option<Duration> {
-        let ttl = self.ttl.filter(|_| self.member == "result" && self.status == StatusCode::OK)?;
-        ttl.checked_sub(self.asked_at.elapsed()).filter(|left| left.as_millis() > 0)
+        let ttl = self
+            .ttl
+            .filter(|_| self.member == "result" && self.status == StatusCode::OK)?;
+        ttl.checked_sub(self.asked_at.elapsed())
+            .filter(|left| left.as_millis() > 0)
     }
 
     /// The reply as JSON, with what remains of its `ttlMs`. The bulk of it is not copied.
     pub(super) fn respond(&self, id: &Id) -> Answer {
-        let ttl =
-            self.ttl.map(|ttl| format!(r#""ttlMs":{},"#, ttl.saturating_sub(self.asked_at.elapsed()).as_millis()));
-        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"{}":{{{}"#, self.member, ttl.unwrap_or_default());
+        let ttl = self.ttl.map(|ttl| {
+            format!(
+                r#""ttlMs":{},"#,
+                ttl.saturating_sub(self.asked_at.elapsed()).as_millis()
+            )
+        });
+        let start = format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"{}":{{{}"#,
+            self.member,
+            ttl.unwrap_or_default()
+        );
         let parts = [start.into(), self.rest.clone(), Bytes::from_static(b"}")];
         let mut response = answer::empty(self.status);
         *response.headers_mut() = self.headers.clone();
         response.headers_mut().insert(CONTENT_TYPE, header::JSON);
-        response.headers_mut().insert(CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>().into());
+        response.headers_mut().insert(
+            CONTENT_LENGTH,
+            parts.iter().map(Bytes::len).sum::<usize>().into(),
+        );
         response.map(|_| Content::Bytes(body::from_stream(stream::iter(parts.map(Ok)))))
     }
 }
 
 /// Returns the answer as if untouched, and its reply if others may have it.
-pub(super) async fn capture(buffered: &'static Buffered, answer: Answer, asked_at: Instant) -> (Answer, Option<SharedReply>) {
-    let Some(mut share) = Share::take(buffered, 0, MAX_BUFFERED_BYTES) else { return (answer, None) };
+pub(super) async fn capture(
+    buffered: &'static Buffered,
+    answer: Answer,
+    asked_at: Instant,
+) -> (Answer, Option<SharedReply>) {
+    let Some(mut share) = Share::take(buffered, 0, MAX_BUFFERED_BYTES) else {
+        return (answer, None);
+    };
     let mut read = 0;
     let may_hold = |bytes| {
         read += bytes;

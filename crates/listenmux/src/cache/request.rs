@@ -49,16 +49,28 @@ impl Read {
             credential: Credential::in_call(call).detached(),
             request: format!("{method} {}", canonical(request.params())?),
         };
-        Some(Self { cache: cache.clone(), signature: Arc::new(signature), id: request.id()?.clone(), topic })
+        Some(Self {
+            cache: cache.clone(),
+            signature: Arc::new(signature),
+            id: request.id()?.clone(),
+            topic,
+        })
     }
 
     /// Changes before any client hears that the answer may have. `None` while no listen would tell.
     pub(super) fn stamp(&self) -> Option<(u64, u64)> {
-        let scope = self.cache.layer.audience.scope(&self.signature.credential)?;
+        let scope = self
+            .cache
+            .layer
+            .audience
+            .scope(&self.signature.credential)?;
         let version = match &self.topic {
             Some(key) => scope.version(key),
             // What a server offers changes with a deploy, which any listen sees as a gap.
-            None => List::ALL.into_iter().filter_map(|list| scope.version(&Key::List(list))).max(),
+            None => List::ALL
+                .into_iter()
+                .filter_map(|list| scope.version(&Key::List(list)))
+                .max(),
         };
         Some((scope.id, version?))
     }
@@ -71,7 +83,9 @@ fn has_ordinary_headers(headers: &HeaderMap) -> bool {
     accept.contains("application/json")
         && accept.contains("text/event-stream")
         && content_type.starts_with("application/json")
-        && headers.keys().all(|name| !name.as_str().starts_with("mcp-param-") && name != header::SESSION_ID)
+        && headers
+            .keys()
+            .all(|name| !name.as_str().starts_with("mcp-param-") && name != header::SESSION_ID)
 }
 
 /// The parameters in one order, less what cannot change the answer. `None` if the answer is for one client alone.
@@ -82,7 +96,8 @@ fn canonical(mut params: Object) -> Option<String> {
     if wants_messages || is_follow_up {
         return None;
     }
-    meta.0.retain(|key, _| key != meta::CLIENT_INFO && !meta::TRACE_CONTEXT.contains(&key.as_str()));
+    meta.0
+        .retain(|key, _| key != meta::CLIENT_INFO && !meta::TRACE_CONTEXT.contains(&key.as_str()));
     meta.0.sort_keys();
     params.set("_meta", meta);
     params.0.sort_keys();

@@ -59,17 +59,34 @@ pub(super) async fn serve(
             Pin::new(&mut connection).graceful_shutdown();
         }
         match connection.poll_without_shutdown(cx) {
-            Poll::Pending => accepted.lock().take().map_or(Poll::Pending, |accepted| Poll::Ready(Ok(Some(accepted)))),
+            Poll::Pending => accepted
+                .lock()
+                .take()
+                .map_or(Poll::Pending, |accepted| Poll::Ready(Ok(Some(accepted)))),
             Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| None)),
         }
     })
     .await;
 
     let mut transport = connection.into_parts().io.into_inner();
-    if let Ok(Some(Accepted { head, stream, is_chunked })) = outcome {
+    if let Ok(Some(Accepted {
+        head,
+        stream,
+        is_chunked,
+    })) = outcome
+    {
         socket2::SockRef::from(transport.tcp()).set_send_buffer_size(SEND_BUFFER_BYTES)?;
-        let framing = if is_chunked { Framing::ChunkedEvents } else { Framing::Events };
-        downstream.hubs.attach(*stream, Socket(transport.detached()?), encode_head(&head, is_chunked)?, framing);
+        let framing = if is_chunked {
+            Framing::ChunkedEvents
+        } else {
+            Framing::Events
+        };
+        downstream.hubs.attach(
+            *stream,
+            Socket(transport.detached()?),
+            encode_head(&head, is_chunked)?,
+            framing,
+        );
         return Ok(());
     }
     let linger = async {
@@ -90,18 +107,26 @@ fn respond(
     accepted: Arc<Mutex<Option<Accepted>>>,
 ) -> impl Future<Output = Result<Response<Body>, Infallible>> + Unpin {
     let is_chunked = request.version() != Version::HTTP_10;
-    let mut handling = downstream.stack.handle(request.map(RequestBody::Http1)).fuse();
+    let mut handling = downstream
+        .stack
+        .handle(request.map(RequestBody::Http1))
+        .fuse();
     poll_fn(move |cx| {
         let (mut head, reply) = ready!(handling.poll_unpin(cx)).into_parts();
         match reply {
             Reply::Content(content) => {
                 if !downstream.phase.is_ready() {
-                    head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+                    head.headers
+                        .insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 Poll::Ready(Ok(Response::from_parts(head, into_body(content))))
             }
             Reply::Stream(stream) => {
-                *accepted.lock() = Some(Accepted { head, stream, is_chunked });
+                *accepted.lock() = Some(Accepted {
+                    head,
+                    stream,
+                    is_chunked,
+                });
                 Poll::Pending
             }
         }
@@ -112,8 +137,16 @@ fn encode_head(head: &Parts, is_chunked: bool) -> io::Result<Vec<u8>> {
     let mut out = Vec::with_capacity(512);
     write!(out, "HTTP/1.1 {}\r\nconnection: close\r\n", head.status)?;
     for (name, value) in &head.headers {
-        out.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].into_iter().flatten());
+        out.extend(
+            [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]
+                .into_iter()
+                .flatten(),
+        );
     }
-    out.extend_from_slice(if is_chunked { b"transfer-encoding: chunked\r\n\r\n" } else { b"\r\n" });
+    out.extend_from_slice(if is_chunked {
+        b"transfer-encoding: chunked\r\n\r\n"
+    } else {
+        b"\r\n"
+    });
     Ok(out)
 }

@@ -42,11 +42,17 @@ pub(super) async fn serve(
         .initial_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .handshake(transport);
-    let mut connection = tokio::time::timeout(request_timeout, handshake).await?.map_err(io::Error::other)?;
+    let mut connection = tokio::time::timeout(request_timeout, handshake)
+        .await?
+        .map_err(io::Error::other)?;
 
     // GOAWAY comes before the first stream is drained, so that its client listens again elsewhere.
     let phase = downstream.phase;
-    let leaving = if phase.draining.is_cancelled() { &phase.closing } else { &phase.draining };
+    let leaving = if phase.draining.is_cancelled() {
+        &phase.closing
+    } else {
+        &phase.draining
+    };
     let mut leaving = pin!(leaving.cancelled().fuse());
     let mut idle_check = tokio::time::interval(request_timeout / 2);
     let mut idle_checks = 0;
@@ -90,7 +96,9 @@ async fn respond(
         Reply::Content(content) => into_body(content),
         Reply::Stream(stream) => {
             let sink = Http2(sender.send_response(head, false)?);
-            downstream.hubs.attach(*stream, sink, Vec::new(), Framing::Events);
+            downstream
+                .hubs
+                .attach(*stream, sink, Vec::new(), Framing::Events);
             return Ok(());
         }
     };
@@ -110,10 +118,14 @@ async fn pipe(mut body: Body, mut sink: Http2, stall_timeout: Duration) -> Resul
             frame = body.frame() => frame,
             _ = poll_fn(|cx| sink.0.poll_reset(cx)) => return Ok(()),
         };
-        let Some(frame) = frame else { return Ok(sink.0.send_data(Bytes::new(), true)?) };
+        let Some(frame) = frame else {
+            return Ok(sink.0.send_data(Bytes::new(), true)?);
+        };
         let mut data = frame?.into_data().unwrap_or_default();
         while !data.is_empty() {
-            let room = tokio::time::timeout(stall_timeout, poll_fn(|cx| sink.poll_room(cx, data.len()))).await??;
+            let room =
+                tokio::time::timeout(stall_timeout, poll_fn(|cx| sink.poll_room(cx, data.len())))
+                    .await??;
             let is_last = room == data.len() && body.is_end_stream();
             sink.0.send_data(data.split_to(room), is_last)?;
             if is_last {

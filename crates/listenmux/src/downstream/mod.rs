@@ -76,7 +76,9 @@ impl Downstream {
         workers: usize,
         accept_errors: IntCounter,
     ) -> io::Result<impl Future<Output = Option<()>>> {
-        let workers: Vec<_> = (1..=workers).map(|index| self.start_worker(index)).collect::<Result<_, _>>()?;
+        let workers: Vec<_> = (1..=workers)
+            .map(|index| self.start_worker(index))
+            .collect::<Result<_, _>>()?;
         Ok(self.phase.closing.run_until_cancelled(async move {
             for worker in workers.iter().cycle() {
                 if let Ok(socket) = sockets::accept(&listener, &accept_errors).await.into_std() {
@@ -113,17 +115,27 @@ impl Downstream {
             let limits = &snapshot.config.limits;
             // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
             #[cfg(target_os = "linux")]
-            socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
+            socket2::SockRef::from(&socket)
+                .set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
             (*limits.request_timeout, snapshot.tls.clone())
         };
         let closing = &self.phase.closing;
         let Some(acceptor) = acceptor else {
             let sniff = timeout(patience, starts_with_http2_preface(&socket));
-            let Some(is_http2) = closing.run_until_cancelled(sniff).await else { return Ok(()) };
+            let Some(is_http2) = closing.run_until_cancelled(sniff).await else {
+                return Ok(());
+            };
             return self.speak(socket, is_http2??, patience).await;
         };
-        let handshake = Box::pin(acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES))));
-        let Some(socket) = closing.run_until_cancelled(timeout(patience, handshake)).await else { return Ok(()) };
+        let handshake = Box::pin(
+            acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES))),
+        );
+        let Some(socket) = closing
+            .run_until_cancelled(timeout(patience, handshake))
+            .await
+        else {
+            return Ok(());
+        };
         let socket = Box::new(socket??);
         let is_http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
         self.speak(socket, is_http2, patience).await

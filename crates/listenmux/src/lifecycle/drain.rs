@@ -35,7 +35,11 @@ pub(super) async fn run(current: &Current, phase: &Phase, hubs: &Hubs, connectio
             return tracing::info!("drained");
         }
         if Instant::now() >= deadline {
-            return tracing::warn!(streams, connections, "drain.timeout has passed: closing what is left");
+            return tracing::warn!(
+                streams,
+                connections,
+                "drain.timeout has passed: closing what is left"
+            );
         }
     }
 }
@@ -49,7 +53,11 @@ async fn end_streams_evenly(hubs: &Hubs, window: Duration) {
         sleep(STEP).await;
         let due = drained_by(started.elapsed(), total, window);
         for (thread, held) in by_thread.iter().enumerate() {
-            hubs.evict(thread, held * due / total - held * ended / total, Reason::Draining);
+            hubs.evict(
+                thread,
+                held * due / total - held * ended / total,
+                Reason::Draining,
+            );
         }
         ended = due;
     }

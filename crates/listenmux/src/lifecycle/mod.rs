@@ -48,15 +48,35 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
 
     let workers = config.worker_count();
     let (stack, factory, status) = wiring::start(config)?;
-    let admin::Status { current, phase, admission, sessions, metrics, .. } = status;
+    let admin::Status {
+        current,
+        phase,
+        admission,
+        sessions,
+        metrics,
+        ..
+    } = status;
     let (hubs, tasks) = (factory.hubs, factory.tasks.clone());
     let connections = metrics.connections.clone();
-    let downstream = wiring::for_ever(Downstream { stack, hubs, current, phase, connections });
+    let downstream = wiring::for_ever(Downstream {
+        stack,
+        hubs,
+        current,
+        phase,
+        connections,
+    });
     tokio::spawn(downstream.serve(listener, workers, metrics.accept_errors.clone())?);
     tokio::spawn(admin::serve(status, admin_listener));
     tokio::spawn(pressure::watch(current, admission, hubs));
     tokio::spawn(sessions.keep_expiring(current));
-    tokio::spawn(wiring::for_ever(Reloader { source, current, factory }).watch(watched, hangup));
+    tokio::spawn(
+        wiring::for_ever(Reloader {
+            source,
+            current,
+            factory,
+        })
+        .watch(watched, hangup),
+    );
     phase.set_ready(true);
     // Nobody may be reading, and that is no reason to stop.
     let _ = writeln!(std::io::stdout(), "{banner}");

@@ -17,7 +17,12 @@ pub(super) async fn watch(current: &Current, admission: &Admission, hubs: &Hubs)
         let by_thread = hubs.open_streams();
         let streams = by_thread.iter().sum();
         let evictions = pressure.evictions(used, limit, streams);
-        match (admission.is_short_of_memory.swap(pressure.is_high(), Relaxed), pressure.is_high()) {
+        match (
+            admission
+                .is_short_of_memory
+                .swap(pressure.is_high(), Relaxed),
+            pressure.is_high(),
+        ) {
             (false, true) => tracing::warn!(used, limit, "short of memory: shedding streams"),
             (true, false) => tracing::info!(used, limit, "memory pressure is over"),
             _ => {}

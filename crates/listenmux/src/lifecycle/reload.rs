@@ -21,7 +21,12 @@ pub(super) struct Watched(Vec<(PathBuf, Option<String>)>);
 
 impl Watched {
     pub(super) fn read(paths: Vec<PathBuf>) -> Self {
-        Self(paths.into_iter().map(|path| (path.clone(), read_text(&path).ok())).collect())
+        Self(
+            paths
+                .into_iter()
+                .map(|path| (path.clone(), read_text(&path).ok()))
+                .collect(),
+        )
     }
 
     /// Watches `paths` from now on. A file that was already watched keeps the text that it had before the load.
@@ -32,7 +37,9 @@ impl Watched {
     }
 
     fn has_changed(&self) -> bool {
-        self.0.iter().any(|(path, text)| read_text(path).ok() != *text)
+        self.0
+            .iter()
+            .any(|(path, text)| read_text(path).ok() != *text)
     }
 }
 
@@ -46,7 +53,9 @@ impl Reloader {
     pub(super) async fn watch(&'static self, mut seen: Watched, mut hangup: Signal) {
         self.record_success();
         loop {
-            let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv()).await.is_ok();
+            let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv())
+                .await
+                .is_ok();
             // Reading files and building servers blocks, and this thread also reads the listens.
             match tokio::task::spawn_blocking(move || self.reload_if_due(seen, is_asked)).await {
                 Ok(latest) => seen = latest,
@@ -72,7 +81,10 @@ impl Reloader {
             Ok(()) => latest.follow(paths()),
             Err(error) => {
                 self.factory.metrics.reload_success.set(0);
-                error!(error = format!("{error:#}"), "reload failed: the old configuration stays in force");
+                error!(
+                    error = format!("{error:#}"),
+                    "reload failed: the old configuration stays in force"
+                );
             }
         }
         latest
@@ -90,7 +102,10 @@ impl Reloader {
             config.validate()?;
         }
         let routes = config.describe_routes();
-        self.current.replace(Snapshot::build(config, &before, &self.factory)?, &self.factory);
+        self.current.replace(
+            Snapshot::build(config, &before, &self.factory)?,
+            &self.factory,
+        );
         self.record_success();
         info!(routes, "configuration reloaded");
         Ok(())

@@ -42,7 +42,9 @@ pub fn end_to_end(mut answer: Answer) -> Answer {
         header::is_hop_by_hop(name)
             || name.as_str().starts_with("access-control-")
             || name.as_str() == "alt-svc"
-            || nominated.split(',').any(|token| token.trim().eq_ignore_ascii_case(name.as_str()))
+            || nominated
+                .split(',')
+                .any(|token| token.trim().eq_ignore_ascii_case(name.as_str()))
     };
     let dropped: Vec<HeaderName> = headers.keys().filter(stops_here).cloned().collect();
     for name in dropped {

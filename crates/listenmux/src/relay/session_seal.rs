@@ -11,8 +11,9 @@ use listenmux_upstream::Refusal;
 use listenmux_wire::header::{self, SESSION_ID};
 
 /// Lives with the process: after a restart clients get 404, and initialize again.
-static KEY: LazyLock<Option<hmac::Key>> =
-    LazyLock::new(|| hmac::Key::generate(hmac::HMAC_SHA256, &aws_lc_rs::rand::SystemRandom::new()).ok());
+static KEY: LazyLock<Option<hmac::Key>> = LazyLock::new(|| {
+    hmac::Key::generate(hmac::HMAC_SHA256, &aws_lc_rs::rand::SystemRandom::new()).ok()
+});
 
 fn signed_text(principal: &Principal, id: &str) -> String {
     format!("{id}\n{}", principal.subject)
@@ -35,7 +36,12 @@ pub fn unseal(principal: &Principal, headers: &mut HeaderMap) -> Result<(), Refu
     }
     let id = header::text(headers, &SESSION_ID).and_then(|sealed| {
         let (id, tag) = sealed.rsplit_once('.')?;
-        hmac::verify(KEY.as_ref()?, signed_text(principal, id).as_bytes(), &URL_SAFE_NO_PAD.decode(tag).ok()?).ok()?;
+        hmac::verify(
+            KEY.as_ref()?,
+            signed_text(principal, id).as_bytes(),
+            &URL_SAFE_NO_PAD.decode(tag).ok()?,
+        )
+        .ok()?;
         HeaderValue::from_str(id).ok()
     });
     headers.insert(

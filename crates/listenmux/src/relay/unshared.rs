@@ -23,26 +23,44 @@ use crate::caller::Caller;
 use crate::reply;
 
 /// Notifications that do not belong on a listen.
-const STRAY: [&str; 3] = ["notifications/progress", "notifications/message", "notifications/cancelled"];
+const STRAY: [&str; 3] = [
+    "notifications/progress",
+    "notifications/message",
+    "notifications/cancelled",
+];
 
 fn is_stream(answer: &Answer) -> bool {
     answer.status().is_success() && header::is_event_stream(answer.headers())
 }
 
 /// A listen with an extension's filter field, or of another revision.
-pub async fn listen(hubs: &Hubs, caller: &Caller, call: Call, stream: Stream) -> Result<Answer, Refusal> {
+pub async fn listen(
+    hubs: &Hubs,
+    caller: &Caller,
+    call: Call,
+    stream: Stream,
+) -> Result<Answer, Refusal> {
     let deadline = Instant::now() + *caller.limits().ack_timeout;
     let too_slow = |_| Fault::ack_timed_out();
-    let answer = timeout_at(deadline, caller.server.upstream.call(call)).await.map_err(too_slow)??;
+    let answer = timeout_at(deadline, caller.server.upstream.call(call))
+        .await
+        .map_err(too_slow)??;
     if !is_stream(&answer) {
         return Ok(end_to_end(answer));
     }
     let mut upstream = Reader::new(answer, MAX_ACK_BYTES);
-    let Ok(Some(first)) = timeout_at(deadline, next_message(&mut upstream)).await.map_err(too_slow)? else {
-        return Err(Refusal::bad_gateway("the upstream's listen broke before its ack"));
+    let Ok(Some(first)) = timeout_at(deadline, next_message(&mut upstream))
+        .await
+        .map_err(too_slow)?
+    else {
+        return Err(Refusal::bad_gateway(
+            "the upstream's listen broke before its ack",
+        ));
     };
     let content = Content::Many(interleave(first, upstream, reply::items_of(hubs, stream)));
-    Ok(answer::event_stream(content.holding(Raised::new(&caller.server.metrics.listens))))
+    Ok(answer::event_stream(
+        content.holding(Raised::new(&caller.server.metrics.listens)),
+    ))
 }
 
 /// The server's messages and the hub's, up to the first reply or end of either.
@@ -72,7 +90,10 @@ fn interleave(
 /// The next message that belongs on a listen. Safe to cancel.
 async fn next_message(reader: &mut Reader) -> Result<Option<Object>, ReadError> {
     while let Some(message) = reader.next_message().await? {
-        if !message.string("method").is_some_and(|method| STRAY.contains(&&*method)) {
+        if !message
+            .string("method")
+            .is_some_and(|method| STRAY.contains(&&*method))
+        {
             return Ok(Some(message));
         }
     }
@@ -93,7 +114,13 @@ pub async fn legacy_stream(hubs: &Hubs, caller: &Caller, call: Call) -> Result<A
         return Ok(answer);
     }
     answer.headers_mut().remove(CONTENT_LENGTH);
-    let own = Stream { id: Id::from(0), lease: None, permit, terms, legacy: None };
+    let own = Stream {
+        id: Id::from(0),
+        lease: None,
+        permit,
+        terms,
+        legacy: None,
+    };
     let ended = hubs.lines_of(own).count();
     Ok(answer.map(|content| {
         let chunks = into_body(content).into_data_stream().take_until(ended);

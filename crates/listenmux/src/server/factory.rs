@@ -39,22 +39,38 @@ impl Factory {
         config: &Config,
         before: Option<&Arc<Server>>,
     ) -> Result<Arc<Server>, BadOrigin> {
-        let has_same_members = |before: &Server| before.members.iter().map(Arc::as_ptr).eq(members.iter().map(Arc::as_ptr));
-        let same_backend = before.filter(|before| before.config.backend == server.backend && has_same_members(before));
+        let has_same_members = |before: &Server| {
+            before
+                .members
+                .iter()
+                .map(Arc::as_ptr)
+                .eq(members.iter().map(Arc::as_ptr))
+        };
+        let same_backend = before
+            .filter(|before| before.config.backend == server.backend && has_same_members(before));
         if let Some(unchanged) = same_backend.filter(|before| before.config == *server) {
             return Ok(unchanged.clone());
         }
 
         let name: Arc<str> = name.into();
-        let metrics = before.map_or_else(|| Arc::new(self.metrics.server(&name)), |before| before.metrics.clone());
-        let memory = before.map(|before| before.memory.clone()).unwrap_or_default();
+        let metrics = before.map_or_else(
+            || Arc::new(self.metrics.server(&name)),
+            |before| before.metrics.clone(),
+        );
+        let memory = before
+            .map(|before| before.memory.clone())
+            .unwrap_or_default();
         let upstream = match same_backend {
             Some(before) => before.upstream.clone(),
             None => self.reach(&name, &server.backend, &members, &memory, &metrics)?,
         };
         let audience = match before {
             Some(before) => before.audience.clone(),
-            None => self.hubs.audience(name.clone(), settings(server, &upstream, config), self.metrics.streams(&name)),
+            None => self.hubs.audience(
+                name.clone(),
+                settings(server, &upstream, config),
+                self.metrics.streams(&name),
+            ),
         };
         let cache = CacheLayer {
             mode: server.cache_mode,
@@ -75,8 +91,12 @@ impl Factory {
             upstream,
             audience,
             metrics,
-            sharing: before.map_or(0, |before| before.sharing + u32::from(!shares_alike(&before.config, server))),
-            connection: before.map_or(0, |before| before.connection + u32::from(same_backend.is_none())),
+            sharing: before.map_or(0, |before| {
+                before.sharing + u32::from(!shares_alike(&before.config, server))
+            }),
+            connection: before.map_or(0, |before| {
+                before.connection + u32::from(same_backend.is_none())
+            }),
             members,
             memory,
             rates: self.rates,
@@ -101,8 +121,16 @@ impl Factory {
             Backend::Http(http) => reach_over_http(&context, http),
             Backend::Child(child) => Ok(reach_child(&context, child)),
             Backend::Group(group) => {
-                let members = members.iter().map(|member| member.clone() as Arc<dyn Member>).collect();
-                Ok(Arc::new(Group::new(name.clone(), Arc::new(Naming::new(group)), members, memory.clone())))
+                let members = members
+                    .iter()
+                    .map(|member| member.clone() as Arc<dyn Member>)
+                    .collect();
+                Ok(Arc::new(Group::new(
+                    name.clone(),
+                    Arc::new(Naming::new(group)),
+                    members,
+                    memory.clone(),
+                )))
             }
         }
     }

@@ -11,7 +11,9 @@ use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Policy;
 use listenmux_hub::{Audience, Reload, Settings};
 use listenmux_upstream::group::{Member, Memory};
-use listenmux_upstream::{Answer, Ask, Call, Calls, Credential, Fault, Listen, Refusal, Source, Upstream};
+use listenmux_upstream::{
+    Answer, Ask, Call, Calls, Credential, Fault, Listen, Refusal, Source, Upstream,
+};
 use listenmux_wire::Key;
 
 pub use self::factory::Factory;
@@ -57,7 +59,9 @@ fn settings(server: &ServerConfig, upstream: &Arc<dyn Upstream>, config: &Config
 impl Server {
     /// `None` where everything is allowed.
     pub fn rights_of(&self, principal: Option<&Principal>) -> Option<Arc<Rights>> {
-        self.rules.as_ref().map(|rules| Arc::new(rules.rights_of(principal)))
+        self.rules
+            .as_ref()
+            .map(|rules| Arc::new(rules.rights_of(principal)))
     }
 
     /// Moves the streams and listens of the server that it has replaced over to this one.
@@ -76,7 +80,8 @@ impl Server {
         } else {
             Reload::Same
         };
-        self.audience.reconfigure(settings(&self.config, &self.upstream, config), reload);
+        self.audience
+            .reconfigure(settings(&self.config, &self.upstream, config), reload);
     }
 
     /// A reload has removed the server.
@@ -105,7 +110,9 @@ impl Member for Server {
     }
 
     fn covers(&self, key: &Key) -> bool {
-        self.audience.scope(&Credential::default()).is_some_and(|scope| scope.version(key).is_some())
+        self.audience
+            .scope(&Credential::default())
+            .is_some_and(|scope| scope.version(key).is_some())
     }
 
     /// The group has admitted the call under every wider limit.

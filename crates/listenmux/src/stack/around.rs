@@ -15,7 +15,10 @@ pub trait Next<Request, Error = Refusal>:
 }
 
 impl<Request, Error, S> Next<Request, Error> for S where
-    S: Service<Request, Response = Response<Reply>, Error = Error, Future: Send> + Clone + Send + 'static
+    S: Service<Request, Response = Response<Reply>, Error = Error, Future: Send>
+        + Clone
+        + Send
+        + 'static
 {
 }
 
@@ -34,7 +37,10 @@ impl<F: Clone, S> Layer<S> for Around<F, ()> {
     type Service = Around<F, S>;
 
     fn layer(&self, next: S) -> Self::Service {
-        Around { step: self.step.clone(), next }
+        Around {
+            step: self.step.clone(),
+            next,
+        }
     }
 }
 

@@ -34,7 +34,10 @@ fn find(snapshot: &Snapshot, path: &str) -> Result<Route, Refusal> {
     };
     let unknown = "unknown path: servers answer at /mcp/<name>, and the default at /mcp";
     let server = server.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, unknown))?;
-    Ok(Route { server: server.clone(), is_default })
+    Ok(Route {
+        server: server.clone(),
+        is_default,
+    })
 }
 
 /// Answers requests for OAuth protected-resource metadata.
@@ -44,21 +47,34 @@ pub async fn serve_metadata(
     mut next: impl Next<Box<Arrived>>,
 ) -> Outcome {
     let (snapshot, head) = (&arrived.snapshot, &arrived.head);
-    let answer = match head.uri.path().strip_prefix(METADATA_PATH).filter(|_| head.method == Method::GET) {
+    let answer = match head
+        .uri
+        .path()
+        .strip_prefix(METADATA_PATH)
+        .filter(|_| head.method == Method::GET)
+    {
         None => return next.call(arrived).await,
-        Some(path) if snapshot.auth.is_some() => {
-            answer::json(StatusCode::OK, metadata::document(&snapshot.config, head, path))
-        }
+        Some(path) if snapshot.auth.is_some() => answer::json(
+            StatusCode::OK,
+            metadata::document(&snapshot.config, head, path),
+        ),
         Some(path) => Box::pin(metadata_of_server(admission, snapshot, path)).await?,
     };
     Ok(reply::with_answer(answer))
 }
 
 /// Without `auth`, a client logs in wherever the server says.
-async fn metadata_of_server(admission: &'static Admission, snapshot: &Snapshot, path: &str) -> Result<Answer, Refusal> {
+async fn metadata_of_server(
+    admission: &'static Admission,
+    snapshot: &Snapshot,
+    path: &str,
+) -> Result<Answer, Refusal> {
     let server = find(snapshot, if path.is_empty() { "/mcp" } else { path })?.server;
     if server.config.forwarded.is_empty() {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, "this route asks for no credential"));
+        return Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            "this route asks for no credential",
+        ));
     }
     let in_flight = admission.call(&snapshot.config.limits, &server, None, Allowance::Calls)?;
     let answer = relay::end_to_end(server.upstream.metadata().await?);
@@ -71,7 +87,12 @@ pub async fn authenticate(
     arrived: Box<Arrived>,
     mut next: impl Next<Box<Identified>>,
 ) -> Outcome {
-    let Arrived { snapshot, head, body, record } = *arrived;
+    let Arrived {
+        snapshot,
+        head,
+        body,
+        record,
+    } = *arrived;
     let route = find(&snapshot, head.uri.path());
     let server = route.as_ref().ok().map(|route| &route.server);
     record.routed(server);
@@ -79,7 +100,11 @@ pub async fn authenticate(
     if let Some(auth) = &snapshot.auth {
         let authenticated = auth.authenticate(&head.headers).await.map_err(|denial| {
             let method = header::text(&head.headers, &header::METHOD);
-            let attempt = Attempt { server: server.map(|server| &*server.name), method, ..Attempt::default() };
+            let attempt = Attempt {
+                server: server.map(|server| &*server.name),
+                method,
+                ..Attempt::default()
+            };
             audit.denied(&attempt, denial);
             metadata::unauthenticated(&snapshot.config, &head, denial)
         })?;
@@ -88,5 +113,11 @@ pub async fn authenticate(
     }
     // Only now is an unknown path refused, so that a stranger learns no route's name.
     let caller = Caller::new(admission, snapshot, route?, principal, &head);
-    next.call(Box::new(Identified { caller, head, body, record })).await
+    next.call(Box::new(Identified {
+        caller,
+        head,
+        body,
+        record,
+    }))
+    .await
 }

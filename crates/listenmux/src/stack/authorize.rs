@@ -8,7 +8,11 @@ use super::around::Next;
 use super::parse::Parsed;
 use crate::reply::Outcome;
 
-pub async fn authorize(audit: &Audit, parsed: Box<Parsed>, mut next: impl Next<Box<Parsed>>) -> Outcome {
+pub async fn authorize(
+    audit: &Audit,
+    parsed: Box<Parsed>,
+    mut next: impl Next<Box<Parsed>>,
+) -> Outcome {
     if let Some(rights) = &parsed.caller.rights
         && parsed.head.method == http::Method::POST
     {
@@ -19,11 +23,18 @@ pub async fn authorize(audit: &Audit, parsed: Box<Parsed>, mut next: impl Next<B
 
 /// The answer is the same whether or not what the request names exists.
 fn judge(audit: &Audit, rights: &Rights, parsed: &Parsed) -> Result<(), Refusal> {
-    let Parsed { caller, head, request, .. } = parsed;
+    let Parsed {
+        caller,
+        head,
+        request,
+        ..
+    } = parsed;
     let params = request.params();
     let principal = caller.principal.as_deref();
     let deny = |denial| {
-        let target = request.method().and_then(|method| listenmux_auth::target(method, &params));
+        let target = request
+            .method()
+            .and_then(|method| listenmux_auth::target(method, &params));
         let attempt = Attempt {
             server: Some(&caller.server.name),
             principal,
@@ -43,10 +54,16 @@ fn judge(audit: &Audit, rights: &Rights, parsed: &Parsed) -> Result<(), Refusal>
     }
     deny(Denial::Forbidden);
     let needed_scope = match (&caller.server.rules, principal, request.method()) {
-        (Some(rules), Some(principal), Some(method)) => rules.scope_needed_for(principal, method, &params),
+        (Some(rules), Some(principal), Some(method)) => {
+            rules.scope_needed_for(principal, method, &params)
+        }
         _ => None,
     };
-    Err(metadata::forbidden(&caller.snapshot.config, head, needed_scope))
+    Err(metadata::forbidden(
+        &caller.snapshot.config,
+        head,
+        needed_scope,
+    ))
 }
 
 /// A judgement binds the server only if it reads the same one request.

@@ -28,10 +28,15 @@ pub async fn allow_origins(
     let (head, body) = request.into_parts();
     let is_listed = {
         let config = &current.load().config;
-        guard::is_listed_origin(config, &head) && guard::check_host(config, config.bind, &head).is_ok()
+        guard::is_listed_origin(config, &head)
+            && guard::check_host(config, config.bind, &head).is_ok()
     };
     let request = Request::from_parts(head, body);
-    if is_listed { Box::pin(cors().layer(next).call(request)).await } else { next.call(request).await }
+    if is_listed {
+        Box::pin(cors().layer(next).call(request)).await
+    } else {
+        next.call(request).await
+    }
 }
 
 fn cors() -> CorsLayer {
@@ -39,7 +44,12 @@ fn cors() -> CorsLayer {
         .allow_origin(AllowOrigin::mirror_request())
         .allow_headers(AllowHeaders::mirror_request())
         .allow_methods([Method::GET, Method::POST, Method::DELETE])
-        .expose_headers([header::SESSION_ID, header::PROTOCOL_VERSION, WWW_AUTHENTICATE, RETRY_AFTER])
+        .expose_headers([
+            header::SESSION_ID,
+            header::PROTOCOL_VERSION,
+            WWW_AUTHENTICATE,
+            RETRY_AFTER,
+        ])
         .max_age(Duration::from_secs(600))
 }
 

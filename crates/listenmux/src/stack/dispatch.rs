@@ -16,8 +16,12 @@ use crate::{listen, relay};
 pub struct Headerless;
 
 /// Without a session, the id that a cancellation names could be another client's.
-pub async fn drop_unplaceable_cancellation(parsed: Box<Parsed>, mut next: impl Next<Box<Parsed>>) -> Outcome {
-    let has_session = || parsed.era == Era::Legacy && parsed.head.headers.contains_key(header::SESSION_ID);
+pub async fn drop_unplaceable_cancellation(
+    parsed: Box<Parsed>,
+    mut next: impl Next<Box<Parsed>>,
+) -> Outcome {
+    let has_session =
+        || parsed.era == Era::Legacy && parsed.head.headers.contains_key(header::SESSION_ID);
     if parsed.request.is(&Method::Cancelled) && !has_session() {
         return Ok(reply::with_answer(answer::empty(StatusCode::ACCEPTED)));
     }
@@ -26,8 +30,17 @@ pub async fn drop_unplaceable_cancellation(parsed: Box<Parsed>, mut next: impl N
 
 /// All but the commonest branch are boxed, or every call would pay to move their state.
 pub async fn dispatch(hubs: &Hubs, sessions: &'static Sessions, parsed: Box<Parsed>) -> Outcome {
-    let Parsed { caller, head, request, era, record } = *parsed;
-    let listen_id = request.id().filter(|_| request.is(&Method::Listen)).cloned();
+    let Parsed {
+        caller,
+        head,
+        request,
+        era,
+        record,
+    } = *parsed;
+    let listen_id = request
+        .id()
+        .filter(|_| request.is(&Method::Listen))
+        .cloned();
     let is_headerless = head.extensions.get::<Headerless>().is_some();
     let mut call = caller.outgoing(&head, request, era);
     record.propagate(&mut call.headers);

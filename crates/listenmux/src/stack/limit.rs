@@ -9,7 +9,9 @@ use crate::reply::Outcome;
 
 pub async fn limit(parsed: Box<Parsed>, mut next: impl Next<Box<Parsed>>) -> Outcome {
     if let Some(allowance) = allowance_of(&parsed) {
-        parsed.record.count_as_call(parsed.caller.admit_call(allowance))?;
+        parsed
+            .record
+            .count_as_call(parsed.caller.admit_call(allowance))?;
     }
     next.call(parsed).await
 }
@@ -17,7 +19,8 @@ pub async fn limit(parsed: Box<Parsed>, mut next: impl Next<Box<Parsed>>) -> Out
 /// `None` for a stream.
 fn allowance_of(parsed: &Parsed) -> Option<Allowance> {
     let request = &parsed.request;
-    let expects_an_answer = request.is_batch() || (request.id().is_some() && request.method().is_some());
+    let expects_an_answer =
+        request.is_batch() || (request.id().is_some() && request.method().is_some());
     match (parsed.era, request.method()) {
         (Era::Modern, Some(Method::Listen)) => None,
         (Era::Modern, Some(Method::Discover)) => Some(Allowance::Reserved),

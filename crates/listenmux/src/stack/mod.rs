@@ -45,21 +45,39 @@ impl Stack {
         let audit = &metrics.audit;
         let service = ServiceBuilder::new()
             // Outermost, so that a page can also read a refusal.
-            .layer(around(move |request, next| browsers::allow_origins(current, request, next)))
+            .layer(around(move |request, next| {
+                browsers::allow_origins(current, request, next)
+            }))
             // Every refusal from below becomes a response here.
-            .layer(around(move |request, next| record::record(current, metrics, request, next)))
+            .layer(around(move |request, next| {
+                record::record(current, metrics, request, next)
+            }))
             .layer(around(browsers::guard))
             // A client reads the metadata to learn how to log in, so that comes first.
-            .layer(around(move |arrived, next| authenticate::serve_metadata(admission, arrived, next)))
+            .layer(around(move |arrived, next| {
+                authenticate::serve_metadata(admission, arrived, next)
+            }))
             // Before the body is read, so that a stranger costs no memory.
-            .layer(around(move |arrived, next| authenticate::authenticate(admission, audit, arrived, next)))
-            .layer(around(move |identified, next| parse::parse(buffered, identified, next)))
-            .layer(around(move |parsed, next| authorize::authorize(audit, parsed, next)))
+            .layer(around(move |arrived, next| {
+                authenticate::authenticate(admission, audit, arrived, next)
+            }))
+            .layer(around(move |identified, next| {
+                parse::parse(buffered, identified, next)
+            }))
+            .layer(around(move |parsed, next| {
+                authorize::authorize(audit, parsed, next)
+            }))
             .layer(around(dispatch::drop_unplaceable_cancellation))
             // After authorizing, so that what is denied uses up no rate.
             .layer(around(limit::limit))
             .service_fn(move |parsed| dispatch::dispatch(hubs, sessions, parsed));
-        let handler = move |request| service.clone().call(request).map(|Ok(response)| response).boxed();
+        let handler = move |request| {
+            service
+                .clone()
+                .call(request)
+                .map(|Ok(response)| response)
+                .boxed()
+        };
         Self(Box::leak(Box::new(handler)))
     }
 

@@ -29,15 +29,34 @@ pub struct Parsed {
     pub record: Record,
 }
 
-pub async fn parse(buffered: &'static Buffered, identified: Box<Identified>, mut next: impl Next<Box<Parsed>>) -> Outcome {
-    let Identified { caller, head, body, record } = *identified;
+pub async fn parse(
+    buffered: &'static Buffered,
+    identified: Box<Identified>,
+    mut next: impl Next<Box<Parsed>>,
+) -> Outcome {
+    let Identified {
+        caller,
+        head,
+        body,
+        record,
+    } = *identified;
     if ![Method::POST, Method::GET, Method::DELETE].contains(&head.method) {
-        let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this HTTP method is not part of MCP");
+        let refusal = Refusal::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this HTTP method is not part of MCP",
+        );
         return Err(refusal.with_header(ALLOW, HeaderValue::from_static("GET, POST, DELETE")));
     }
     let (bytes, _held_until_answered) = read_body(buffered, caller.limits(), &head, body).await?;
     let (request, era) = understand(&head, &bytes, &record)?;
-    next.call(Box::new(Parsed { caller, head, request, era, record })).await
+    next.call(Box::new(Parsed {
+        caller,
+        head,
+        request,
+        era,
+        record,
+    }))
+    .await
 }
 
 fn understand(head: &Parts, bytes: &Bytes, record: &Record) -> Result<(Request, Era), Refusal> {
@@ -68,8 +87,14 @@ async fn read_body(
         let message = format!("the body is too large: limits.max_body_size is {limit} bytes");
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     };
-    let no_room = || Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, "too many request bytes are buffered");
-    let declared = header::text(&head.headers, &CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
+    let no_room = || {
+        Refusal::busy(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "too many request bytes are buffered",
+        )
+    };
+    let declared = header::text(&head.headers, &CONTENT_LENGTH)
+        .and_then(|length| length.parse::<usize>().ok());
     if declared > Some(limit) {
         return Err(too_large());
     }
@@ -77,7 +102,9 @@ async fn read_body(
     let mut share = Share::take(buffered, REQUEST_OVERHEAD_BYTES, room).ok_or_else(no_room)?;
     let read = async {
         let mut whole = BytesMut::new();
-        let cut_short = |error: super::request_body::CutShort| Refusal::new(StatusCode::BAD_REQUEST, error.to_string());
+        let cut_short = |error: super::request_body::CutShort| {
+            Refusal::new(StatusCode::BAD_REQUEST, error.to_string())
+        };
         while let Some(chunk) = body.next_chunk().await.map_err(cut_short)? {
             if whole.len() + chunk.len() > limit {
                 return Err(too_large());
@@ -93,8 +120,14 @@ async fn read_body(
         }
         Ok(whole.freeze())
     };
-    let too_slow =
-        |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within limits.request_timeout");
-    let bytes = tokio::time::timeout(*limits.request_timeout, read).await.map_err(too_slow)??;
+    let too_slow = |_| {
+        Refusal::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body did not arrive within limits.request_timeout",
+        )
+    };
+    let bytes = tokio::time::timeout(*limits.request_timeout, read)
+        .await
+        .map_err(too_slow)??;
     Ok((bytes, share))
 }

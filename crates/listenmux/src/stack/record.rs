@@ -30,7 +30,12 @@ pub async fn record(
     let snapshot = current.load_full();
     let (head, body) = request.into_parts();
     let record = Record::new(*snapshot.config.log.access, &head);
-    let arrived = Box::new(Arrived { snapshot, head, body, record: record.clone() });
+    let arrived = Box::new(Arrived {
+        snapshot,
+        head,
+        body,
+        record: record.clone(),
+    });
     let response = next.call(arrived).await.unwrap_or_else(|refusal| {
         metrics.refused(refusal.status);
         reply::with_answer(refusal.into_answer(record.id().as_ref()))

@@ -27,7 +27,9 @@ impl RequestBody {
             Self::Http2(body) => {
                 let chunk = body.data().await.transpose().map_err(|_| CutShort)?;
                 let taken = chunk.as_ref().map_or(0, Bytes::len);
-                body.flow_control().release_capacity(taken).map_err(|_| CutShort)?;
+                body.flow_control()
+                    .release_capacity(taken)
+                    .map_err(|_| CutShort)?;
                 Ok(chunk)
             }
             Self::Whole(bytes) => Ok(bytes.take()),

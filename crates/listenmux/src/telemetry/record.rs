@@ -76,7 +76,9 @@ impl Record {
         notes.id = request.id().cloned();
         notes.method = MethodLabel::of(request.method());
         if let Some(access) = &mut notes.access {
-            access.method = request.method().map(|method| excerpt(method.name()).to_owned());
+            access.method = request
+                .method()
+                .map(|method| excerpt(method.name()).to_owned());
             access.name = request.name().map(|name| excerpt(&name).to_owned());
         }
         let server = notes.server.as_ref().map_or("", |server| &server.name);
@@ -120,7 +122,14 @@ impl Drop for Notes {
         if let Some(span) = self.span.take() {
             span.end(self.status);
         }
-        if let Some(AccessLine { http_method, path, subject, method, name }) = self.access.as_deref() {
+        if let Some(AccessLine {
+            http_method,
+            path,
+            subject,
+            method,
+            name,
+        }) = self.access.as_deref()
+        {
             tracing::info!(
                 target: "access",
                 http_method,

@@ -10,7 +10,10 @@ use crate::support::*;
 
 async fn series(gateway: &Gateway) -> BTreeSet<String> {
     let page = String::from_utf8(gateway.admin("/metrics").get().await.body.into()).unwrap();
-    page.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap().0.into()).collect()
+    page.lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(|line| line.rsplit_once(' ').unwrap().0.into())
+        .collect()
 }
 
 #[tokio::test]
@@ -19,7 +22,13 @@ async fn metrics_exist_at_zero_from_start_up() {
     let names = "downstream_streams upstream_listens scopes union_keys scopes_in_gap gap_age_seconds gaps_total \
                  repairs_total sheds_total events_total deliveries_total calls_total";
     for name in names.split(' ') {
-        assert_eq!(gateway.metric(&format!(r#"listenmux_{name}{{server="docs"}}"#)).await, 0.0, "{name}");
+        assert_eq!(
+            gateway
+                .metric(&format!(r#"listenmux_{name}{{server="docs"}}"#))
+                .await,
+            0.0,
+            "{name}"
+        );
     }
 }
 
@@ -32,11 +41,23 @@ async fn metrics_count_what_happened() {
         stream.expect(A).await;
     }
     client.call_tool("search").await.result();
-    let counts = [("downstream_streams", 3), ("upstream_listens", 1), ("scopes", 1), ("union_keys", 2)];
-    for (name, count) in counts.into_iter().chain([("events_total", 1), ("deliveries_total", 3)]) {
-        gateway.metric_reaches(&format!("listenmux_{name}"), count).await;
+    let counts = [
+        ("downstream_streams", 3),
+        ("upstream_listens", 1),
+        ("scopes", 1),
+        ("union_keys", 2),
+    ];
+    for (name, count) in counts
+        .into_iter()
+        .chain([("events_total", 1), ("deliveries_total", 3)])
+    {
+        gateway
+            .metric_reaches(&format!("listenmux_{name}"), count)
+            .await;
     }
-    gateway.metric_reaches(r#"listenmux_calls_total{method="tools/call"}"#, 1).await;
+    gateway
+        .metric_reaches(r#"listenmux_calls_total{method="tools/call"}"#, 1)
+        .await;
 }
 
 async fn assert_no_series_from(count: usize) {
@@ -79,7 +100,8 @@ async fn readiness_does_not_depend_on_upstreams() {
 #[tokio::test]
 async fn logs_can_be_json_and_never_show_credentials() {
     let settings = "headers: {x-api-key: hunter2}";
-    let (server, gateway, client) = start(settings, "log: {format: json, access: true, level: trace}").await;
+    let (server, gateway, client) =
+        start(settings, "log: {format: json, access: true, level: trace}").await;
     let client = client.bearer("swordfish");
     let mut stream = client.listen(&[A]).await;
     server.crash_listens();
@@ -88,10 +110,17 @@ async fn logs_can_be_json_and_never_show_credentials() {
     gateway.logged("tools/call").await;
 
     let log = gateway.log();
-    for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+    for line in log
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+    {
         assert!(serde_json::from_str::<Value>(line).is_ok(), "{line}");
     }
-    let shown = format!("{log}{}{:?}", gateway.stdout(), gateway.admin("/metrics").get().await.body);
+    let shown = format!(
+        "{log}{}{:?}",
+        gateway.stdout(),
+        gateway.admin("/metrics").get().await.body
+    );
     assert!(!shown.contains("hunter2") && !shown.contains("swordfish"));
 }
 
@@ -104,7 +133,14 @@ async fn the_status_follows_a_server_through_streams_sheds_and_a_gap() {
     assert_turned_away(&client, "overloaded").await;
     let busy = status().await;
     assert_eq!([&busy["name"], &busy["state"]], ["docs", "listening"]);
-    assert_eq!([&busy["streams"], &busy["listens"], &busy["sheds_total"]["overloaded"]], [2, 1, 1]);
+    assert_eq!(
+        [
+            &busy["streams"],
+            &busy["listens"],
+            &busy["sheds_total"]["overloaded"]
+        ],
+        [2, 1, 1]
+    );
     assert_eq!(busy["unions"][0]["keys"], json!([{"uri": A, "streams": 2}]));
 
     server.go_down().await;
@@ -119,19 +155,42 @@ async fn the_admin_listener_refuses_a_foreign_host() {
     let (_server, gateway, _) = start("", "").await;
     for page in ["/", "/status.json", "/metrics"] {
         assert_eq!(gateway.admin(page).get().await.status, 200, "{page}");
-        assert_eq!(gateway.admin(page).with("host", "other.example").get().await.status, 403, "{page}");
+        assert_eq!(
+            gateway
+                .admin(page)
+                .with("host", "other.example")
+                .get()
+                .await
+                .status,
+            403,
+            "{page}"
+        );
     }
 }
 
 #[tokio::test]
 async fn the_access_log_is_optional_and_has_one_line_for_each_request() {
-    for (top, count) in [("", 0), ("log: {access: true}", 1), ("log: {access: true, format: json}", 1)] {
+    for (top, count) in [
+        ("", 0),
+        ("log: {access: true}", 1),
+        ("log: {access: true, format: json}", 1),
+    ] {
         let (_server, mut gateway, client) = start("", &format!("{top}\n{USERS}")).await;
-        client.bearer("alice-key").with("mcp-name", "=?base64?dHdvCmxpbmVz?=").call_tool("two\nlines").await.result();
+        client
+            .bearer("alice-key")
+            .with("mcp-name", "=?base64?dHdvCmxpbmVz?=")
+            .call_tool("two\nlines")
+            .await
+            .result();
         gateway.signal(listenmux_testkit::Signal::TERM);
         let log = gateway.exit().await.stderr;
-        let lines: Vec<&str> = log.lines().filter(|line| line.contains("tools/call")).collect();
+        let lines: Vec<&str> = log
+            .lines()
+            .filter(|line| line.contains("tools/call"))
+            .collect();
         assert_eq!(lines.len(), count, "{log}");
-        lines.iter().for_each(|line| assert_mentions(line, &["alice", "docs", "/mcp", r"two\nlines", "200"]));
+        lines.iter().for_each(|line| {
+            assert_mentions(line, &["alice", "docs", "/mcp", r"two\nlines", "200"])
+        });
     }
 }

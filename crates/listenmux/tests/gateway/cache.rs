@@ -44,8 +44,19 @@ async fn cost_of_two_reads(server: &Server, client: &Client, params: Value) -> u
 /// Holds the server's answers until all the reads are in the gateway.
 async fn reads_at_once(server: &Server, gateway: &Gateway, clients: &[Client]) -> Vec<Answer> {
     server.hold(READ);
-    let id = |number: usize| if number.is_multiple_of(2) { json!(number) } else { json!(number.to_string()) };
-    let reads = join_all(clients.iter().enumerate().map(|(number, client)| read_as(client, id(number))));
+    let id = |number: usize| {
+        if number.is_multiple_of(2) {
+            json!(number)
+        } else {
+            json!(number.to_string())
+        }
+    };
+    let reads = join_all(
+        clients
+            .iter()
+            .enumerate()
+            .map(|(number, client)| read_as(client, id(number))),
+    );
     let release = async {
         gateway.metric_reaches(IN_FLIGHT, clients.len()).await;
         server.release();
@@ -55,11 +66,24 @@ async fn reads_at_once(server: &Server, gateway: &Gateway, clients: &[Client]) -
 
 #[tokio::test]
 async fn a_thousand_reads_at_once_cost_few_calls_and_each_has_its_own_id() {
-    for (settings, reads, cost) in [("", 1_000, 2..=25), (STORE, 1_000, 1..=25), ("cache: {mode: off}", 50, 50..=50)] {
+    for (settings, reads, cost) in [
+        ("", 1_000, 2..=25),
+        (STORE, 1_000, 1..=25),
+        ("cache: {mode: off}", 50, 50..=50),
+    ] {
         let (server, gateway, client, _stream) = watching(settings, "").await;
         let clients = vec![client.http2(); reads];
-        assert!(reads_at_once(&server, &gateway, &clients).await.iter().all(|answer| text(answer) == "old"));
-        assert!(cost.contains(&server.requests_for(READ).len()), "{settings}: {}", server.requests_for(READ).len());
+        assert!(
+            reads_at_once(&server, &gateway, &clients)
+                .await
+                .iter()
+                .all(|answer| text(answer) == "old")
+        );
+        assert!(
+            cost.contains(&server.requests_for(READ).len()),
+            "{settings}: {}",
+            server.requests_for(READ).len()
+        );
     }
 }
 
@@ -75,7 +99,8 @@ async fn an_answer_sent_as_sse_is_shared_too() {
     let (server, gateway, client, _stream) = watching("", "").await;
     server.intercept(|request| {
         let (reply, feed) = Reply::stream();
-        let result = json!({"resultType": "complete", "contents": [{"uri": A, "text": "streamed"}]});
+        let result =
+            json!({"resultType": "complete", "contents": [{"uri": A, "text": "streamed"}]});
         feed.send_raw("id: 1\r\ndata: \r\n\r\n");
         feed.send(&json!({"jsonrpc": "2.0", "id": request.json["id"], "result": result}));
         Some(reply)
@@ -102,7 +127,11 @@ async fn a_client_that_was_notified_never_reads_what_was_in_flight() {
             tokio::join!(read(&client, A), release).0
         };
         let (early, late) = tokio::join!(read(&client, A), after_the_change);
-        assert_eq!([text(&early), text(&late), text(&read(&client, A).await)], ["old", "new", "new"], "{settings}");
+        assert_eq!(
+            [text(&early), text(&late), text(&read(&client, A).await)],
+            ["old", "new", "new"],
+            "{settings}"
+        );
     }
 }
 
@@ -129,7 +158,9 @@ async fn two_credentials_that_read_at_the_same_moment_get_their_own_results() {
         let _streams = [clients[0].listen(&[A]).await, clients[1].listen(&[A]).await];
         server.intercept(|request| {
             let contents = json!([{"uri": A, "text": request.header("authorization")}]);
-            Some(Reply::result(json!({"contents": contents, "ttlMs": 600_000, "cacheScope": "public"})))
+            Some(Reply::result(
+                json!({"contents": contents, "ttlMs": 600_000, "cacheScope": "public"}),
+            ))
         });
         let cold = reads_at_once(&server, &gateway, &clients).await;
         let warm = join_all(clients.iter().map(|client| read(client, A))).await;
@@ -146,7 +177,9 @@ async fn one_waiters_disconnect_cancels_nobody_elses_call() {
     let mut readers = Vec::new();
     for number in 1..=3 {
         let client = client.clone();
-        readers.push(tokio::spawn(async move { read_as(&client, json!(number)).await }));
+        readers.push(tokio::spawn(async move {
+            read_as(&client, json!(number)).await
+        }));
         gateway.metric_reaches(IN_FLIGHT, number).await;
     }
     // The second request is the one that goes upstream for the third.
@@ -163,16 +196,27 @@ async fn a_hit_has_the_remaining_ttl_and_lasts_until_a_notification() {
     read(&client, A).await;
     let meta = json!({"io.modelcontextprotocol/clientInfo": {"name": "other", "version": "1"}, "traceparent": "x"});
     let hit = client.call(READ, json!({"uri": A, "_meta": meta})).await;
-    assert!((500_000..600_000).contains(&hit.result()["ttlMs"].as_u64().unwrap()), "{hit:?}");
+    assert!(
+        (500_000..600_000).contains(&hit.result()["ttlMs"].as_u64().unwrap()),
+        "{hit:?}"
+    );
     assert_eq!(server.requests_for(READ).len(), 1);
-    assert_eq!(gateway.metric(r#"listenmux_cache_requests_total{result="hit"}"#).await, 1.0);
+    assert_eq!(
+        gateway
+            .metric(r#"listenmux_cache_requests_total{result="hit"}"#)
+            .await,
+        1.0
+    );
 
     server.script(|script| (script.ttl_ms, script.text) = (300, "new".into()));
     server.emit(A);
     stream.expect(A).await;
     assert_eq!(text(&read(&client, A).await), "new");
     server.script(|script| script.text = "unannounced".into());
-    eventually("the entry to expire", async || text(&read(&client, A).await) == "unannounced").await;
+    eventually("the entry to expire", async || {
+        text(&read(&client, A).await) == "unannounced"
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -188,10 +232,14 @@ async fn an_update_of_a_child_outdates_the_folder_that_clients_are_told_of() {
 #[tokio::test]
 async fn each_page_of_a_list_is_stored_until_the_list_changes() {
     let (server, _gateway, client, _stream) = watching(STORE, "").await;
-    server.script(|script| (script.tools, script.page_size) = (vec!["a".into(), "b".into()], Some(1)));
+    server.script(|script| {
+        (script.tools, script.page_size) = (vec!["a".into(), "b".into()], Some(1))
+    });
     let mut stream = client.listen(&["tools"]).await;
     let pages = async || {
-        let page = async |params| client.call("tools/list", params).await.result()["tools"][0]["name"].clone();
+        let page = async |params| {
+            client.call("tools/list", params).await.result()["tools"][0]["name"].clone()
+        };
         [page(json!({})).await, page(json!({"cursor": "1"})).await]
     };
     assert_eq!(pages().await, ["a", "b"]);
@@ -205,11 +253,17 @@ async fn each_page_of_a_list_is_stored_until_the_list_changes() {
 #[tokio::test]
 async fn a_gap_empties_the_store_and_nothing_is_stored_during_it() {
     let (server, gateway, client, mut stream) = watching(STORE, "limits: {ack_timeout: 1m}").await;
-    assert_eq!(cost_of_two_reads(&server, &client, json!({"uri": A})).await, 1);
+    assert_eq!(
+        cost_of_two_reads(&server, &client, json!({"uri": A})).await,
+        1
+    );
     server.hold(listenmux_testkit::LISTEN);
     server.crash_listens();
     gateway.metric_reaches("listenmux_scopes_in_gap", 1).await;
-    assert_eq!(cost_of_two_reads(&server, &client, json!({"uri": A})).await, 2);
+    assert_eq!(
+        cost_of_two_reads(&server, &client, json!({"uri": A})).await,
+        2
+    );
 
     server.script(|script| script.text = "new".into());
     server.release();
@@ -219,27 +273,45 @@ async fn a_gap_empties_the_store_and_nothing_is_stored_during_it() {
 
 #[tokio::test]
 async fn errors_input_requests_and_oversized_answers_are_never_stored() {
-    let (server, _gateway, client, _stream) = watching(STORE, "limits: {max_cache_size: 1MiB}").await;
+    let (server, _gateway, client, _stream) =
+        watching(STORE, "limits: {max_cache_size: 1MiB}").await;
     let replies: [fn() -> Reply; 5] = [
         || Reply::error(200, -32603, "broken"),
         || Reply::error(400, -32602, "no such resource"),
-        || Reply::result(json!({"resultType": "input_required", "requestState": "s", "ttlMs": 600_000})),
-        || Reply::result(json!({"contents": [{"uri": A, "text": "x".repeat(2 << 20)}], "ttlMs": 600_000})),
+        || {
+            Reply::result(
+                json!({"resultType": "input_required", "requestState": "s", "ttlMs": 600_000}),
+            )
+        },
+        || {
+            Reply::result(
+                json!({"contents": [{"uri": A, "text": "x".repeat(2 << 20)}], "ttlMs": 600_000}),
+            )
+        },
         || Reply::result(json!({"contents": [], "ttlMs": 0})),
     ];
     for (case, reply) in replies.into_iter().enumerate() {
         server.intercept(move |_| Some(reply()));
-        assert_eq!(cost_of_two_reads(&server, &client, json!({"uri": A})).await, 2, "case {case}");
+        assert_eq!(
+            cost_of_two_reads(&server, &client, json!({"uri": A})).await,
+            2,
+            "case {case}"
+        );
     }
     server.intercept(|_| None);
-    assert_eq!(cost_of_two_reads(&server, &client, json!({"uri": A})).await, 1);
+    assert_eq!(
+        cost_of_two_reads(&server, &client, json!({"uri": A})).await,
+        1
+    );
 }
 
 #[tokio::test]
 async fn an_input_request_is_never_shared() {
     let (server, gateway, client, _stream) = watching("", "").await;
     server.intercept(|read| {
-        Some(Reply::result(json!({"resultType": "input_required", "requestState": read.json["id"]})))
+        Some(Reply::result(
+            json!({"resultType": "input_required", "requestState": read.json["id"]}),
+        ))
     });
     for answer in reads_at_once(&server, &gateway, &vec![client; 10]).await {
         assert_eq!(answer.result()["requestState"], answer.json["id"]);
@@ -249,7 +321,10 @@ async fn an_input_request_is_never_shared() {
 #[tokio::test]
 async fn unwatched_and_personal_requests_are_not_answered_from_the_store() {
     let (server, _gateway, client, _stream) = watching(STORE, "").await;
-    assert_eq!(cost_of_two_reads(&server, &client, json!({"uri": A})).await, 1);
+    assert_eq!(
+        cost_of_two_reads(&server, &client, json!({"uri": A})).await,
+        1
+    );
     for params in [
         json!({"uri": B}),
         json!({"uri": A, "_meta": {"progressToken": 1}}),
@@ -257,9 +332,21 @@ async fn unwatched_and_personal_requests_are_not_answered_from_the_store() {
         json!({"uri": A, "inputResponses": {}}),
         json!({"uri": A, "requestState": "s"}),
     ] {
-        assert_eq!(cost_of_two_reads(&server, &client, params.clone()).await, 2, "{params}");
+        assert_eq!(
+            cost_of_two_reads(&server, &client, params.clone()).await,
+            2,
+            "{params}"
+        );
     }
-    assert_eq!(cost_of_two_reads(&server, &client.with("mcp-session-id", "s"), json!({"uri": A})).await, 2);
+    assert_eq!(
+        cost_of_two_reads(
+            &server,
+            &client.with("mcp-session-id", "s"),
+            json!({"uri": A})
+        )
+        .await,
+        2
+    );
 }
 
 #[tokio::test]
@@ -291,5 +378,9 @@ async fn clients_that_list_without_pause_cause_a_bounded_rate_upstream() {
     }))
     .await;
     let calls = server.requests_for("tools/list").len();
-    assert!(calls < 500, "{calls} calls for 1,000 lists in {:?}", began.elapsed());
+    assert!(
+        calls < 500,
+        "{calls} calls for 1,000 lists in {:?}",
+        began.elapsed()
+    );
 }

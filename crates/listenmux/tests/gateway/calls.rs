@@ -6,7 +6,11 @@ use serde_json::json;
 use crate::support::*;
 
 fn tool_call() -> String {
-    request("tools/call", json!({"name": "slow", "_meta": {"progressToken": "p"}})).to_string()
+    request(
+        "tools/call",
+        json!({"name": "slow", "_meta": {"progressToken": "p"}}),
+    )
+    .to_string()
 }
 
 #[tokio::test]
@@ -17,7 +21,8 @@ async fn bodies_status_and_end_to_end_headers_pass_unchanged() {
         "\n \"arguments\": {\"n\": 1.10, \"big\": 123456789012345678901234567890, \"s\": \"\\u0041\"}, \"name\"",
     );
     server.intercept(|_| {
-        let reply = Reply::new(418, &b"\xff not JSON"[..]).header("content-type", "application/x-odd");
+        let reply =
+            Reply::new(418, &b"\xff not JSON"[..]).header("content-type", "application/x-odd");
         Some(
             reply
                 .header("retry-after", "7")
@@ -29,8 +34,12 @@ async fn bodies_status_and_end_to_end_headers_pass_unchanged() {
     for client in both_protocols(&client) {
         let answer = client.post(body.clone()).await;
         assert_eq!(server.requests().last().unwrap().body, body);
-        assert_eq!((answer.status, &answer.body[..]), (418, &b"\xff not JSON"[..]));
-        let headers = ["content-type", "retry-after", "keep-alive", "x-hop"].map(|name| answer.header(name));
+        assert_eq!(
+            (answer.status, &answer.body[..]),
+            (418, &b"\xff not JSON"[..])
+        );
+        let headers =
+            ["content-type", "retry-after", "keep-alive", "x-hop"].map(|name| answer.header(name));
         assert_eq!(headers, [Some("application/x-odd"), Some("7"), None, None]);
     }
 }
@@ -38,18 +47,28 @@ async fn bodies_status_and_end_to_end_headers_pass_unchanged() {
 #[tokio::test]
 async fn each_server_has_its_route_and_the_default_also_has_mcp() {
     let (docs, wiki) = (Server::start(), Server::start());
-    let file =
-        format!("default: wiki\nservers:\n  docs: {{url: '{}'}}\n  wiki: {{url: '{}?k=v'}}", docs.url(), wiki.url());
+    let file = format!(
+        "default: wiki\nservers:\n  docs: {{url: '{}'}}\n  wiki: {{url: '{}?k=v'}}",
+        docs.url(),
+        wiki.url()
+    );
     let gateway = launch().config(&file).start().await;
     for path in ["/mcp/docs", "/mcp/wiki", "/mcp"] {
         gateway.client().at(path).call_tool(path).await.result();
     }
     let seen = |server: &Server| -> Vec<String> {
-        server.requests().iter().map(|call| format!("{} {}", call.header("mcp-name").unwrap(), call.target)).collect()
+        server
+            .requests()
+            .iter()
+            .map(|call| format!("{} {}", call.header("mcp-name").unwrap(), call.target))
+            .collect()
     };
     assert_eq!(seen(&docs), ["/mcp/docs /mcp"]);
     assert_eq!(seen(&wiki), ["/mcp/wiki /mcp?k=v", "/mcp /mcp?k=v"]);
-    assert_mentions(&gateway.stdout(), &["route /mcp/docs:", "route /mcp/wiki (also /mcp):"]);
+    assert_mentions(
+        &gateway.stdout(),
+        &["route /mcp/docs:", "route /mcp/wiki (also /mcp):"],
+    );
 }
 
 /// Each event is sent only once the one before has arrived, so any buffering would stop the test.
@@ -62,9 +81,13 @@ async fn progress_arrives_as_it_is_sent_and_on_no_stream() {
         let mut response = client.send("POST", tool_call()).await;
         for step in 1..=3 {
             let params = json!({"progressToken": "p", "progress": step});
-            let progress = json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params});
+            let progress =
+                json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params});
             feed.send(&progress);
-            let block = in_time("progress", response.next_block()).await.unwrap().unwrap();
+            let block = in_time("progress", response.next_block())
+                .await
+                .unwrap()
+                .unwrap();
             assert_eq!(block, format!("event: message\ndata: {progress}"));
         }
         drop(feed);
@@ -110,7 +133,10 @@ async fn a_call_that_reached_the_server_is_never_retried() {
     client.call_tool("after").await.result();
     let calls = server.requests();
     assert_eq!(
-        calls.iter().filter_map(|call| call.header("mcp-name")).collect::<Vec<_>>(),
+        calls
+            .iter()
+            .filter_map(|call| call.header("mcp-name"))
+            .collect::<Vec<_>>(),
         ["before", "charge", "after"]
     );
 }

@@ -2,7 +2,8 @@
 
 use listenmux_testkit::{Gateway, Signal, in_time};
 use rmcp::model::{
-    CallToolRequestParams, ProgressNotificationParam, ProtocolVersion, ServerNotification, SubscriptionFilter,
+    CallToolRequestParams, ProgressNotificationParam, ProtocolVersion, ServerNotification,
+    SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, RunningService, SubscriptionEnd};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -27,13 +28,26 @@ type Sdk = RunningService<RoleClient, Progress>;
 
 async fn connect() -> (Gateway, Sdk) {
     let gateway = launch().args(["--demo"]).start().await;
-    let transport = StreamableHttpClientTransport::from_uri(format!("http://{}/mcp", gateway.address()));
-    let modern = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-    (gateway, in_time("discovery", Progress::default().serve_with_lifecycle(transport, modern)).await.unwrap())
+    let transport =
+        StreamableHttpClientTransport::from_uri(format!("http://{}/mcp", gateway.address()));
+    let modern = ClientLifecycleMode::Discover {
+        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+    };
+    (
+        gateway,
+        in_time(
+            "discovery",
+            Progress::default().serve_with_lifecycle(transport, modern),
+        )
+        .await
+        .unwrap(),
+    )
 }
 
 async fn call(sdk: &Sdk, tool: &'static str) {
-    let result = in_time(tool, sdk.call_tool(CallToolRequestParams::new(tool))).await.unwrap();
+    let result = in_time(tool, sdk.call_tool(CallToolRequestParams::new(tool)))
+        .await
+        .unwrap();
     assert_ne!(result.is_error, Some(true), "{result:?}");
 }
 
@@ -42,11 +56,27 @@ async fn the_sdk_lists_calls_listens_and_sees_a_clean_end() {
     let (mut gateway, sdk) = connect().await;
     let tools_before = sdk.list_all_tools().await.unwrap().len();
     assert!(!sdk.list_all_prompts().await.unwrap().is_empty());
-    assert!(sdk.list_all_resources().await.unwrap().iter().any(|resource| resource.uri == CONFIG_URI));
+    assert!(
+        sdk.list_all_resources()
+            .await
+            .unwrap()
+            .iter()
+            .any(|resource| resource.uri == CONFIG_URI)
+    );
 
     // The SDK ends a subscription that gets an event outside its ack, so each one also checks the filter.
-    let mut config = sdk.listen(SubscriptionFilter::builder().resource_subscription(CONFIG_URI).build()).await.unwrap();
-    let mut tools = sdk.listen(SubscriptionFilter::builder().tools_list_changed().build()).await.unwrap();
+    let mut config = sdk
+        .listen(
+            SubscriptionFilter::builder()
+                .resource_subscription(CONFIG_URI)
+                .build(),
+        )
+        .await
+        .unwrap();
+    let mut tools = sdk
+        .listen(SubscriptionFilter::builder().tools_list_changed().build())
+        .await
+        .unwrap();
     call(&sdk, "touch_config").await;
     call(&sdk, "toggle_beta_tool").await;
     let event = in_time("a resource update", config.next()).await.unwrap();
@@ -54,13 +84,24 @@ async fn the_sdk_lists_calls_listens_and_sees_a_clean_end() {
         matches!(event, Some(ServerNotification::ResourceUpdatedNotification(update)) if update.params.uri == CONFIG_URI)
     );
     let event = in_time("a tool change", tools.next()).await.unwrap();
-    assert!(matches!(event, Some(ServerNotification::ToolListChangedNotification(_))));
+    assert!(matches!(
+        event,
+        Some(ServerNotification::ToolListChangedNotification(_))
+    ));
     assert_eq!(sdk.list_all_tools().await.unwrap().len(), tools_before + 1);
 
     gateway.signal(Signal::TERM);
     for subscription in [&mut config, &mut tools] {
-        while in_time("the end", subscription.next()).await.unwrap().is_some() {}
-        assert!(matches!(subscription.end(), Some(SubscriptionEnd::Graceful(_))), "{:?}", subscription.end());
+        while in_time("the end", subscription.next())
+            .await
+            .unwrap()
+            .is_some()
+        {}
+        assert!(
+            matches!(subscription.end(), Some(SubscriptionEnd::Graceful(_))),
+            "{:?}",
+            subscription.end()
+        );
     }
     assert_eq!(gateway.exit().await.code, Some(0));
 }
@@ -69,12 +110,26 @@ async fn the_sdk_lists_calls_listens_and_sees_a_clean_end() {
 async fn the_sdk_gets_progress_from_the_slow_tool() {
     let (_gateway, sdk) = connect().await;
     call(&sdk, "slow_count").await;
-    in_time("progress", sdk.service().0.subscribe().wait_for(|count| *count >= 2)).await.unwrap();
+    in_time(
+        "progress",
+        sdk.service().0.subscribe().wait_for(|count| *count >= 2),
+    )
+    .await
+    .unwrap();
 }
 
 #[tokio::test]
 async fn the_demo_prints_a_command_that_opens_a_stream() {
     let gateway = launch().args(["--demo"]).start().await;
-    listenmux_testkit::eventually("a command", async || gateway.stdout().contains("toolsListChanged")).await;
-    assert_mentions(&gateway.stdout(), &[&format!("curl -N http://{}/mcp", gateway.address()), "subscriptions/listen"]);
+    listenmux_testkit::eventually("a command", async || {
+        gateway.stdout().contains("toolsListChanged")
+    })
+    .await;
+    assert_mentions(
+        &gateway.stdout(),
+        &[
+            &format!("curl -N http://{}/mcp", gateway.address()),
+            "subscriptions/listen",
+        ],
+    );
 }

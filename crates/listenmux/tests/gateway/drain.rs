@@ -11,7 +11,10 @@ async fn terminate(gateway: &Gateway) {
     let readiness = gateway.admin("/readyz");
     assert_eq!(readiness.get().await.status, 200);
     gateway.signal(Signal::TERM);
-    eventually("readiness to fail", async || readiness.get().await.status == 503).await;
+    eventually("readiness to fail", async || {
+        readiness.get().await.status == 503
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -34,8 +37,18 @@ async fn a_thousand_streams_end_cleanly_across_the_window_and_a_call_finishes() 
 
     // A busy machine only makes an ending later, so each bound is a lower one.
     endings.sort();
-    for (rank, earliest_ms) in [(0, 2_000), (250, 2_500), (500, 3_500), (750, 4_500), (999, 5_500)] {
-        assert!(endings[rank] >= Duration::from_millis(earliest_ms), "ending {rank} came at {:?}", endings[rank]);
+    for (rank, earliest_ms) in [
+        (0, 2_000),
+        (250, 2_500),
+        (500, 3_500),
+        (750, 4_500),
+        (999, 5_500),
+    ] {
+        assert!(
+            endings[rank] >= Duration::from_millis(earliest_ms),
+            "ending {rank} came at {:?}",
+            endings[rank]
+        );
     }
     server.release();
     call.await.unwrap().result();
@@ -79,8 +92,11 @@ async fn a_call_that_never_finishes_does_not_keep_the_process() {
 
 #[tokio::test]
 async fn idle_connections_do_not_keep_the_process() {
-    let (_server, mut gateway, client) = start("", "drain: {timeout: 10m}\nlimits: {request_timeout: 10m}").await;
-    let _silent = tokio::net::TcpStream::connect(gateway.address()).await.unwrap();
+    let (_server, mut gateway, client) =
+        start("", "drain: {timeout: 10m}\nlimits: {request_timeout: 10m}").await;
+    let _silent = tokio::net::TcpStream::connect(gateway.address())
+        .await
+        .unwrap();
     let client = client.http2();
     client.call_tool("search").await.result();
     gateway.signal(Signal::TERM);
@@ -100,13 +116,17 @@ async fn abrupt_endings_leave_out_the_result() {
 
 #[tokio::test]
 async fn those_who_wait_for_an_ack_or_come_during_the_window_end_cleanly() {
-    let (server, mut gateway, client) = start("", "drain: {window: 10m}\nlimits: {ack_timeout: 10m}").await;
+    let (server, mut gateway, client) =
+        start("", "drain: {window: 10m}\nlimits: {ack_timeout: 10m}").await;
     let mut streams = open_streams(&client.http2(), 600, &[A]).await;
     server.hold(LISTEN);
     let (mut waiting, ()) = tokio::join!(client.listen(&[B]), async {
         server.arrival(LISTEN, 2).await;
         gateway.signal(Signal::TERM);
-        futures_util::future::select_all(streams.iter_mut().map(|stream| Box::pin(stream.ending()))).await;
+        futures_util::future::select_all(
+            streams.iter_mut().map(|stream| Box::pin(stream.ending())),
+        )
+        .await;
         assert_turned_away(&client, "draining").await;
     });
     assert_eq!(waiting.closing_reason().await, "draining");

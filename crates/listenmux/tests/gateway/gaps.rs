@@ -10,7 +10,9 @@ use crate::support::*;
 /// Loses the listen in some way, and expects a logged gap, one notification per key, and a working stream.
 async fn assert_repaired_after(lose: impl AsyncFnOnce(&mut Server)) {
     let (mut server, gateway, client) = start("", "").await;
-    let mut wide = client.listen(&["tools", "prompts", "resources", A, B, SENTINEL]).await;
+    let mut wide = client
+        .listen(&["tools", "prompts", "resources", A, B, SENTINEL])
+        .await;
     let mut narrow = client.http2().listen(&[A, SENTINEL]).await;
     assert!(!gateway.log().contains("gap"));
     lose(&mut server).await;
@@ -19,7 +21,11 @@ async fn assert_repaired_after(lose: impl AsyncFnOnce(&mut Server)) {
         assert_eq!(heard(&server, stream).await, NOTHING);
     }
     gateway.logged("gap").await;
-    for (metric, value) in [(GAPS, 1), ("listenmux_repairs_total", 1), ("listenmux_scopes_in_gap", 0)] {
+    for (metric, value) in [
+        (GAPS, 1),
+        ("listenmux_repairs_total", 1),
+        ("listenmux_scopes_in_gap", 0),
+    ] {
         gateway.metric_reaches(metric, value).await;
     }
 }
@@ -45,7 +51,10 @@ async fn a_restart_is_repaired() {
 
 #[tokio::test]
 async fn a_malformed_event_is_a_gap() {
-    assert_repaired_after(async |server| server.broadcast_raw("data: {\"jsonrpc\":\"2.0\",\"meth\n\n")).await;
+    assert_repaired_after(async |server| {
+        server.broadcast_raw("data: {\"jsonrpc\":\"2.0\",\"meth\n\n")
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -55,12 +64,18 @@ async fn an_event_that_is_not_utf8_is_a_gap() {
 
 #[tokio::test]
 async fn an_oversized_event_is_a_gap() {
-    assert_repaired_after(async |server| server.emit_with(A, json!({"padding": "x".repeat(1 << 20)}))).await;
+    assert_repaired_after(async |server| {
+        server.emit_with(A, json!({"padding": "x".repeat(1 << 20)}))
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_line_that_never_ends_is_a_gap() {
-    assert_repaired_after(async |server| server.broadcast_raw(format!("data: {}", "x".repeat(17 << 20)))).await;
+    assert_repaired_after(async |server| {
+        server.broadcast_raw(format!("data: {}", "x".repeat(17 << 20)))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -74,7 +89,10 @@ async fn a_compressed_stream_is_a_gap() {
         });
         server.crash_listens();
         let compressed = server.arrival(LISTEN, 2).await;
-        eventually("the gateway to drop the listen", async || !compressed.is_open()).await;
+        eventually("the gateway to drop the listen", async || {
+            !compressed.is_open()
+        })
+        .await;
     })
     .await;
 }
@@ -88,8 +106,17 @@ async fn a_busy_server_is_retried_with_backoff_and_the_whole_filter() {
         let crashed = Instant::now();
         server.crash_listens();
         server.arrival(LISTEN, 5).await;
-        assert!(crashed.elapsed() > Duration::from_millis(400), "four attempts in {:?}", crashed.elapsed());
-        assert!(server.requests_for(LISTEN).iter().all(|listen| listen.keys().len() == 6));
+        assert!(
+            crashed.elapsed() > Duration::from_millis(400),
+            "four attempts in {:?}",
+            crashed.elapsed()
+        );
+        assert!(
+            server
+                .requests_for(LISTEN)
+                .iter()
+                .all(|listen| listen.keys().len() == 6)
+        );
     })
     .await;
 }
@@ -100,11 +127,20 @@ async fn every_valid_framing_reads_alike() {
     for framing in Framing::ALL {
         server.script(|script| script.framing = framing);
         let uri = format!("file:///{framing:?}/é😀");
-        let mut stream = client.bearer(&format!("{framing:?}")).listen(&["tools", &uri]).await;
-        server.emit_with(&uri, json!({"title": "two\nlines", "nested": {"list": [1, 2]}}));
+        let mut stream = client
+            .bearer(&format!("{framing:?}"))
+            .listen(&["tools", &uri])
+            .await;
+        server.emit_with(
+            &uri,
+            json!({"title": "two\nlines", "nested": {"list": [1, 2]}}),
+        );
         server.emit("tools");
         let params = stream.expect(&uri).await;
-        assert_eq!((&params["title"], &params["nested"]), (&json!("two\nlines"), &json!({"list": [1, 2]})));
+        assert_eq!(
+            (&params["title"], &params["nested"]),
+            (&json!("two\nlines"), &json!({"list": [1, 2]}))
+        );
         stream.expect("tools").await;
     }
     assert_eq!(gateway.metric(GAPS).await, 0.0);
@@ -117,10 +153,11 @@ async fn those_who_join_during_an_outage_and_those_already_there_hear_the_first_
     server.go_down().await;
     gateway.metric_reaches("listenmux_scopes_in_gap", 1).await;
 
-    let (mut covered, mut growing, ()) = tokio::join!(client.listen(&[A]), client.listen(&[A, B]), async {
-        gateway.metric_reaches("listenmux_union_keys", 3).await;
-        server.come_back();
-    });
+    let (mut covered, mut growing, ()) =
+        tokio::join!(client.listen(&[A]), client.listen(&[A, B]), async {
+            gateway.metric_reaches("listenmux_union_keys", 3).await;
+            server.come_back();
+        });
     veteran.hear_all().await;
     server.emit_with(A, json!({"first": true}));
     for stream in [&mut veteran, &mut covered, &mut growing] {
@@ -134,8 +171,14 @@ async fn a_joiner_is_not_acknowledged_during_an_outage() {
     let mut veteran = client.listen(&[A]).await;
     server.go_down().await;
     gateway.metric_reaches("listenmux_scopes_in_gap", 1).await;
-    assert!(matches!(client.try_listen(&[A]).await.err().unwrap().error().0, 502 | 504));
-    eventually("the gap to show its age", async || gateway.metric("listenmux_gap_age_seconds").await > 0.0).await;
+    assert!(matches!(
+        client.try_listen(&[A]).await.err().unwrap().error().0,
+        502 | 504
+    ));
+    eventually("the gap to show its age", async || {
+        gateway.metric("listenmux_gap_age_seconds").await > 0.0
+    })
+    .await;
     server.come_back();
     veteran.hear_all().await;
 }
@@ -151,7 +194,10 @@ async fn a_server_that_is_silent_before_its_ack_is_given_up_on() {
         let (status, _) = client.try_listen(&[A]).await.err().unwrap().error();
         assert_eq!(status, 504);
         let silent = server.arrival(LISTEN, 1).await;
-        eventually("the silent listen to be dropped", async || !silent.is_open()).await;
+        eventually("the silent listen to be dropped", async || {
+            !silent.is_open()
+        })
+        .await;
     }
 }
 
@@ -174,7 +220,9 @@ async fn only_streams_that_are_now_honoured_less_end() {
     server.crash_listens();
     assert_eq!(narrowed.closing_reason().await, "narrowed");
     whole.hear_all().await;
-    gateway.metric_reaches(r#"listenmux_sheds_total{reason="narrowed"}"#, 1).await;
+    gateway
+        .metric_reaches(r#"listenmux_sheds_total{reason="narrowed"}"#, 1)
+        .await;
 }
 
 #[tokio::test]

@@ -8,7 +8,9 @@ use crate::support::*;
 const HEAD: &str = "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n";
 
 fn call_with(arguments: &str) -> String {
-    request("tools/call", json!({"name": "search", "arguments": "?"})).to_string().replace(r#""?""#, arguments)
+    request("tools/call", json!({"name": "search", "arguments": "?"}))
+        .to_string()
+        .replace(r#""?""#, arguments)
 }
 
 #[tokio::test]
@@ -21,9 +23,16 @@ async fn body_size() {
 
         // Neither body is ever finished, so an answer shows that the gateway did not wait for the rest.
         let declared = format!("{HEAD}content-length: {}\r\n\r\n", limit + 1);
-        let chunked = format!("{HEAD}transfer-encoding: chunked\r\n\r\n{:x}\r\n{}", limit + 1, padded(limit + 1));
+        let chunked = format!(
+            "{HEAD}transfer-encoding: chunked\r\n\r\n{:x}\r\n{}",
+            limit + 1,
+            padded(limit + 1)
+        );
         for unfinished in [declared, chunked] {
-            assert_mentions(&client.send_raw(unfinished).await, &["HTTP/1.1 413", "jsonrpc", "max_body_size"]);
+            assert_mentions(
+                &client.send_raw(unfinished).await,
+                &["HTTP/1.1 413", "jsonrpc", "max_body_size"],
+            );
         }
         assert_eq!(client.http2().post(padded(limit + 1)).await.error().0, 413);
         assert_eq!(server.requests().len(), 1);
@@ -32,7 +41,10 @@ async fn body_size() {
 
 #[tokio::test]
 async fn uris_in_a_filter() {
-    for (top, limit) in [("limits: {ack_timeout: 1m}", 100_000), ("limits: {max_uris: 3}", 3)] {
+    for (top, limit) in [
+        ("limits: {ack_timeout: 1m}", 100_000),
+        ("limits: {max_uris: 3}", 3),
+    ] {
         let (server, _gateway, client) = start("", top).await;
         let uris = uris(limit + 1);
         let refusal = client.try_listen(&uris).await.err().unwrap();
@@ -51,7 +63,11 @@ async fn uris_in_a_filter() {
 async fn length_of_a_uri() {
     let (server, _gateway, client) = start("", "").await;
     let longest = format!("{A:x<8192}");
-    let refusal = client.try_listen(&[format!("{longest}x")]).await.err().unwrap();
+    let refusal = client
+        .try_listen(&[format!("{longest}x")])
+        .await
+        .err()
+        .unwrap();
     assert_eq!(refusal.error(), (400, -32602));
     assert_mentions(refusal.cause(), &["URI", "8192"]);
 
@@ -64,7 +80,12 @@ async fn length_of_a_uri() {
 async fn length_of_an_id() {
     let (server, _gateway, client) = start("", "").await;
     let listen = async |letters| {
-        client.listen_as(&format!(r#""{}""#, "i".repeat(letters)), json!({"notifications": filter(&[A])})).await
+        client
+            .listen_as(
+                &format!(r#""{}""#, "i".repeat(letters)),
+                json!({"notifications": filter(&[A])}),
+            )
+            .await
     };
     let refusal = listen(1025).await.err().unwrap();
     assert_eq!(refusal.error(), (400, -32600));
@@ -78,7 +99,9 @@ async fn length_of_an_id() {
 #[tokio::test]
 async fn nesting() {
     let (server, _gateway, client) = start("", "").await;
-    let client = client.with("mcp-protocol-version", "2026-07-28").with("mcp-method", "tools/call");
+    let client = client
+        .with("mcp-protocol-version", "2026-07-28")
+        .with("mcp-method", "tools/call");
     let client = client.with("mcp-name", "search");
     // The envelope and `params` are two levels.
     let nested = |depth: usize| call_with(&("[".repeat(depth - 2) + &"]".repeat(depth - 2)));
@@ -87,7 +110,10 @@ async fn nesting() {
         assert_eq!(refusal.error(), (400, -32600));
         assert_mentions(refusal.cause(), &["nest", "512"]);
     }
-    for allowed in [nested(512), call_with(&format!(r#""\"{}""#, "[".repeat(600)))] {
+    for allowed in [
+        nested(512),
+        call_with(&format!(r#""\"{}""#, "[".repeat(600))),
+    ] {
         client.post(allowed.clone()).await;
         assert_eq!(server.requests().pop().unwrap().body, allowed);
     }
@@ -97,9 +123,15 @@ async fn nesting() {
 async fn size_of_a_head() {
     let (_server, _gateway, client) = start("", "").await;
     for client in both_protocols(&client) {
-        client.with("x-padding", &"x".repeat(63 << 10)).call_tool("search").await.result();
+        client
+            .with("x-padding", &"x".repeat(63 << 10))
+            .call_tool("search")
+            .await
+            .result();
     }
-    let answer = client.send_raw(format!("{HEAD}x-padding: {}", "x".repeat(65 << 10))).await;
+    let answer = client
+        .send_raw(format!("{HEAD}x-padding: {}", "x".repeat(65 << 10)))
+        .await;
     assert!(answer.starts_with("HTTP/1.1 431"), "{answer}");
 }
 
@@ -118,9 +150,16 @@ async fn time_for_a_head_or_a_body() {
     let (server, _gateway, client) = start("", "limits: {request_timeout: 1s}").await;
     let streams = [client.listen(&[A]).await, client.http2().listen(&[A]).await];
     let slow_body = format!("{HEAD}content-length: 100\r\n\r\n{{");
-    let (silent, head, body) = tokio::join!(client.send_raw(""), client.send_raw(HEAD), client.send_raw(slow_body));
+    let (silent, head, body) = tokio::join!(
+        client.send_raw(""),
+        client.send_raw(HEAD),
+        client.send_raw(slow_body)
+    );
     for closed in [silent, head] {
-        assert!(closed.is_empty() || closed.starts_with("HTTP/1.1 408"), "{closed}");
+        assert!(
+            closed.is_empty() || closed.starts_with("HTTP/1.1 408"),
+            "{closed}"
+        );
     }
     assert_mentions(&body, &["HTTP/1.1 408", "jsonrpc", "request_timeout"]);
 

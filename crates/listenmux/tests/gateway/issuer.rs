@@ -15,11 +15,18 @@ pub fn base64url(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
 }
 
 pub fn jwt(header: Value, claims: &Value, sign: impl FnOnce(&[u8]) -> Vec<u8>) -> String {
-    let signed = format!("{}.{}", base64url(header.to_string()), base64url(claims.to_string()));
+    let signed = format!(
+        "{}.{}",
+        base64url(header.to_string()),
+        base64url(claims.to_string())
+    );
     format!("{signed}.{}", base64url(sign(signed.as_bytes())))
 }
 
@@ -30,7 +37,10 @@ pub struct SigningKey {
 
 impl SigningKey {
     pub fn new(id: &'static str) -> Self {
-        Self { id, pair: EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap() }
+        Self {
+            id,
+            pair: EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap(),
+        }
     }
 
     pub fn jwk(&self) -> Value {
@@ -39,7 +49,13 @@ impl SigningKey {
     }
 
     pub fn sign(&self, claims: &Value) -> String {
-        let sign = |bytes: &[u8]| self.pair.sign(&SystemRandom::new(), bytes).unwrap().as_ref().to_vec();
+        let sign = |bytes: &[u8]| {
+            self.pair
+                .sign(&SystemRandom::new(), bytes)
+                .unwrap()
+                .as_ref()
+                .to_vec()
+        };
         jwt(json!({"alg": "ES256", "kid": self.id}), claims, sign)
     }
 }
@@ -51,7 +67,10 @@ pub struct Issuer {
 
 impl Issuer {
     pub fn start() -> Self {
-        let issuer = Self { server: Server::start(), key: SigningKey::new("first") };
+        let issuer = Self {
+            server: Server::start(),
+            key: SigningKey::new("first"),
+        };
         issuer.publish(&[issuer.key.jwk()]);
         issuer
     }
@@ -61,23 +80,29 @@ impl Issuer {
     }
 
     pub fn publish(&self, keys: &[Value]) {
-        let discovery = json!({"issuer": self.url(), "jwks_uri": format!("{}/keys", self.url())}).to_string();
+        let discovery =
+            json!({"issuer": self.url(), "jwks_uri": format!("{}/keys", self.url())}).to_string();
         let keys = json!({"keys": keys}).to_string();
-        self.server.intercept(move |request| match request.target.as_str() {
-            "/keys" => Some(Reply::new(200, keys.clone())),
-            "/.well-known/openid-configuration" => Some(Reply::new(200, discovery.clone())),
-            _ => Some(Reply::new(404, "")),
-        });
+        self.server
+            .intercept(move |request| match request.target.as_str() {
+                "/keys" => Some(Reply::new(200, keys.clone())),
+                "/.well-known/openid-configuration" => Some(Reply::new(200, discovery.clone())),
+                _ => Some(Reply::new(404, "")),
+            });
     }
 
     /// The config's `auth` line, with further members for `jwt`.
     pub fn auth(&self, settings: &str) -> String {
-        format!("auth: {{jwt: {{issuer: '{}', audience: '{AUDIENCE}', {settings}}}}}", self.url())
+        format!(
+            "auth: {{jwt: {{issuer: '{}', audience: '{AUDIENCE}', {settings}}}}}",
+            self.url()
+        )
     }
 
     /// Valid claims for a subject, changed by `overrides`, where null removes a claim.
     pub fn claims(&self, subject: &str, overrides: Value) -> Value {
-        let mut claims = json!({"iss": self.url(), "aud": AUDIENCE, "sub": subject, "exp": now() + 3600});
+        let mut claims =
+            json!({"iss": self.url(), "aud": AUDIENCE, "sub": subject, "exp": now() + 3600});
         let members = claims.as_object_mut().unwrap();
         members.extend(overrides.as_object().unwrap().clone());
         members.retain(|_, value| !value.is_null());

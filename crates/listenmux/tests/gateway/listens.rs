@@ -12,15 +12,23 @@ use crate::support::*;
 async fn streams_with_mixed_filters_share_one_listen_and_hear_only_their_own() {
     let (server, _gateway, client) = start("", "").await;
     let keys = ["tools", "prompts", "resources", A, B];
-    let mut streams = vec![(keys.to_vec(), client.listen(&[&keys[..], &[SENTINEL]].concat()).await)];
+    let mut streams = vec![(
+        keys.to_vec(),
+        client.listen(&[&keys[..], &[SENTINEL]].concat()).await,
+    )];
     for client in both_protocols(&client) {
         for subset in 0..32 {
-            let own: Vec<&str> = (0..5).filter(|bit| subset >> bit & 1 == 1).map(|bit| keys[bit]).collect();
+            let own: Vec<&str> = (0..5)
+                .filter(|bit| subset >> bit & 1 == 1)
+                .map(|bit| keys[bit])
+                .collect();
             let stream = client.listen(&[&own[..], &[SENTINEL]].concat()).await;
             streams.push((own, stream));
         }
     }
-    keys.iter().chain(&[SENTINEL]).for_each(|key| server.emit(key));
+    keys.iter()
+        .chain(&[SENTINEL])
+        .for_each(|key| server.emit(key));
     for (own, stream) in &mut streams {
         assert_eq!(stream.until(SENTINEL).await, *own);
     }
@@ -30,12 +38,26 @@ async fn streams_with_mixed_filters_share_one_listen_and_hear_only_their_own() {
 #[tokio::test]
 async fn each_client_gets_exactly_its_own_id_back() {
     let (server, gateway, client) = start("", "").await;
-    let ids = ["1", "1", r#""1""#, "0", "-1", "9007199254740993", "123456789012345678901234567890", r#""""#];
+    let ids = [
+        "1",
+        "1",
+        r#""1""#,
+        "0",
+        "-1",
+        "9007199254740993",
+        "123456789012345678901234567890",
+        r#""""#,
+    ];
     let odd_strings = [r#""listen:0""#, r#""\u0031\n\"}}}""#, r#""é😀""#];
     let mut streams = Vec::new();
     for client in both_protocols(&client) {
         let listen = |id| client.listen_as(id, json!({"notifications": filter(&["tools", A])}));
-        streams.extend(join_all(ids.into_iter().chain(odd_strings).map(listen)).await.into_iter().map(Result::unwrap));
+        streams.extend(
+            join_all(ids.into_iter().chain(odd_strings).map(listen))
+                .await
+                .into_iter()
+                .map(Result::unwrap),
+        );
     }
     server.emit("tools");
     server.emit(A);
@@ -102,10 +124,17 @@ async fn the_ack_names_only_what_the_upstream_honours() {
     let (server, _gateway, client) = start("", "").await;
     server.script(|script| script.unhonoured = vec!["prompts".into(), B.into()]);
     for client in both_protocols(&client) {
-        assert_eq!(client.listen(&["tools", "prompts", A, B, A]).await.ack, filter(&["tools", A]));
+        assert_eq!(
+            client.listen(&["tools", "prompts", A, B, A]).await.ack,
+            filter(&["tools", A])
+        );
     }
-    let declined = json!({"notifications": {"toolsListChanged": false, "resourceSubscriptions": [A]}});
-    assert_eq!(client.listen_as("1", declined).await.unwrap().ack, filter(&[A]));
+    let declined =
+        json!({"notifications": {"toolsListChanged": false, "resourceSubscriptions": [A]}});
+    assert_eq!(
+        client.listen_as("1", declined).await.unwrap().ack,
+        filter(&[A])
+    );
 }
 
 #[tokio::test]
@@ -122,7 +151,10 @@ async fn a_filter_with_nothing_honoured_ends_at_once_and_leaves_no_socket() {
     eventually("the listen to close", async || server.listens().is_empty()).await;
     gateway.metric_reaches(STREAMS, 0).await;
     #[cfg(target_os = "linux")]
-    eventually("every socket to close", async || gateway.descriptors() <= descriptors).await;
+    eventually("every socket to close", async || {
+        gateway.descriptors() <= descriptors
+    })
+    .await;
     assert_eq!(server.requests_for(LISTEN).len(), 1);
 }
 
@@ -130,8 +162,14 @@ async fn a_filter_with_nothing_honoured_ends_at_once_and_leaves_no_socket() {
 async fn progress_logs_and_unasked_events_never_reach_a_stream() {
     let (server, _gateway, client) = start("", "").await;
     let mut stream = client.listen(&["tools", SENTINEL]).await;
-    server.broadcast("notifications/progress", json!({"progressToken": 1, "progress": 1}));
-    server.broadcast("notifications/message", json!({"level": "info", "data": "hello"}));
+    server.broadcast(
+        "notifications/progress",
+        json!({"progressToken": 1, "progress": 1}),
+    );
+    server.broadcast(
+        "notifications/message",
+        json!({"level": "info", "data": "hello"}),
+    );
     server.broadcast("notifications/prompts/list_changed", json!({}));
     server.broadcast("notifications/resources/updated", json!({"uri": A}));
     server.broadcast("notifications/invented", json!({}));
@@ -141,10 +179,24 @@ async fn progress_logs_and_unasked_events_never_reach_a_stream() {
 #[tokio::test]
 async fn an_upstreams_refusal_reaches_the_client_under_its_own_id() {
     let (server, _gateway, client) = start("", "").await;
-    for (status, code) in [(403, 4030), (404, -32601), (200, -32603), (429, 4290), (400, -32021)] {
+    for (status, code) in [
+        (403, 4030),
+        (404, -32601),
+        (200, -32603),
+        (429, 4290),
+        (400, -32021),
+    ] {
         server.intercept(move |_| Some(Reply::error(status, code, "not today")));
-        let refusal = client.bearer(&status.to_string()).try_listen(&[A]).await.err().unwrap();
-        assert_eq!((refusal.error(), refusal.cause()), ((status, code), "not today"));
+        let refusal = client
+            .bearer(&status.to_string())
+            .try_listen(&[A])
+            .await
+            .err()
+            .unwrap();
+        assert_eq!(
+            (refusal.error(), refusal.cause()),
+            ((status, code), "not today")
+        );
         assert!(refusal.json["id"].is_string());
     }
 }
@@ -157,8 +209,15 @@ async fn the_last_listen_lingers_and_is_then_released() {
     let returning = client.http2().listen(&[A]).await;
     let left = Instant::now();
     drop(returning);
-    eventually("the listen to be released", async || server.listens().is_empty()).await;
-    assert!(left.elapsed() >= Duration::from_secs(4), "released after {:?}", left.elapsed());
+    eventually("the listen to be released", async || {
+        server.listens().is_empty()
+    })
+    .await;
+    assert!(
+        left.elapsed() >= Duration::from_secs(4),
+        "released after {:?}",
+        left.elapsed()
+    );
     assert_eq!(server.requests_for(LISTEN).len(), 1);
     gateway.metric_reaches(LISTENS, 0).await;
 }
@@ -167,7 +226,10 @@ async fn the_last_listen_lingers_and_is_then_released() {
 async fn a_silent_stream_gets_a_comment() {
     let (_server, _gateway, client) = start("", "").await;
     for mut stream in [client.listen(&[A]).await, client.http2().listen(&[A]).await] {
-        let block = in_time("a keep-alive", stream.response.next_block()).await.unwrap().unwrap();
+        let block = in_time("a keep-alive", stream.response.next_block())
+            .await
+            .unwrap()
+            .unwrap();
         assert!(block.starts_with(':'), "{block}");
     }
 }
@@ -175,17 +237,43 @@ async fn a_silent_stream_gets_a_comment() {
 #[tokio::test]
 async fn an_update_reaches_those_who_named_an_ancestor_at_a_slash() {
     let (server, _gateway, client) = start("", "").await;
-    let named = ["file:///dir", "file:///dir/", "file:///di", "file:///dir/named"];
+    let named = [
+        "file:///dir",
+        "file:///dir/",
+        "file:///di",
+        "file:///dir/named",
+    ];
     let _whole_union = client.listen(&[&named[..], &[SENTINEL]].concat()).await;
     let mut streams = join_all(named.map(async |uri| client.listen(&[uri, SENTINEL]).await)).await;
     for (changed, expected) in [
-        ("file:///dir/sub/child", [&["file:///dir/sub/child"][..], &["file:///dir/sub/child"], &[], &[]]),
+        (
+            "file:///dir/sub/child",
+            [
+                &["file:///dir/sub/child"][..],
+                &["file:///dir/sub/child"],
+                &[],
+                &[],
+            ],
+        ),
         // The server may have sent this one only because somebody else named it.
-        ("file:///dir/named", [&["file:///dir"], &["file:///dir/"], &[], &["file:///dir/named"]]),
+        (
+            "file:///dir/named",
+            [
+                &["file:///dir"],
+                &["file:///dir/"],
+                &[],
+                &["file:///dir/named"],
+            ],
+        ),
     ] {
         server.emit(changed);
         for (stream, expected) in streams.iter_mut().zip(expected) {
-            assert_eq!(heard(&server, stream).await, expected, "{changed} on {:?}", stream.keys);
+            assert_eq!(
+                heard(&server, stream).await,
+                expected,
+                "{changed} on {:?}",
+                stream.keys
+            );
         }
     }
 }

@@ -30,18 +30,33 @@ impl Pair {
 
     async fn with(kind: Kind, settings: &str, top: &str) -> Self {
         let (good, bad) = (Server::start(), Server::start());
-        let gateway = launch().config(&file(kind, &good, &bad, settings, top)).start().await;
+        let gateway = launch()
+            .config(&file(kind, &good, &bad, settings, top))
+            .start()
+            .await;
         let client = gateway.client().at("/mcp/both");
-        Self { kind, good, bad, gateway, client }
+        Self {
+            kind,
+            good,
+            bad,
+            gateway,
+            client,
+        }
     }
 
     /// A part's URI as clients know it.
     fn uri(&self, part: &str, uri: &str) -> String {
-        if self.kind == Kind::Members { format!("{part}+{uri}") } else { uri.to_owned() }
+        if self.kind == Kind::Members {
+            format!("{part}+{uri}")
+        } else {
+            uri.to_owned()
+        }
     }
 
     async fn await_attempts_on_bad(&self, count: usize) {
-        self.bad.arrival(LISTEN, self.bad.requests_for(LISTEN).len() + count).await;
+        self.bad
+            .arrival(LISTEN, self.bad.requests_for(LISTEN).len() + count)
+            .await;
     }
 }
 
@@ -125,7 +140,12 @@ async fn a_replica_that_answers_404_gets_no_calls() {
     for _ in 0..4 {
         pair.client.call_tool("search").await.result();
     }
-    assert_eq!(pair.gateway.metric(r#"listenmux_endpoints{state="down"}"#).await, 1.0);
+    assert_eq!(
+        pair.gateway
+            .metric(r#"listenmux_endpoints{state="down"}"#)
+            .await,
+        1.0
+    );
 }
 
 #[tokio::test]
@@ -135,20 +155,32 @@ async fn a_replica_that_rejects_one_credential_stays_up_and_wakes_no_other_scope
     revoke(&pair.bad, "bob");
     let mut of_bob = pair.client.bearer("bob").listen(&[A, SENTINEL]).await;
     pair.await_attempts_on_bad(2).await;
-    assert_eq!(pair.gateway.metric(r#"listenmux_endpoints{state="down"}"#).await, 0.0);
+    assert_eq!(
+        pair.gateway
+            .metric(r#"listenmux_endpoints{state="down"}"#)
+            .await,
+        0.0
+    );
     assert_eq!(heard(&pair.bad, &mut of_alice).await, NOTHING);
     assert_eq!(heard(&pair.good, &mut of_bob).await, NOTHING);
 }
 
 fn fill_up(server: &Server) {
-    server.intercept(|request| request.is_listen().then(|| Reply::error(200, -32603, "too many subscriptions")));
+    server.intercept(|request| {
+        request
+            .is_listen()
+            .then(|| Reply::error(200, -32603, "too many subscriptions"))
+    });
 }
 
 async fn a_part_at_its_cap_wakes_nobody_until_it_is_back(kind: Kind) {
     // Renewals fall within the test, and each finds the part as full as the last did.
     let pair = Pair::with(kind, "max_listen_age: 2s", "").await;
     fill_up(&pair.bad);
-    let mut stream = pair.client.listen(&["tools", &pair.uri("good", SENTINEL), &pair.uri("bad", A)]).await;
+    let mut stream = pair
+        .client
+        .listen(&["tools", &pair.uri("good", SENTINEL), &pair.uri("bad", A)])
+        .await;
     pair.good.arrival(LISTEN, 3).await;
     pair.await_attempts_on_bad(2).await;
     assert_eq!(heard(&pair.good, &mut stream).await, NOTHING);
@@ -182,20 +214,41 @@ async fn a_silent_part_is_a_gap_although_the_other_is_busy(kind: Kind) {
         () = keep_busy => {}
         () = repair => {}
     }
-    assert_eq!(pair.gateway.metric(r#"listenmux_gaps_total{cause="silent"}"#).await, 1.0);
-    assert_eq!(pair.good.requests_for(LISTEN).len(), 1, "the busy part keeps its listen");
+    assert_eq!(
+        pair.gateway
+            .metric(r#"listenmux_gaps_total{cause="silent"}"#)
+            .await,
+        1.0
+    );
+    assert_eq!(
+        pair.good.requests_for(LISTEN).len(),
+        1,
+        "the busy part keeps its listen"
+    );
 }
 
 const IMPATIENT: &str = "limits: {ack_timeout: 1s}";
 
 /// 20 clients hold 25 URIs each, and then the server forgets its session, which takes 2.5 s to rebuild.
-async fn assert_repaired_in_pieces(server: &Server, legacy: &LegacyServer, client: &Client, prefix: &str) {
+async fn assert_repaired_in_pieces(
+    server: &Server,
+    legacy: &LegacyServer,
+    client: &Client,
+    prefix: &str,
+) {
     let own = uris(500);
     let outer: Vec<_> = own.iter().map(|uri| format!("{prefix}{uri}")).collect();
     let mut streams = Vec::new();
     for keys in outer.chunks(25) {
         // On a busy machine even a first listen may miss so short a timeout.
-        eventually("an ack", async || client.try_listen(keys).await.map(|stream| streams.push(stream)).is_ok()).await;
+        eventually("an ack", async || {
+            client
+                .try_listen(keys)
+                .await
+                .map(|stream| streams.push(stream))
+                .is_ok()
+        })
+        .await;
     }
     server.script(|script| {
         script.delay = Duration::from_millis(5);
@@ -212,7 +265,10 @@ async fn assert_repaired_in_pieces(server: &Server, legacy: &LegacyServer, clien
     }
     legacy.settled_on(&sorted).await;
     let subscribes = server.requests_for("resources/subscribe").len() - subscribes_before;
-    assert!(subscribes < 2 * own.len(), "no attempt starts from nothing, but there were {subscribes}");
+    assert!(
+        subscribes < 2 * own.len(),
+        "no attempt starts from nothing, but there were {subscribes}"
+    );
 }
 
 #[tokio::test]
@@ -245,11 +301,21 @@ async fn a_reload_does_not_forget_what_an_absent_part_is_owed(kind: Kind) {
     let pair = Pair::start(kind).await;
     fill_up(&pair.bad);
     let of_bad = pair.uri("bad", A);
-    let mut stream = pair.client.listen(&[&pair.uri("good", SENTINEL), &of_bad]).await;
-    pair.gateway.reload(&file(kind, &pair.good, &pair.bad, "headers: {x-key: rotated}", ""));
-    eventually("a listen with the new header", async || {
-        matches!(&pair.good.listens()[..], [only] if only.header("x-key").is_some())
-    })
+    let mut stream = pair
+        .client
+        .listen(&[&pair.uri("good", SENTINEL), &of_bad])
+        .await;
+    pair.gateway.reload(&file(
+        kind,
+        &pair.good,
+        &pair.bad,
+        "headers: {x-key: rotated}",
+        "",
+    ));
+    eventually(
+        "a listen with the new header",
+        async || matches!(&pair.good.listens()[..], [only] if only.header("x-key").is_some()),
+    )
     .await;
     assert_eq!(heard(&pair.good, &mut stream).await, NOTHING);
 

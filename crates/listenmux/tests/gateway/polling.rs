@@ -9,7 +9,11 @@ use crate::support::*;
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn refuse_listens(server: &Server) {
-    server.intercept(|request| request.is_listen().then(|| Reply::error(404, -32601, "method not found")));
+    server.intercept(|request| {
+        request
+            .is_listen()
+            .then(|| Reply::error(404, -32601, "method not found"))
+    });
 }
 
 async fn start_mute() -> (Server, Gateway, Client) {
@@ -19,7 +23,9 @@ async fn start_mute() -> (Server, Gateway, Client) {
 }
 
 async fn await_polls(server: &Server, method: &str, count: usize) {
-    server.arrival(method, server.requests_for(method).len() + count).await;
+    server
+        .arrival(method, server.requests_for(method).len() + count)
+        .await;
 }
 
 #[tokio::test]
@@ -45,9 +51,15 @@ async fn the_cost_does_not_grow_with_clients_and_ends_with_the_last() {
     let since = Instant::now();
     let streams = open_streams(&client, 100, &["tools", A]).await;
     await_polls(&server, "tools/list", 2).await;
-    let fetches = || ["tools/list", "resources/read"].map(|method| server.requests_for(method).len());
+    let fetches =
+        || ["tools/list", "resources/read"].map(|method| server.requests_for(method).len());
     let (counts, intervals) = (fetches(), since.elapsed().div_duration_f64(INTERVAL));
-    assert!(counts.iter().all(|count| *count as f64 <= 2.0 * intervals + 2.0), "{counts:?} in {intervals} intervals");
+    assert!(
+        counts
+            .iter()
+            .all(|count| *count as f64 <= 2.0 * intervals + 2.0),
+        "{counts:?} in {intervals} intervals"
+    );
 
     drop(streams);
     gateway.metric_reaches(STREAMS, 0).await;
@@ -65,9 +77,16 @@ async fn a_poll_that_fails_is_a_gap_until_one_works() {
     let mut stream = client.listen(&[A]).await;
     server.intercept(|_| Some(Reply::new(503, "")));
     gateway.metric_reaches("listenmux_scopes_in_gap", 1).await;
-    assert_eq!(gateway.admin("/status.json").get().await.json["servers"][0]["state"], "gap");
+    assert_eq!(
+        gateway.admin("/status.json").get().await.json["servers"][0]["state"],
+        "gap"
+    );
     await_polls(&server, "resources/read", 2).await;
-    assert_eq!(gateway.metric(GAPS).await, 1.0, "failing again is the same gap");
+    assert_eq!(
+        gateway.metric(GAPS).await,
+        1.0,
+        "failing again is the same gap"
+    );
 
     server.script(|script| script.text = "edited meanwhile".into());
     refuse_listens(&server);

@@ -19,7 +19,9 @@ async fn memory_pressure_refuses_newcomers_then_evicts_and_passes() {
     for stream in &mut streams {
         assert_eq!(stream.closing_reason().await, "memory");
     }
-    gateway.metric_reaches(r#"listenmux_sheds_total{reason="memory"}"#, 20).await;
+    gateway
+        .metric_reaches(r#"listenmux_sheds_total{reason="memory"}"#, 20)
+        .await;
     assert_turned_away(&client, "memory").await;
     client.call_tool("search").await.result();
 
@@ -30,26 +32,43 @@ async fn memory_pressure_refuses_newcomers_then_evicts_and_passes() {
 #[tokio::test]
 async fn running_out_of_descriptors_neither_spins_nor_stops_accepting() {
     let server = Server::start();
-    let gateway = Launch::with_descriptor_limit(BINARY, 100).config(&config(&server, "", "")).start().await;
+    let gateway = Launch::with_descriptor_limit(BINARY, 100)
+        .config(&config(&server, "", ""))
+        .start()
+        .await;
     let mut stream = gateway.client().listen(&[A]).await;
-    let idle = join_all((0..150).map(async |_| TcpStream::connect(gateway.address()).await.unwrap())).await;
-    eventually("descriptors to run out", async || gateway.descriptors() >= 100).await;
+    let idle =
+        join_all((0..150).map(async |_| TcpStream::connect(gateway.address()).await.unwrap()))
+            .await;
+    eventually("descriptors to run out", async || {
+        gateway.descriptors() >= 100
+    })
+    .await;
 
     let before = gateway.cpu_time();
     tokio::time::sleep(Duration::from_secs(2)).await;
     let spent = gateway.cpu_time() - before;
-    assert!(spent < Duration::from_millis(200), "{spent:?} of CPU while there was nothing to do");
+    assert!(
+        spent < Duration::from_millis(200),
+        "{spent:?} of CPU while there was nothing to do"
+    );
     server.emit(A);
     stream.expect(A).await;
 
     drop(idle);
-    eventually("a call to succeed", async || gateway.client().call_tool("search").await.status == 200).await;
+    eventually("a call to succeed", async || {
+        gateway.client().call_tool("search").await.status == 200
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_default_stream_limit_leaves_descriptors_for_calls() {
     let server = Server::start();
-    let gateway = Launch::with_descriptor_limit(BINARY, 500).config(&config(&server, "", "")).start().await;
+    let gateway = Launch::with_descriptor_limit(BINARY, 500)
+        .config(&config(&server, "", ""))
+        .start()
+        .await;
     let client = gateway.client();
     let mut admitted = Vec::new();
     let ending = loop {
@@ -63,7 +82,11 @@ async fn the_default_stream_limit_leaves_descriptors_for_calls() {
         admitted.push(stream);
     };
     assert!(matches!(ending, Ending::Result(meta) if meta["listenmux/reason"] == "overloaded"));
-    assert!((400..=450).contains(&admitted.len()), "{} streams", admitted.len());
+    assert!(
+        (400..=450).contains(&admitted.len()),
+        "{} streams",
+        admitted.len()
+    );
     client.call_tool("search").await.result();
 }
 
@@ -82,7 +105,10 @@ async fn after_5000_clients_vanish_everything_is_as_before() {
     for gauge in [STREAMS, LISTENS, "listenmux_scopes", "listenmux_union_keys"] {
         gateway.metric_reaches(gauge, 1).await;
     }
-    eventually("descriptors to be returned", async || gateway.descriptors() <= descriptors).await;
+    eventually("descriptors to be returned", async || {
+        gateway.descriptors() <= descriptors
+    })
+    .await;
     server.emit(A);
     resident.expect(A).await;
 }

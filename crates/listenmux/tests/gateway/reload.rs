@@ -14,7 +14,10 @@ fn extra(server: &Server) -> String {
 
 async fn extra_appears(gateway: &Gateway) {
     let client = gateway.client().at("/mcp/extra");
-    eventually("the new route", async || client.call_tool("search").await.status == 200).await;
+    eventually("the new route", async || {
+        client.call_tool("search").await.status == 200
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -52,8 +55,19 @@ async fn a_config_maps_symlink_swap_is_noticed() {
     };
     publish("..v1", config(&server, "", ""));
     symlink("..data/config.yaml", path("config.yaml")).unwrap();
-    let gateway = launch().env("LISTENMUX_CONFIG", path("config.yaml")).start().await;
-    assert_eq!(gateway.client().at("/mcp/extra").call_tool("search").await.status, 404);
+    let gateway = launch()
+        .env("LISTENMUX_CONFIG", path("config.yaml"))
+        .start()
+        .await;
+    assert_eq!(
+        gateway
+            .client()
+            .at("/mcp/extra")
+            .call_tool("search")
+            .await
+            .status,
+        404
+    );
 
     publish("..v2", config(&server, "", &extra(&server)));
     fs::remove_dir_all(path("..v1")).unwrap();
@@ -67,7 +81,10 @@ async fn an_invalid_file_is_reported_and_leaves_the_old_config_serving() {
     gateway.reload(&config(&server, "misspelt: true", &extra(&server)));
     gateway.logged("misspelt").await;
     client.call_tool("search").await.result();
-    assert_eq!(client.at("/mcp/extra").call_tool("search").await.status, 404);
+    assert_eq!(
+        client.at("/mcp/extra").call_tool("search").await.status,
+        404
+    );
     assert_eq!(heard(&server, &mut stream).await, NOTHING);
 
     gateway.reload(&config(&server, "", &extra(&server)));
@@ -77,9 +94,16 @@ async fn an_invalid_file_is_reported_and_leaves_the_old_config_serving() {
 #[tokio::test]
 async fn a_new_address_is_a_gap_for_that_servers_streams_only() {
     let (old, new, other) = (Server::start(), Server::start(), Server::start());
-    let gateway = launch().config(&config(&old, "", &extra(&other))).start().await;
+    let gateway = launch()
+        .config(&config(&old, "", &extra(&other)))
+        .start()
+        .await;
     let mut moved = gateway.client().listen(&["tools", A, SENTINEL]).await;
-    let mut bystander = gateway.client().at("/mcp/extra").listen(&["tools", SENTINEL]).await;
+    let mut bystander = gateway
+        .client()
+        .at("/mcp/extra")
+        .listen(&["tools", SENTINEL])
+        .await;
 
     gateway.reload(&config(&new, "", &extra(&other)));
     moved.hear_all().await;
@@ -87,7 +111,13 @@ async fn a_new_address_is_a_gap_for_that_servers_streams_only() {
     assert_eq!(heard(&other, &mut bystander).await, NOTHING);
     eventually("the old listen to close", async || old.listens().is_empty()).await;
     gateway.client().call_tool("search").await.result();
-    assert_eq!((old.requests_for("tools/call").len(), new.requests_for("tools/call").len()), (0, 1));
+    assert_eq!(
+        (
+            old.requests_for("tools/call").len(),
+            new.requests_for("tools/call").len()
+        ),
+        (0, 1)
+    );
 }
 
 #[tokio::test]
@@ -95,8 +125,7 @@ async fn new_headers_renew_the_listen_unseen() {
     let (server, gateway, client) = start("headers: {authorization: Bearer old}", "").await;
     let mut stream = client.listen(&["tools", SENTINEL]).await;
     gateway.reload(&config(&server, "headers: {authorization: Bearer new}", ""));
-    let is_renewed =
-        async || matches!(&server.listens()[..], [only] if only.header("authorization") == Some("Bearer new"));
+    let is_renewed = async || matches!(&server.listens()[..], [only] if only.header("authorization") == Some("Bearer new"));
     eventually("one listen with the new header", is_renewed).await;
     assert_eq!(heard(&server, &mut stream).await, NOTHING);
 }
@@ -105,8 +134,14 @@ async fn new_headers_renew_the_listen_unseen() {
 async fn streams_end_cleanly_when_their_server_or_scope_is_gone() {
     let (server, other) = (Server::start(), Server::start());
     let removed = config(&other, "", "").replace("docs", "extra");
-    for after in [removed, config(&server, "forward_headers: [x-tenant]", &extra(&other))] {
-        let gateway = launch().config(&config(&server, "", &extra(&other))).start().await;
+    for after in [
+        removed,
+        config(&server, "forward_headers: [x-tenant]", &extra(&other)),
+    ] {
+        let gateway = launch()
+            .config(&config(&server, "", &extra(&other)))
+            .start()
+            .await;
         let docs = gateway.client().at("/mcp/docs");
         let ending = [docs.listen(&[A]).await, docs.http2().listen(&[A]).await];
         let mut staying = gateway.client().at("/mcp/extra").listen(&[SENTINEL]).await;
@@ -137,7 +172,11 @@ async fn a_new_default_ends_only_the_streams_opened_at_mcp() {
 async fn a_lower_limit_binds_newcomers_and_keeps_streams() {
     let (server, gateway, client) = start("", "").await;
     let mut streams = open_streams(&client, 3, &[SENTINEL]).await;
-    gateway.reload(&config(&server, "", &format!("{}\nlimits: {{max_streams: 1}}", extra(&server))));
+    gateway.reload(&config(
+        &server,
+        "",
+        &format!("{}\nlimits: {{max_streams: 1}}", extra(&server)),
+    ));
     extra_appears(&gateway).await;
     assert_turned_away(&client, "overloaded").await;
     for stream in &mut streams {
@@ -150,7 +189,14 @@ async fn a_setting_that_needs_a_restart_is_named_in_the_log() {
     let (server, gateway, client) = start("", "").await;
     gateway.reload(&config(&server, "", "").replace("workers: 2", "workers: 3"));
     gateway.logged("restart").await;
-    assert_mentions(gateway.log().lines().find(|line| line.contains("restart")).unwrap(), &["workers"]);
+    assert_mentions(
+        gateway
+            .log()
+            .lines()
+            .find(|line| line.contains("restart"))
+            .unwrap(),
+        &["workers"],
+    );
     client.call_tool("search").await.result();
 }
 

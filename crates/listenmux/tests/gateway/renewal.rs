@@ -13,7 +13,9 @@ const SHORT_AGE: &str = "max_listen_age: 1500ms";
 async fn renewals_notify_nobody_and_leave_one_listen() {
     let (server, gateway, client) = start(SHORT_AGE, "").await;
     server.script(|script| script.tools = vec!["search".into()]);
-    let mut stream = client.listen(&["tools", "prompts", "resources", A, SENTINEL]).await;
+    let mut stream = client
+        .listen(&["tools", "prompts", "resources", A, SENTINEL])
+        .await;
     let third = server.arrival(LISTEN, 3).await;
     // What a list says about caching is not a change of the list.
     server.script(|script| script.ttl_ms = 1234);
@@ -33,11 +35,22 @@ async fn a_revoked_token_ends_only_its_own_streams() {
     for stream in &mut revoked {
         assert_eq!(stream.closing_reason().await, "credential_rejected");
     }
-    let is_alices = |listen: &listenmux_testkit::Request| listen.header("authorization") == Some("Bearer alice");
-    let first = server.requests_for(LISTEN).into_iter().find(|listen| is_alices(listen)).unwrap();
-    eventually("a renewal", async || !first.is_open() && server.listens().iter().all(|listen| is_alices(listen))).await;
+    let is_alices = |listen: &listenmux_testkit::Request| {
+        listen.header("authorization") == Some("Bearer alice")
+    };
+    let first = server
+        .requests_for(LISTEN)
+        .into_iter()
+        .find(|listen| is_alices(listen))
+        .unwrap();
+    eventually("a renewal", async || {
+        !first.is_open() && server.listens().iter().all(|listen| is_alices(listen))
+    })
+    .await;
     assert_eq!(heard(&server, &mut valid).await, NOTHING);
-    gateway.metric_reaches(r#"listenmux_sheds_total{reason="credential_rejected"}"#, 2).await;
+    gateway
+        .metric_reaches(r#"listenmux_sheds_total{reason="credential_rejected"}"#, 2)
+        .await;
 }
 
 #[tokio::test]
@@ -48,7 +61,9 @@ async fn a_list_that_changed_unannounced_is_noticed_on_any_page() {
         (script.tools, script.prompts, script.resources) = (names("e"), names("e"), names("e"));
         script.page_size = Some(2);
     });
-    let mut stream = client.listen(&["tools", "prompts", "resources", SENTINEL]).await;
+    let mut stream = client
+        .listen(&["tools", "prompts", "resources", SENTINEL])
+        .await;
     server.script(|script| script.tools = names("changed"));
     stream.expect("tools").await;
     server.script(|script| script.prompts = names("changed"));
@@ -62,16 +77,30 @@ async fn a_list_is_fetched_only_if_watched_and_with_its_scopes_credential() {
     let (server, _gateway, client) = start("", "").await;
     let _stream = client.bearer("alice").listen(&["prompts", A]).await;
     let requests = server.requests();
-    let fetches: Vec<_> = requests.iter().filter(|request| request.method().ends_with("/list")).collect();
-    assert_eq!(fetches.iter().map(|fetch| fetch.method()).collect::<Vec<_>>(), ["prompts/list"]);
+    let fetches: Vec<_> = requests
+        .iter()
+        .filter(|request| request.method().ends_with("/list"))
+        .collect();
+    assert_eq!(
+        fetches
+            .iter()
+            .map(|fetch| fetch.method())
+            .collect::<Vec<_>>(),
+        ["prompts/list"]
+    );
     assert_eq!(fetches[0].header("authorization"), Some("Bearer alice"));
-    assert_eq!(fetches[0].json["params"]["_meta"]["io.modelcontextprotocol/clientInfo"]["name"], "listenmux");
+    assert_eq!(
+        fetches[0].json["params"]["_meta"]["io.modelcontextprotocol/clientInfo"]["name"],
+        "listenmux"
+    );
 }
 
 #[tokio::test]
 async fn a_list_that_cannot_be_fetched_can_still_be_watched() {
     let (server, _gateway, client) = start("", "").await;
-    server.intercept(|request| (request.method() == "tools/list").then(|| Reply::error(500, -32603, "broken")));
+    server.intercept(|request| {
+        (request.method() == "tools/list").then(|| Reply::error(500, -32603, "broken"))
+    });
     let mut stream = client.listen(&["tools"]).await;
     server.emit("tools");
     stream.expect("tools").await;
@@ -82,7 +111,10 @@ async fn a_renewal_that_cannot_connect_frees_a_server_that_waits_for_its_listene
     let (server, _gateway, client) = start(SHORT_AGE, "").await;
     let mut stream = client.listen(&[A]).await;
     server.intercept(|_| Some(Reply::hang_up()));
-    eventually("the old listen to close", async || server.listens().is_empty()).await;
+    eventually("the old listen to close", async || {
+        server.listens().is_empty()
+    })
+    .await;
     server.intercept(|_| None);
     stream.hear_all().await;
 }

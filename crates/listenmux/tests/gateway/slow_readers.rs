@@ -10,10 +10,16 @@ use crate::support::*;
 const PAYLOAD_BYTES: usize = 50_000;
 
 /// Changes each key once per round, at the pace of a reader that keeps up. Twenty keys make a megabyte a round.
-async fn flood(server: &Server, reader: &mut Stream, keys: &[String], rounds: std::ops::Range<u64>) {
+async fn flood(
+    server: &Server,
+    reader: &mut Stream,
+    keys: &[String],
+    rounds: std::ops::Range<u64>,
+) {
     let padding = "x".repeat(PAYLOAD_BYTES);
     for round in rounds {
-        keys.iter().for_each(|key| server.emit_with(key, json!({"round": round, "padding": padding})));
+        keys.iter()
+            .for_each(|key| server.emit_with(key, json!({"round": round, "padding": padding})));
         for key in keys {
             assert_eq!(reader.expect(key).await["round"], round);
         }
@@ -35,10 +41,16 @@ async fn assert_stall_is_harmless(protocol: fn(&Client) -> Client) {
     }
 
     let (mut latest, mut frames) = (HashMap::new(), 0);
-    while !keys.iter().all(|key| latest.get(key) == Some(&(ROUNDS - 1))) {
+    while !keys
+        .iter()
+        .all(|key| latest.get(key) == Some(&(ROUNDS - 1)))
+    {
         let event = stalled.event().await;
         let round = event.params["round"].as_u64().unwrap();
-        assert!(latest.insert(event.key, round) < Some(round), "an older change came after a newer one");
+        assert!(
+            latest.insert(event.key, round) < Some(round),
+            "an older change came after a newer one"
+        );
         frames += 1;
     }
     assert!(frames < 200, "{frames} of 2,000 frames were queued");
@@ -61,7 +73,10 @@ async fn pending_changes_come_in_order_of_first_change_and_before_the_ending() {
     let ballast = uris(20);
     let keys = [&ballast[..], &[A.into(), B.into(), SENTINEL.into()]].concat();
     let mut reader = client.listen(&keys).await;
-    let stalled = [client.listen(&keys).await, client.http2().listen(&keys).await];
+    let stalled = [
+        client.listen(&keys).await,
+        client.http2().listen(&keys).await,
+    ];
     flood(&server, &mut reader, &ballast, 0..2).await;
     for (version, key) in [B, A, B].into_iter().enumerate() {
         server.emit_with(key, json!({"version": version}));
@@ -89,7 +104,10 @@ async fn pending_changes_come_in_order_of_first_change_and_before_the_ending() {
 async fn too_many_pending_children_become_their_ancestor() {
     let (server, _gateway, client) = start("", "").await;
     let keys = ["file:///many", SENTINEL];
-    let (mut reader, mut stalled) = (client.listen(&keys).await, client.http2().listen(&keys).await);
+    let (mut reader, mut stalled) = (
+        client.listen(&keys).await,
+        client.http2().listen(&keys).await,
+    );
     let children = uris(2_000);
     flood(&server, &mut reader, &children[..20], 0..1).await;
     children.iter().for_each(|child| server.emit(child));
@@ -107,7 +125,10 @@ async fn a_stream_that_accepts_no_bytes_is_closed() {
     let (server, gateway, client) = start("", "limits: {stall_timeout: 3s}").await;
     let keys = uris(20);
     let mut reader = client.listen(&keys).await;
-    let stalled = [client.listen(&keys).await, client.http2().listen(&keys).await];
+    let stalled = [
+        client.listen(&keys).await,
+        client.http2().listen(&keys).await,
+    ];
     flood(&server, &mut reader, &keys, 0..2).await;
     gateway.metric_reaches(STREAMS, 1).await;
     for mut stream in stalled {
@@ -118,9 +139,13 @@ async fn a_stream_that_accepts_no_bytes_is_closed() {
 
 #[tokio::test]
 async fn a_stalled_stream_does_not_keep_a_draining_process() {
-    let (server, mut gateway, client) = start("", "limits: {stall_timeout: 10m}\ndrain: {timeout: 1s}").await;
+    let (server, mut gateway, client) =
+        start("", "limits: {stall_timeout: 10m}\ndrain: {timeout: 1s}").await;
     let keys = uris(20);
-    let _stalled = [client.listen(&keys).await, client.http2().listen(&keys).await];
+    let _stalled = [
+        client.listen(&keys).await,
+        client.http2().listen(&keys).await,
+    ];
     flood(&server, &mut client.listen(&keys).await, &keys, 0..2).await;
     gateway.signal(Signal::TERM);
     assert_eq!(gateway.exit().await.code, Some(0));
@@ -137,8 +162,15 @@ async fn memory_pressure_evicts_a_stalled_stream_before_older_ones() {
     gateway.metric_reaches("listenmux_stalled_streams", 1).await;
 
     gateway.reload(&config(&server, "", "limits: {max_memory: 1MiB}"));
-    let evicted = async || gateway.metric(r#"listenmux_sheds_total{reason="memory"}"#).await;
+    let evicted = async || {
+        gateway
+            .metric(r#"listenmux_sheds_total{reason="memory"}"#)
+            .await
+    };
     listenmux_testkit::eventually("evictions to begin", async || evicted().await > 0.0).await;
     assert_eq!(stalled.closing_reason().await, "memory");
-    assert!(evicted().await < 200.0, "the stalled stream waited for its turn");
+    assert!(
+        evicted().await < 200.0,
+        "the stalled stream waited for its turn"
+    );
 }

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{StreamExt, stream};
-use listenmux_testkit::{Answer, Client, Ending, Gateway, Launch, Reply, Server, Stream, eventually};
+use listenmux_testkit::{
+    Answer, Client, Ending, Gateway, Launch, Reply, Server, Stream, eventually,
+};
 use serde_json::json;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_listenmux");
@@ -16,10 +18,12 @@ pub const B: &str = "file:///b";
 /// A stream that asks for this URI can be asked what it has [`heard`].
 pub const SENTINEL: &str = "test:sentinel";
 pub const NOTHING: [&str; 0] = [];
-pub const CHALLENGE: &str = r#"Bearer resource_metadata="https://gateway.example/metadata", error="invalid_token""#;
+pub const CHALLENGE: &str =
+    r#"Bearer resource_metadata="https://gateway.example/metadata", error="invalid_token""#;
 
 /// The config line that gives `alice` and `bob` the keys `alice-key` and `bob-key`.
-pub const USERS: &str = "auth: {api_keys: [{name: alice, key: alice-key}, {name: bob, key: bob-key}]}";
+pub const USERS: &str =
+    "auth: {api_keys: [{name: alice, key: alice-key}, {name: bob, key: bob-key}]}";
 
 pub fn launch() -> Launch {
     Launch::new(BINARY)
@@ -27,13 +31,19 @@ pub fn launch() -> Launch {
 
 /// A file with one server, `docs`. `settings` are further members of its flow mapping; `top` are further lines.
 pub fn config(server: &Server, settings: &str, top: &str) -> String {
-    format!("workers: 2\nservers:\n  docs: {{url: '{}', {settings}}}\n{top}\n", server.url())
+    format!(
+        "workers: 2\nservers:\n  docs: {{url: '{}', {settings}}}\n{top}\n",
+        server.url()
+    )
 }
 
 /// A gateway with that [`config`] in front of a new server, and a client of it.
 pub async fn start(settings: &str, top: &str) -> (Server, Gateway, Client) {
     let server = Server::start();
-    let gateway = launch().config(&config(&server, settings, top)).start().await;
+    let gateway = launch()
+        .config(&config(&server, settings, top))
+        .start()
+        .await;
     let client = gateway.client();
     (server, gateway, client)
 }
@@ -48,23 +58,37 @@ pub async fn read(client: &Client, uri: &str) -> Answer {
 }
 
 pub fn uris(count: usize) -> Vec<String> {
-    (0..count).map(|number| format!("file:///many/{number}")).collect()
+    (0..count)
+        .map(|number| format!("file:///many/{number}"))
+        .collect()
 }
 
 pub async fn open_streams(client: &Client, count: usize, keys: &[&str]) -> Vec<Stream> {
-    stream::iter(0..count).map(|_| client.listen(keys)).buffered(64).collect().await
+    stream::iter(0..count)
+        .map(|_| client.listen(keys))
+        .buffered(64)
+        .collect()
+        .await
 }
 
 /// A stream for each URI, in order.
 pub async fn stream_per_uri(client: &Client, uris: &[String]) -> Vec<Stream> {
-    stream::iter(uris).map(async |uri| client.listen(&[uri]).await).buffered(64).collect().await
+    stream::iter(uris)
+        .map(async |uri| client.listen(&[uri]).await)
+        .buffered(64)
+        .collect()
+        .await
 }
 
 /// Emits a numbered sentinel, and returns the keys that the stream heard before it.
 ///
 /// It does so twice, because a sentinel that is still pending is replaced in its old place, ahead of later changes.
 pub async fn heard(server: &Server, stream: &mut Stream) -> Vec<String> {
-    [heard_before_sentinel(server, stream).await, heard_before_sentinel(server, stream).await].concat()
+    [
+        heard_before_sentinel(server, stream).await,
+        heard_before_sentinel(server, stream).await,
+    ]
+    .concat()
 }
 
 async fn heard_before_sentinel(server: &Server, stream: &mut Stream) -> Vec<String> {
@@ -86,7 +110,9 @@ async fn heard_before_sentinel(server: &Server, stream: &mut Stream) -> Vec<Stri
 pub async fn assert_turned_away(client: &Client, reason: &str) {
     let mut stream = client.listen(&["tools", B]).await;
     assert_eq!(stream.keys, [B, "tools"]);
-    let Err(Ending::Result(meta)) = stream.next().await else { panic!("expected the closing result") };
+    let Err(Ending::Result(meta)) = stream.next().await else {
+        panic!("expected the closing result")
+    };
     assert_eq!(meta["listenmux/reason"], reason);
     assert!(meta["listenmux/retryAfterMs"].is_u64(), "{meta}");
 }
@@ -113,6 +139,9 @@ pub fn revoke(server: &Server, token: &str) {
 #[track_caller]
 pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {
-        assert!(text.to_lowercase().contains(&word.to_lowercase()), "expected {word:?} in {text:?}");
+        assert!(
+            text.to_lowercase().contains(&word.to_lowercase()),
+            "expected {word:?} in {text:?}"
+        );
     }
 }

@@ -13,13 +13,27 @@ async fn a_restart_of_the_inner_gateway_ends_no_stream_and_notifies_everyone() {
     let mut reservation = Server::start();
     reservation.go_down().await;
     let start_inner = || {
-        let addresses = ["--bind", &reservation.address().to_string(), "--admin-bind", "127.0.0.1:0"];
-        launch().args(["--upstream", &server.url()]).args(addresses).start()
+        let addresses = [
+            "--bind",
+            &reservation.address().to_string(),
+            "--admin-bind",
+            "127.0.0.1:0",
+        ];
+        launch()
+            .args(["--upstream", &server.url()])
+            .args(addresses)
+            .start()
     };
     let mut inner = start_inner().await;
-    let outer = launch().args(["--upstream", &reservation.url()]).start().await;
+    let outer = launch()
+        .args(["--upstream", &reservation.url()])
+        .start()
+        .await;
     let mut streams = open_streams(&outer.client(), 100, &["tools", A]).await;
-    assert_eq!((inner.metric(STREAMS).await, server.listens().len()), (1.0, 1));
+    assert_eq!(
+        (inner.metric(STREAMS).await, server.listens().len()),
+        (1.0, 1)
+    );
 
     for signal in [Signal::TERM, Signal::KILL] {
         inner.signal(signal);

@@ -14,14 +14,28 @@ fn issue(name: &str) -> (String, String) {
 async fn serving_tls() -> (Server, Gateway, String) {
     let (server, (certificate, key)) = (Server::start(), issue("127.0.0.1"));
     let launch = launch().config(&config(&server, "", "tls: {cert: cert.pem, key: key.pem}"));
-    (server, launch.file("cert.pem", &certificate).file("key.pem", key).start().await, certificate)
+    (
+        server,
+        launch
+            .file("cert.pem", &certificate)
+            .file("key.pem", key)
+            .start()
+            .await,
+        certificate,
+    )
 }
 
 #[tokio::test]
 async fn clients_call_listen_and_end_cleanly_over_both_protocols() {
     let (server, mut gateway, certificate) = serving_tls().await;
     assert_mentions(&gateway.stdout(), &["listening on https://"]);
-    assert!(!gateway.client().send_raw("GET /mcp HTTP/1.1\r\nhost: localhost\r\n\r\n").await.contains("jsonrpc"));
+    assert!(
+        !gateway
+            .client()
+            .send_raw("GET /mcp HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            .await
+            .contains("jsonrpc")
+    );
     let mut streams = Vec::new();
     for client in both_protocols(&gateway.client().tls(&certificate)) {
         client.call_tool("search").await.result();
@@ -62,29 +76,58 @@ async fn a_new_certificate_is_served_once_its_key_fits_and_streams_stay() {
     let mut stream = gateway.client().tls(&old).listen(&[SENTINEL]).await;
     let (new, key) = issue("127.0.0.1");
     std::fs::write(gateway.path("cert.pem"), &new).unwrap();
-    gateway.metric_reaches("listenmux_config_last_reload_successful", 0).await;
-    gateway.client().tls(&old).call_tool("search").await.result();
+    gateway
+        .metric_reaches("listenmux_config_last_reload_successful", 0)
+        .await;
+    gateway
+        .client()
+        .tls(&old)
+        .call_tool("search")
+        .await
+        .result();
 
     std::fs::write(gateway.path("key.pem"), key).unwrap();
-    gateway.metric_reaches("listenmux_config_last_reload_successful", 1).await;
-    gateway.client().tls(&new).call_tool("search").await.result();
+    gateway
+        .metric_reaches("listenmux_config_last_reload_successful", 1)
+        .await;
+    gateway
+        .client()
+        .tls(&new)
+        .call_tool("search")
+        .await
+        .result();
     assert_eq!(heard(&server, &mut stream).await, NOTHING);
 }
 
 #[tokio::test]
 async fn an_https_upstream_is_used_only_if_its_certificate_is_trusted_and_names_it() {
-    let (own, stranger, misnamed) = (issue("127.0.0.1"), issue("127.0.0.1"), issue("other.example"));
+    let (own, stranger, misnamed) = (
+        issue("127.0.0.1"),
+        issue("127.0.0.1"),
+        issue("other.example"),
+    );
     let front = async |(certificate, key): &(String, String), root: &str| {
         let server = Server::start_tls(certificate, key, None);
-        let launch = launch().config(&config(&server, "", "")).file("roots.pem", root);
-        (server, launch.env("SSL_CERT_FILE", "roots.pem").start().await)
+        let launch = launch()
+            .config(&config(&server, "", ""))
+            .file("roots.pem", root);
+        (
+            server,
+            launch.env("SSL_CERT_FILE", "roots.pem").start().await,
+        )
     };
 
     let (server, gateway) = front(&own, &own.0).await;
     gateway.client().call_tool("search").await.result();
-    assert_eq!(heard(&server, &mut gateway.client().listen(&[SENTINEL]).await).await, NOTHING);
+    assert_eq!(
+        heard(&server, &mut gateway.client().listen(&[SENTINEL]).await).await,
+        NOTHING
+    );
 
-    for (server, gateway) in [front(&own, &stranger.0).await, front(&misnamed, &misnamed.0).await] {
+    for (server, gateway) in [
+        front(&own, &stranger.0).await,
+        front(&misnamed, &misnamed.0).await,
+    ] {
         let answer = gateway.client().call_tool("search").await;
         assert_eq!((answer.error().0, server.requests().len()), (502, 0));
         assert_mentions(answer.cause(), &["certificate"]);
@@ -95,14 +138,28 @@ async fn an_https_upstream_is_used_only_if_its_certificate_is_trusted_and_names_
 async fn an_upstream_may_have_a_private_authority_and_demand_a_client_certificate() {
     let (servers, accepted, stranger) = (issue("127.0.0.1"), issue("gateway"), issue("gateway"));
     let server = Server::start_tls(&servers.0, &servers.1, Some(&accepted.0));
-    let launch = launch().config(&config(&server, "tls: {ca: ca.pem, cert: cert.pem, key: key.pem}", ""));
-    let gateway =
-        launch.file("ca.pem", &servers.0).file("cert.pem", stranger.0).file("key.pem", stranger.1).start().await;
+    let launch = launch().config(&config(
+        &server,
+        "tls: {ca: ca.pem, cert: cert.pem, key: key.pem}",
+        "",
+    ));
+    let gateway = launch
+        .file("ca.pem", &servers.0)
+        .file("cert.pem", stranger.0)
+        .file("key.pem", stranger.1)
+        .start()
+        .await;
     let client = gateway.client();
     assert_eq!(client.call_tool("search").await.error().0, 502);
 
     std::fs::write(gateway.path("cert.pem"), accepted.0).unwrap();
     std::fs::write(gateway.path("key.pem"), accepted.1).unwrap();
-    listenmux_testkit::eventually("the new certificate", async || client.call_tool("search").await.status == 200).await;
-    assert_eq!(heard(&server, &mut client.listen(&[SENTINEL]).await).await, NOTHING);
+    listenmux_testkit::eventually("the new certificate", async || {
+        client.call_tool("search").await.status == 200
+    })
+    .await;
+    assert_eq!(
+        heard(&server, &mut client.listen(&[SENTINEL]).await).await,
+        NOTHING
+    );
 }

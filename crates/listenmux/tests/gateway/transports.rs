@@ -30,7 +30,10 @@ async fn transcript(requests: String) -> String {
         .await;
         gateway.signal(Signal::TERM);
     });
-    assert_mentions(&transcript, &["acknowledged", "resources/updated", "draining"]);
+    assert_mentions(
+        &transcript,
+        &["acknowledged", "resources/updated", "draining"],
+    );
     transcript
 }
 
@@ -39,10 +42,19 @@ async fn transcript(requests: String) -> String {
 async fn an_http_1_0_stream_has_no_chunks() {
     let transcript = transcript(raw("HTTP/1.0", "", &listen())).await;
     let (head, body) = transcript.split_once("\r\n\r\n").unwrap();
-    assert_mentions(head, &[" 200 ", "text/event-stream", "x-accel-buffering: no", "cache-control: no-"]);
+    assert_mentions(
+        head,
+        &[
+            " 200 ",
+            "text/event-stream",
+            "x-accel-buffering: no",
+            "cache-control: no-",
+        ],
+    );
     assert!(!head.to_lowercase().contains("transfer-encoding"), "{head}");
     assert!(
-        body.lines().all(|line| line.is_empty() || line == "event: message" || line.starts_with("data: {")),
+        body.lines()
+            .all(|line| line.is_empty() || line == "event: message" || line.starts_with("data: {")),
         "{body}"
     );
 }
@@ -50,7 +62,9 @@ async fn an_http_1_0_stream_has_no_chunks() {
 #[tokio::test]
 async fn an_http_1_0_call_is_answered_and_closed() {
     let (_server, _gateway, client) = start("", "").await;
-    let answer = client.send_raw(raw("HTTP/1.0", "", &request("tools/list", json!({})))).await;
+    let answer = client
+        .send_raw(raw("HTTP/1.0", "", &request("tools/list", json!({}))))
+        .await;
     let body: Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
     assert_eq!(body["result"]["tools"], json!([]));
 }
@@ -63,15 +77,23 @@ async fn a_listen_may_follow_a_call_on_one_connection() {
     assert_eq!(responses.len(), 2);
     assert_mentions(responses[0], &[r#""tools":[]"#]);
     // The gateway closes the socket after a stream, and a pooling client has to know.
-    assert_mentions(responses[1], &["transfer-encoding: chunked", "connection: close"]);
+    assert_mentions(
+        responses[1],
+        &["transfer-encoding: chunked", "connection: close"],
+    );
     assert!(transcript.ends_with("\r\n0\r\n\r\n"));
 }
 
 /// Java's client offers an upgrade on every cleartext request.
 #[tokio::test]
 async fn an_offer_to_upgrade_is_ignored() {
-    let offer = "connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AAMAAABk\r\n";
-    assert!(transcript(raw("HTTP/1.1", offer, &listen())).await.starts_with("HTTP/1.1 200"));
+    let offer =
+        "connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AAMAAABk\r\n";
+    assert!(
+        transcript(raw("HTTP/1.1", offer, &listen()))
+            .await
+            .starts_with("HTTP/1.1 200")
+    );
 }
 
 #[tokio::test]
@@ -92,5 +114,8 @@ async fn one_http2_connection_carries_many_streams_that_end_separately() {
 #[tokio::test]
 async fn a_client_that_expects_100_continue_gets_it() {
     let transcript = transcript(raw("HTTP/1.1", "expect: 100-continue\r\n", &listen())).await;
-    assert!(transcript.starts_with("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200"), "{transcript}");
+    assert!(
+        transcript.starts_with("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200"),
+        "{transcript}"
+    );
 }

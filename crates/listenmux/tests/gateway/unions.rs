@@ -33,18 +33,33 @@ async fn five_thousand_new_uris_lose_no_event_and_are_named_few_times() {
         stream.expect(uri).await;
         stream
     };
-    let _streams: Vec<_> = stream::iter(&uris).map(join).buffer_unordered(32).collect().await;
+    let _streams: Vec<_> = stream::iter(&uris)
+        .map(join)
+        .buffer_unordered(32)
+        .collect()
+        .await;
     server.settled_on(&uris).await;
 
-    let named: usize = server.requests_for(LISTEN).iter().map(|listen| listen.keys().len()).sum();
+    let named: usize = server
+        .requests_for(LISTEN)
+        .iter()
+        .map(|listen| listen.keys().len())
+        .sum();
     assert!(named <= 20 * uris.len(), "{named} URIs were sent upstream");
-    assert!(server.most_listens() <= 64, "{} listens at once", server.most_listens());
+    assert!(
+        server.most_listens() <= 64,
+        "{} listens at once",
+        server.most_listens()
+    );
 }
 
 #[tokio::test]
 async fn a_union_that_outgrows_a_request_is_split() {
     let (server, _gateway, client) = start("", "").await;
-    let uris: Vec<String> = uris(750).iter().map(|uri| format!("{uri:x<8000}")).collect();
+    let uris: Vec<String> = uris(750)
+        .iter()
+        .map(|uri| format!("{uri:x<8000}"))
+        .collect();
     let mut streams = Vec::new();
     for two_megabytes in uris.chunks(250) {
         streams.push((client.listen(two_megabytes).await, &two_megabytes[249]));
@@ -56,7 +71,12 @@ async fn a_union_that_outgrows_a_request_is_split() {
         server.emit_with(last, json!({"fresh": true}));
         while stream.event().await.params["fresh"] != true {}
     }
-    assert!(server.requests_for(LISTEN).iter().all(|listen| listen.body.len() <= 4 << 20));
+    assert!(
+        server
+            .requests_for(LISTEN)
+            .iter()
+            .all(|listen| listen.body.len() <= 4 << 20)
+    );
 }
 
 #[tokio::test]
@@ -89,7 +109,9 @@ async fn only_the_stream_whose_uri_is_rejected_later_ends() {
     let mut at_fault = client.listen(&[&uris[0], BAD]).await;
     server.script(|script| script.rejected = vec![BAD.into()]);
     server.crash_listens();
-    let Ending::Error(error) = at_fault.ending().await else { panic!("expected the upstream's error") };
+    let Ending::Error(error) = at_fault.ending().await else {
+        panic!("expected the upstream's error")
+    };
     assert_eq!(error["code"], -32602);
     for stream in &mut innocent {
         stream.hear_all().await;
@@ -101,8 +123,15 @@ async fn only_the_stream_whose_uri_is_rejected_later_ends() {
 async fn a_server_that_rejects_every_filter_is_not_searched() {
     let (server, _gateway, client) = start("", "").await;
     server.intercept(|_| Some(Reply::error(400, -32602, "no listens here")));
-    assert_eq!(client.try_listen(&uris(1_000)).await.err().unwrap().error(), (400, -32602));
-    assert!(server.requests().len() <= 3, "{} requests", server.requests().len());
+    assert_eq!(
+        client.try_listen(&uris(1_000)).await.err().unwrap().error(),
+        (400, -32602)
+    );
+    assert!(
+        server.requests().len() <= 3,
+        "{} requests",
+        server.requests().len()
+    );
 }
 
 #[tokio::test]
@@ -110,12 +139,18 @@ async fn a_server_that_refuses_more_listens_keeps_serving_the_covered() {
     let (server, _gateway, client) = start("", "").await;
     let mut veteran = client.listen(&[A, SENTINEL]).await;
     server.intercept(|_| Some(Reply::error(200, -32603, "subscription limit reached")));
-    assert_eq!(client.try_listen(&[B]).await.err().unwrap().error(), (200, -32603));
+    assert_eq!(
+        client.try_listen(&[B]).await.err().unwrap().error(),
+        (200, -32603)
+    );
     let mut covered = client.listen(&[SENTINEL]).await;
     for stream in [&mut veteran, &mut covered] {
         assert_eq!(heard(&server, stream).await, NOTHING);
     }
 
     server.intercept(|_| None);
-    eventually("growth to work again", async || client.try_listen(&[B]).await.is_ok()).await;
+    eventually("growth to work again", async || {
+        client.try_listen(&[B]).await.is_ok()
+    })
+    .await;
 }

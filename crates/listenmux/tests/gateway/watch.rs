@@ -8,31 +8,60 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 async fn lines(watch: &Gateway, count: usize) -> Vec<String> {
-    eventually(&format!("line {count}"), async || watch.stdout().matches('\n').count() >= count).await;
-    watch.stdout().lines().take(count).map(String::from).collect()
+    eventually(&format!("line {count}"), async || {
+        watch.stdout().matches('\n').count() >= count
+    })
+    .await;
+    watch
+        .stdout()
+        .lines()
+        .take(count)
+        .map(String::from)
+        .collect()
 }
 
 #[tokio::test]
 async fn it_shows_what_is_honoured_each_change_and_each_end_and_listens_again() {
     let server = Server::start();
     server.script(|script| script.unhonoured = vec!["prompts".into()]);
-    let arguments =
-        ["watch", &server.url(), "--tools", "--prompts", "--uri", A, "-H", "Authorization: Bearer ${TOKEN}"];
+    let arguments = [
+        "watch",
+        &server.url(),
+        "--tools",
+        "--prompts",
+        "--uri",
+        A,
+        "-H",
+        "Authorization: Bearer ${TOKEN}",
+    ];
     let mut watch = launch().args(arguments).env("TOKEN", "secret").spawn();
-    assert_mentions(&lines(&watch, 1).await[0], &["tools", A, "not honoured: prompts"]);
-    assert_eq!(server.listens()[0].header("authorization"), Some("Bearer secret"));
+    assert_mentions(
+        &lines(&watch, 1).await[0],
+        &["tools", A, "not honoured: prompts"],
+    );
+    assert_eq!(
+        server.listens()[0].header("authorization"),
+        Some("Bearer secret")
+    );
 
     server.emit("tools");
     server.emit(&format!("{A}/\u{1b}[2J"));
     server.end_listens();
     let lines = lines(&watch, 5).await;
-    for (line, expected) in lines[1..].iter().zip(["tools list changed", A, "ended", "listening to"]) {
+    for (line, expected) in
+        lines[1..]
+            .iter()
+            .zip(["tools list changed", A, "ended", "listening to"])
+    {
         assert_mentions(line, &[expected]);
     }
     watch.signal(Signal::INT);
     let exit = watch.exit().await;
     assert_eq!(exit.code, Some(0));
-    assert!(!exit.stdout.contains('\u{1b}'), "a server's text reached the terminal unescaped");
+    assert!(
+        !exit.stdout.contains('\u{1b}'),
+        "a server's text reached the terminal unescaped"
+    );
 }
 
 #[tokio::test]
@@ -47,14 +76,23 @@ async fn it_prints_json_lines_and_respects_the_retry_hint() {
     let id = &listen.json["id"];
     let meta = json!({SUBSCRIPTION_ID: id, "listenmux/reason": "overloaded", "listenmux/retryAfterMs": 2500});
     let shed = Instant::now();
-    feed.send(&json!({"jsonrpc": "2.0", "id": id, "result": {"resultType": "complete", "_meta": meta}}));
+    feed.send(
+        &json!({"jsonrpc": "2.0", "id": id, "result": {"resultType": "complete", "_meta": meta}}),
+    );
     server.arrival(LISTEN, 2).await;
     assert!(shed.elapsed() >= Duration::from_millis(2500));
 
-    let records: Vec<Value> = lines(&watch, 3).await.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let records: Vec<Value> = lines(&watch, 3)
+        .await
+        .iter()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(records[0]["honoured"], filter(&["tools"]));
     assert_eq!(records[1]["method"], "notifications/tools/list_changed");
-    assert_eq!((&records[2]["reason"], &records[2]["clean"]), (&json!("overloaded"), &json!(true)));
+    assert_eq!(
+        (&records[2]["reason"], &records[2]["clean"]),
+        (&json!("overloaded"), &json!(true))
+    );
 }
 
 #[tokio::test]
@@ -74,7 +112,13 @@ async fn it_gives_up_where_listening_again_cannot_help() {
     revoke(&server, "bob");
     for (token, cause) in [("alice", "nothing"), ("bob", "invalid token")] {
         let exit = launch()
-            .args(["watch", &server.url(), "--tools", "-H", &format!("authorization: Bearer {token}")])
+            .args([
+                "watch",
+                &server.url(),
+                "--tools",
+                "-H",
+                &format!("authorization: Bearer {token}"),
+            ])
             .run()
             .await;
         assert_eq!(exit.code, Some(1));

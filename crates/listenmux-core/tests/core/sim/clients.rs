@@ -77,13 +77,20 @@ impl Clients {
     }
 
     pub(super) fn open(&self) -> impl Iterator<Item = (ClientId, &Client)> {
-        self.all.iter().enumerate().filter(|(_, client)| matches!(client.state, State::Open))
+        self.all
+            .iter()
+            .enumerate()
+            .filter(|(_, client)| matches!(client.state, State::Open))
     }
 
     pub(super) fn changed(&mut self, key: &Key) {
-        let named = self.open().flat_map(|(id, client)| client.honoured.keys().iter().map(move |topic| (id, topic)));
+        let named = self
+            .open()
+            .flat_map(|(id, client)| client.honoured.keys().iter().map(move |topic| (id, topic)));
         let concerned = named.filter(|(_, topic)| concerns(topic, key));
-        let owed: Vec<_> = concerned.map(|(id, topic)| (id, topic.clone(), key.clone())).collect();
+        let owed: Vec<_> = concerned
+            .map(|(id, topic)| (id, topic.clone(), key.clone()))
+            .collect();
         self.owed.extend(owed);
     }
 
@@ -93,57 +100,100 @@ impl Clients {
 
     pub(super) fn assert_nothing_owed(&self) {
         let lost = self.owed.iter().find(|(id, ..)| !self.all[*id].is_stalled);
-        assert!(lost.is_none(), "silently stale (client, named, changed): {lost:?}");
+        assert!(
+            lost.is_none(),
+            "silently stale (client, named, changed): {lost:?}"
+        );
     }
 
     pub(super) fn granted(&mut self, now: Time, id: ClientId, honoured: Filter) {
         let client = &mut self.all[id];
-        assert!(now <= client.joined_at + self.facts.patience, "client {id} waited too long");
-        assert_eq!(honoured, client.asked.narrowed(|key| honoured.keys().contains(key)), "the ack names too much");
-        let is_explained = |key| honoured.keys().contains(key) || self.facts.declined.contains_key(key);
-        assert!(client.asked.keys().iter().all(is_explained), "the ack leaves out what the server never declined");
+        assert!(
+            now <= client.joined_at + self.facts.patience,
+            "client {id} waited too long"
+        );
+        assert_eq!(
+            honoured,
+            client.asked.narrowed(|key| honoured.keys().contains(key)),
+            "the ack names too much"
+        );
+        let is_explained =
+            |key| honoured.keys().contains(key) || self.facts.declined.contains_key(key);
+        assert!(
+            client.asked.keys().iter().all(is_explained),
+            "the ack leaves out what the server never declined"
+        );
         client.honoured = honoured;
     }
 
     pub(super) fn acked(&mut self, now: Time, id: ClientId) {
-        assert!(matches!(self.all[id].state, State::Waiting), "client {id} got an ack out of turn");
+        assert!(
+            matches!(self.all[id].state, State::Waiting),
+            "client {id} got an ack out of turn"
+        );
         self.set_state(now, id, State::Open);
     }
 
     pub(super) fn notified(&mut self, id: ClientId, change: &Change) {
         let (client, told) = (&mut self.all[id], &change.notice.key);
-        assert!(matches!(client.state, State::Open), "client {id} was notified before its ack or after its end");
-        let is_asked = client.honoured.keys().contains(&change.topic) && concerns(&change.topic, told);
+        assert!(
+            matches!(client.state, State::Open),
+            "client {id} was notified before its ack or after its end"
+        );
+        let is_asked =
+            client.honoured.keys().contains(&change.topic) && concerns(&change.topic, told);
         assert!(is_asked, "client {id} did not ask for {told:?}");
-        assert!(!change.is_about_child() || self.facts.unnamed.contains(told), "client {id} learnt another's {told:?}");
+        assert!(
+            !change.is_about_child() || self.facts.unnamed.contains(told),
+            "client {id} learnt another's {told:?}"
+        );
         client.notifications += 1;
-        self.owed.retain(|(owed_to, topic, key)| *owed_to != id || (topic != told && key != told));
+        self.owed
+            .retain(|(owed_to, topic, key)| *owed_to != id || (topic != told && key != told));
     }
 
     pub(super) fn refused(&mut self, now: Time, id: ClientId, denial: Denial<Refusal>) {
         let (client, facts) = (&self.all[id], &self.facts);
         assert!(matches!(client.state, State::Waiting) && now <= client.joined_at + facts.patience);
         // A listen opened in a bad moment may hold the client's keys until it times out.
-        let was_troubled = facts.troubled_at.is_some_and(|at| client.joined_at <= at + facts.patience + secs(1));
+        let was_troubled = facts
+            .troubled_at
+            .is_some_and(|at| client.joined_at <= at + facts.patience + secs(1));
         let is_fair = match &denial {
             Denial::Refused(Refusal::Anyone(_)) | Denial::Timeout => was_troubled,
             Denial::Refused(refusal) => client.is_at_fault(refusal),
-            Denial::Shed(reason) => facts.all_ended == Some((now, *reason)) || *reason == Reason::Draining,
+            Denial::Shed(reason) => {
+                facts.all_ended == Some((now, *reason)) || *reason == Reason::Draining
+            }
         };
-        assert!(is_fair, "client {id} was refused for no fault of its own: {denial:?}");
+        assert!(
+            is_fair,
+            "client {id} was refused for no fault of its own: {denial:?}"
+        );
         self.set_state(now, id, State::Refused(denial));
     }
 
     pub(super) fn ended(&mut self, now: Time, id: ClientId, ending: Ending<Refusal>) {
         let (client, facts) = (&self.all[id], &self.facts);
-        assert!(matches!(client.state, State::Open), "client {id} was ended before its ack, or twice");
+        assert!(
+            matches!(client.state, State::Open),
+            "client {id} was ended before its ack, or twice"
+        );
         let is_recent = |at: Time| at >= client.joined_at;
         let is_fair = match &ending {
             Ending::Rejected(refusal) => client.is_at_fault(refusal),
             Ending::Shed(Reason::Narrowed) => {
                 // Whatever ends a stream on its way to a worker is reported as this.
-                let missed = facts.all_ended.map(|(at, _)| at).max(facts.refused_at).filter(|_| client.since == now);
-                let declined = client.honoured.keys().iter().filter_map(|key| facts.declined.get(key).copied());
+                let missed = facts
+                    .all_ended
+                    .map(|(at, _)| at)
+                    .max(facts.refused_at)
+                    .filter(|_| client.since == now);
+                let declined = client
+                    .honoured
+                    .keys()
+                    .iter()
+                    .filter_map(|key| facts.declined.get(key).copied());
                 declined.chain(missed).any(is_recent)
             }
             Ending::Shed(Reason::UpstreamRefused) => {
@@ -152,7 +202,10 @@ impl Clients {
             }
             Ending::Shed(reason) => facts.all_ended == Some((now, *reason)),
         };
-        assert!(is_fair, "client {id} was ended for no fault of its own: {ending:?}");
+        assert!(
+            is_fair,
+            "client {id} was ended for no fault of its own: {ending:?}"
+        );
         self.set_state(now, id, State::Ended(ending));
     }
 

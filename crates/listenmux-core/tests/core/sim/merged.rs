@@ -39,8 +39,14 @@ pub(super) struct Merges {
 /// A member's share as two parts, so that keys which it cannot take up do not silence those that it already covers.
 pub(super) fn parts_of_member(at: usize, scope: &Scope, share: &Filter) -> Vec<Part> {
     let is_covered = |key: &_| scope.supervisor.version(key).is_some();
-    let halves = [share.narrowed(is_covered), share.narrowed(|key| !is_covered(key))];
-    let parts = halves.into_iter().zip(at as PartId * 2..).filter(|(keys, _)| !keys.is_empty());
+    let halves = [
+        share.narrowed(is_covered),
+        share.narrowed(|key| !is_covered(key)),
+    ];
+    let parts = halves
+        .into_iter()
+        .zip(at as PartId * 2..)
+        .filter(|(keys, _)| !keys.is_empty());
     parts.map(|(keys, id)| Part::new(id, keys)).collect()
 }
 
@@ -63,7 +69,14 @@ impl Merges {
         }
     }
 
-    pub(super) fn open(&mut self, now: Time, listen: ListenId, keys: Filter, ack_timeout: Duration, parts: Vec<Part>) {
+    pub(super) fn open(
+        &mut self,
+        now: Time,
+        listen: ListenId,
+        keys: Filter,
+        ack_timeout: Duration,
+        parts: Vec<Part>,
+    ) {
         let mut merge = Merge::new(now, self.kind, keys, ack_timeout, listen);
         for mut part in parts {
             part.is_expected = self.down.iter().all(|(down, _)| *down != part.id);
@@ -78,7 +91,10 @@ impl Merges {
         self.merges.remove(&listen);
         self.down.retain(|(_, holder)| *holder != listen);
         self.absent.retain(|(_, holder)| *holder != listen);
-        for (attempt, (_, part)) in self.attempts.extract_if(.., |_, (owner, _)| *owner == listen) {
+        for (attempt, (_, part)) in self
+            .attempts
+            .extract_if(.., |_, (owner, _)| *owner == listen)
+        {
             self.orders.push_back(Order::Close(attempt, part));
         }
     }
@@ -99,8 +115,13 @@ impl Merges {
     }
 
     pub(super) fn report(&mut self, now: Time, attempt: AttemptId, report: Report) {
-        let Some(&(listen, part)) = self.attempts.get(&attempt) else { return };
-        let merge = self.merges.get_mut(&listen).expect("attempts end with their listen");
+        let Some(&(listen, part)) = self.attempts.get(&attempt) else {
+            return;
+        };
+        let merge = self
+            .merges
+            .get_mut(&listen)
+            .expect("attempts end with their listen");
         match report {
             Report::Acked(honoured) => merge.acked(now, part, honoured.into()),
             Report::Failed(failure, refusal) => {
@@ -138,42 +159,66 @@ impl Merges {
     }
 
     pub(super) fn tick(&mut self, now: Time) {
-        let due = self.merges.iter().filter(|(_, merge)| merge.next_deadline() == Some(now));
+        let due = self
+            .merges
+            .iter()
+            .filter(|(_, merge)| merge.next_deadline() == Some(now));
         for listen in due.map(|(listen, _)| *listen).collect::<Vec<_>>() {
             self.settle(now, listen);
         }
     }
 
     fn settle(&mut self, now: Time, listen: ListenId) {
-        let merge = self.merges.get_mut(&listen).expect("only an open listen is settled");
+        let merge = self
+            .merges
+            .get_mut(&listen)
+            .expect("only an open listen is settled");
         merge.tick(now);
-        assert!(merge.next_deadline().is_none_or(|deadline| deadline > now), "a deadline in the past would spin");
+        assert!(
+            merge.next_deadline().is_none_or(|deadline| deadline > now),
+            "a deadline in the past would spin"
+        );
         while let Some(action) = merge.next_action() {
             match action {
                 Action::Open(part, filter) => {
-                    assert!(!self.attempts.values().any(|open| *open == (listen, part)), "two listens on one part");
+                    assert!(
+                        !self.attempts.values().any(|open| *open == (listen, part)),
+                        "two listens on one part"
+                    );
                     self.last_attempt += 1;
                     self.attempts.insert(self.last_attempt, (listen, part));
-                    self.orders.push_back(Order::Open(self.last_attempt, part, filter));
+                    self.orders
+                        .push_back(Order::Open(self.last_attempt, part, filter));
                 }
                 Action::Close(part) => {
-                    let closed = self.attempts.extract_if(.., |_, open| *open == (listen, part));
-                    self.orders.extend(closed.map(|(attempt, _)| Order::Close(attempt, part)));
+                    let closed = self
+                        .attempts
+                        .extract_if(.., |_, open| *open == (listen, part));
+                    self.orders
+                        .extend(closed.map(|(attempt, _)| Order::Close(attempt, part)));
                 }
-                Action::Ack(honoured) => self.orders.push_back(Order::Report(listen, Report::Piece(honoured))),
+                Action::Ack(honoured) => self
+                    .orders
+                    .push_back(Order::Report(listen, Report::Piece(honoured))),
                 Action::Refuse(refusal) => {
                     let nobody = (Failure::Unreachable, Refusal::Anyone(Failure::Unreachable));
                     let (failure, refusal) = refusal.unwrap_or(nobody);
-                    self.orders.push_back(Order::Report(listen, Report::Failed(failure, refusal)));
+                    self.orders
+                        .push_back(Order::Report(listen, Report::Failed(failure, refusal)));
                 }
                 Action::Emit(event) => {
                     match &event {
-                        Event::Absent(absence) if absence.keys.is_empty() => _ = self.absent.remove(&(absence.part, listen)),
+                        Event::Absent(absence) if absence.keys.is_empty() => {
+                            _ = self.absent.remove(&(absence.part, listen))
+                        }
                         Event::Absent(absence) => _ = self.absent.insert((absence.part, listen)),
-                        Event::Back(part) => self.returns += usize::from(self.absent.remove(&(*part, listen))),
+                        Event::Back(part) => {
+                            self.returns += usize::from(self.absent.remove(&(*part, listen)))
+                        }
                         _ => {}
                     }
-                    self.orders.push_back(Order::Report(listen, Report::Merged(event)));
+                    self.orders
+                        .push_back(Order::Report(listen, Report::Merged(event)));
                 }
                 Action::Down(part) => _ = self.down.insert((part, listen)),
                 Action::Up(part) => _ = self.down.remove(&(part, listen)),

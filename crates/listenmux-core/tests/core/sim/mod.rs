@@ -75,6 +75,9 @@ fn weight(filter: &Filter) -> usize {
 
 /// Whether a change of `key` concerns whoever named `topic`. Written apart from `Key::ancestors`, to check it.
 fn concerns(topic: &Key, key: &Key) -> bool {
-    let Some((topic, uri)) = topic.uri().zip(key.uri()) else { return topic == key };
-    uri.strip_prefix(topic).is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || topic.ends_with('/'))
+    let Some((topic, uri)) = topic.uri().zip(key.uri()) else {
+        return topic == key;
+    };
+    uri.strip_prefix(topic)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || topic.ends_with('/'))
 }

@@ -18,7 +18,9 @@ const FAILURES: [Failure; 6] = [
     Failure::Rejected,
 ];
 /// Around the supervisor's own timers.
-const WAITS: [u64; 12] = [0, 0, 1, 20, 100, 160, 400, 1_000, 1_990, 2_100, 3_000, 5_100];
+const WAITS: [u64; 12] = [
+    0, 0, 1, 20, 100, 160, 400, 1_000, 1_990, 2_100, 3_000, 5_100,
+];
 const KINDS_OF_FAULT: usize = 14;
 
 /// Choices come from the bytes while they last, and then from the seed.
@@ -64,7 +66,11 @@ struct Schedule<'a> {
 /// Most schedules are short, since most faults need few steps and a short trace is easy to read.
 pub fn run_seed(seed: u64, is_traced: bool) -> World {
     let mut schedule = Schedule::new(&[], seed, is_traced);
-    let rounds = if schedule.dice.one_in(64) { 60 } else { 2 + schedule.dice.below(8) };
+    let rounds = if schedule.dice.one_in(64) {
+        60
+    } else {
+        2 + schedule.dice.below(8)
+    };
     (0..rounds).for_each(|_| schedule.round());
     schedule.world.finish();
     schedule.world
@@ -85,22 +91,37 @@ pub fn run_bytes(bytes: &[u8], is_traced: bool) -> World {
 
 impl<'a> Schedule<'a> {
     fn new(bytes: &'a [u8], seed: u64, is_traced: bool) -> Self {
-        let mut dice = Dice { bytes, rng: fastrand::Rng::with_seed(seed) };
+        let mut dice = Dice {
+            bytes,
+            rng: fastrand::Rng::with_seed(seed),
+        };
         let mut world = World::new(dice.policy(), dice.rng.u64(..));
         world.is_traced = is_traced;
         world.attach_delay = millis(dice.pick(&[0, 0, 0, 300]));
         let faults = [(); 3].map(|()| dice.below(KINDS_OF_FAULT));
-        world.server.keep_alive = (faults.contains(&0) || dice.one_in(8)).then(|| secs(dice.pick(&[2, 2, 15])));
-        let uris = URIS[..2 + dice.below(URIS.len() - 1)].iter().copied().map(uri);
-        let mut schedule = Self { dice, world, keys: uris.chain([Key::List(List::Tools)]).collect(), faults };
+        world.server.keep_alive =
+            (faults.contains(&0) || dice.one_in(8)).then(|| secs(dice.pick(&[2, 2, 15])));
+        let uris = URIS[..2 + dice.below(URIS.len() - 1)]
+            .iter()
+            .copied()
+            .map(uri);
+        let mut schedule = Self {
+            dice,
+            world,
+            keys: uris.chain([Key::List(List::Tools)]).collect(),
+            faults,
+        };
         let first = schedule.join();
         schedule.world.apply(first);
         schedule
     }
 
     fn round(&mut self) {
-        let wait =
-            if self.dice.one_in(128) { self.dice.pick(&[12_000, 40_000, 310_000]) } else { self.dice.pick(&WAITS) };
+        let wait = if self.dice.one_in(128) {
+            self.dice.pick(&[12_000, 40_000, 310_000])
+        } else {
+            self.dice.pick(&WAITS)
+        };
         self.wait(millis(wait));
         let client = self.dice.below(self.world.clients().len());
         let step = match self.dice.below(16) {
@@ -117,7 +138,11 @@ impl<'a> Schedule<'a> {
     /// Often changes a key just before a listen is opened, which is when a hand-over can lose it.
     fn wait(&mut self, span: Duration) {
         let (end, opens) = (self.world.now + span, self.world.log.opens.len());
-        if self.dice.one_in(2) && self.world.run_until(span, |world| world.log.opens.len() > opens) {
+        if self.dice.one_in(2)
+            && self
+                .world
+                .run_until(span, |world| world.log.opens.len() > opens)
+        {
             let change = Step::Change(self.key());
             self.world.apply(change);
         }
@@ -129,7 +154,11 @@ impl<'a> Schedule<'a> {
     }
 
     fn join(&mut self) -> Step {
-        Step::Join((0..self.dice.pick(&[1, 1, 2, 3])).map(|_| self.key()).collect())
+        Step::Join(
+            (0..self.dice.pick(&[1, 1, 2, 3]))
+                .map(|_| self.key())
+                .collect(),
+        )
     }
 
     /// Enough clients with new keys to use up the scope's listens.
@@ -147,30 +176,60 @@ impl<'a> Schedule<'a> {
         let listen = (!self.dice.one_in(2)).then_some(nth);
         match kind {
             0 => Step::BlackHole(listen),
-            1 => Step::Cut(listen, self.dice.pick(&[Cause::Broken, Cause::Ended, Cause::Malformed])),
+            1 => Step::Cut(
+                listen,
+                self.dice
+                    .pick(&[Cause::Broken, Cause::Ended, Cause::Malformed]),
+            ),
             2 | 3 if self.world.server.mood != Mood::Well => Step::Mood(Mood::Well),
             2 => {
-                let failure = if self.dice.one_in(2) { Failure::Unreachable } else { self.dice.pick(&FAILURES) };
+                let failure = if self.dice.one_in(2) {
+                    Failure::Unreachable
+                } else {
+                    self.dice.pick(&FAILURES)
+                };
                 self.world.apply(Step::Mood(Mood::Failing(failure)));
                 Step::Cut(None, self.dice.pick(&[Cause::Broken, Cause::Ended]))
             }
             3 => Step::Mood(Mood::Failing(self.dice.pick(&FAILURES))),
-            4 => Step::Mood(self.dice.pick(&[Mood::Mute, Mood::Late(millis(900)), Mood::Late(secs(7)), Mood::SlowPerKey(secs(3)), Mood::Well])),
+            4 => Step::Mood(self.dice.pick(&[
+                Mood::Mute,
+                Mood::Late(millis(900)),
+                Mood::Late(secs(7)),
+                Mood::SlowPerKey(secs(3)),
+                Mood::Well,
+            ])),
             5 => {
                 let length = millis(self.dice.pick(&[500, 2_000, 6_000]));
-                Step::Backlog { listen: nth, length, is_one_event: self.dice.one_in(2) }
+                Step::Backlog {
+                    listen: nth,
+                    length,
+                    is_one_event: self.dice.one_in(2),
+                }
             }
             6..9 if self.dice.one_in(5) => Step::Relent,
             6 => Step::Decline(self.key()),
-            7 => Step::Reject(self.key(), self.dice.pick(&[Failure::Rejected, Failure::Forbidden])),
-            8 => Step::LimitWeight(self.dice.pick(&[12, 30, 36]).max(self.world.clients().len())),
+            7 => Step::Reject(
+                self.key(),
+                self.dice.pick(&[Failure::Rejected, Failure::Forbidden]),
+            ),
+            8 => Step::LimitWeight(
+                self.dice
+                    .pick(&[12, 30, 36])
+                    .max(self.world.clients().len()),
+            ),
             9 => Step::RenewWithin(millis(self.dice.pick(&[0, 0, 100, 1_000]))),
             10 => Step::SetPolicy(self.dice.policy()),
             11 => Step::Move,
             12 if self.dice.one_in(2) => Step::DenyAll,
             12 => Step::EndAll,
             // Under a limit of a few bytes, a crowd would need more listens than a scope may have.
-            _ if !self.world.is_choosy && self.world.clients().len() < 70 && self.dice.one_in(64) => self.crowd(),
+            _ if !self.world.is_choosy
+                && self.world.clients().len() < 70
+                && self.dice.one_in(64) =>
+            {
+                self.crowd()
+            }
             _ => Step::SilentChange(Key::List(List::Tools)),
         }
     }

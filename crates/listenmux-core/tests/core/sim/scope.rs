@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use listenmux_core::shed::Reason;
-use listenmux_core::supervisor::{Action, Cause, Denial, Ending, Grant, Join, ListenId, Policy, Ticket};
+use listenmux_core::supervisor::{
+    Action, Cause, Denial, Ending, Grant, Join, ListenId, Policy, Ticket,
+};
 use listenmux_core::{Change, Fanout, Slot, Supervisor, Time};
 use listenmux_wire::{Filter, Key, Notice};
 
@@ -71,7 +73,9 @@ impl Scope {
     pub(super) fn join(&mut self, now: Time, client: ClientId, filter: &Filter) {
         match self.supervisor.join(now, filter) {
             Join::Granted(grant) => self.grant(client, grant),
-            Join::Full => self.outputs.push_back(Output::Refuse(client, Denial::Shed(Reason::Overloaded))),
+            Join::Full => self
+                .outputs
+                .push_back(Output::Refuse(client, Denial::Shed(Reason::Overloaded))),
             Join::Waiting(ticket) => {
                 self.streams.insert(client, Stream::Waiting(ticket));
                 self.tickets.insert(ticket, client);
@@ -82,8 +86,13 @@ impl Scope {
 
     /// A granted stream reaches its worker.
     pub(super) fn attach(&mut self, now: Time, client: ClientId) {
-        let Some(Stream::Granted(grant)) = self.streams.remove(&client) else { return };
-        let slot = self.fanout.insert(|_| Sink { client, is_stalled: false });
+        let Some(Stream::Granted(grant)) = self.streams.remove(&client) else {
+            return;
+        };
+        let slot = self.fanout.insert(|_| Sink {
+            client,
+            is_stalled: false,
+        });
         self.fanout.watch(slot, SCOPE, grant.honoured.keys());
         let is_upheld = self.supervisor.upholds(&grant);
         self.streams.insert(client, Stream::Attached(grant, slot));
@@ -100,15 +109,23 @@ impl Scope {
     }
 
     pub(super) fn set_stalled(&mut self, client: ClientId, is_stalled: bool) {
-        let Some(&Stream::Attached(_, slot)) = self.streams.get(&client) else { return };
-        self.fanout.get_mut(slot).expect("an attached stream has a slot").0.is_stalled = is_stalled;
+        let Some(&Stream::Attached(_, slot)) = self.streams.get(&client) else {
+            return;
+        };
+        self.fanout
+            .get_mut(slot)
+            .expect("an attached stream has a slot")
+            .0
+            .is_stalled = is_stalled;
         self.write(slot);
     }
 
     pub(super) fn report(&mut self, now: Time, id: ListenId, report: Report) {
         match report {
             Report::Acked(honoured) => self.supervisor.acked(now, id, &honoured),
-            Report::Failed(failure, refusal) => self.supervisor.failed(now, id, failure, Some(refusal)),
+            Report::Failed(failure, refusal) => {
+                self.supervisor.failed(now, id, failure, Some(refusal))
+            }
             Report::Event(key, _) => self.supervisor.event(now, id, Notice::bare(key)),
             Report::Partial => self.supervisor.read(now, id, true),
             Report::Comment => self.supervisor.comment(now, id),
@@ -129,11 +146,17 @@ impl Scope {
                 Action::Gap(cause) => self.outputs.push_back(Output::Gap(cause)),
                 Action::Repaired(keys) => repairs = keys,
                 Action::Grant(ticket, grant) => {
-                    let client = self.tickets.remove(&ticket).expect("a ticket is answered once");
+                    let client = self
+                        .tickets
+                        .remove(&ticket)
+                        .expect("a ticket is answered once");
                     self.grant(client, grant);
                 }
                 Action::Deny(ticket, denial) => {
-                    let client = self.tickets.remove(&ticket).expect("a ticket is answered once");
+                    let client = self
+                        .tickets
+                        .remove(&ticket)
+                        .expect("a ticket is answered once");
                     self.streams.remove(&client);
                     self.outputs.push_back(Output::Refuse(client, denial));
                 }
@@ -160,25 +183,42 @@ impl Scope {
             }
         }
         self.deadline = self.supervisor.next_deadline();
-        assert!(self.deadline.is_none_or(|deadline| deadline > now), "a deadline in the past would spin");
+        assert!(
+            self.deadline.is_none_or(|deadline| deadline > now),
+            "a deadline in the past would spin"
+        );
         if needs_tick {
             self.tick(now);
         }
     }
 
     fn grant(&mut self, client: ClientId, grant: Grant) {
-        self.outputs.push_back(Output::Granted(client, grant.honoured.clone()));
+        self.outputs
+            .push_back(Output::Granted(client, grant.honoured.clone()));
         self.streams.insert(client, Stream::Granted(grant));
     }
 
     fn write(&mut self, slot: Slot) {
-        let Some((sink, pending)) = self.fanout.get_mut(slot).filter(|(sink, _)| !sink.is_stalled) else { return };
-        self.outputs.extend(std::iter::from_fn(|| pending.pop()).map(|change| Output::Notify(sink.client, change)));
+        let Some((sink, pending)) = self
+            .fanout
+            .get_mut(slot)
+            .filter(|(sink, _)| !sink.is_stalled)
+        else {
+            return;
+        };
+        self.outputs.extend(
+            std::iter::from_fn(|| pending.pop()).map(|change| Output::Notify(sink.client, change)),
+        );
     }
 
     /// Returns whether a tick is called for.
     fn end(&mut self, now: Time, slot: Slot, ending: Ending<Refusal>) -> bool {
-        let client = self.fanout.get_mut(slot).expect("the index names only streams that exist").0.client;
+        let client = self
+            .fanout
+            .get_mut(slot)
+            .expect("the index names only streams that exist")
+            .0
+            .client;
         self.set_stalled(client, false);
         self.outputs.push_back(Output::End(client, ending));
         self.release(now, client)

@@ -62,12 +62,21 @@ impl Listen {
         match (&mut self.swallowed, report) {
             (Some(swallowed), Report::Event(key, _)) => swallowed.push(key),
             (Some(_), _) => {}
-            (None, report) => self.in_flight.push_back((behind.max(at + self.latency), report)),
+            (None, report) => self
+                .in_flight
+                .push_back((behind.max(at + self.latency), report)),
         }
     }
 
     fn next_at(&self) -> Option<Time> {
-        [self.answer_at, self.comment_at, self.in_flight.front().map(|(at, _)| *at)].into_iter().flatten().min()
+        [
+            self.answer_at,
+            self.comment_at,
+            self.in_flight.front().map(|(at, _)| *at),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn drop_in_flight(&mut self) {
@@ -104,27 +113,59 @@ impl Server {
 
     pub(super) fn open(&mut self, now: Time, id: ListenId, filter: Filter) {
         let longest = self.max_latency.as_millis() as u64;
-        let latency = millis(if self.rng.bool() { self.rng.u64(1..=longest) } else { 1 });
+        let latency = millis(if self.rng.bool() {
+            self.rng.u64(1..=longest)
+        } else {
+            1
+        });
         let answer_at = match self.mood {
             Mood::Mute => None,
             Mood::Late(delay) => Some(now + delay),
             Mood::SlowPerKey(delay) => Some(now + delay * filter.keys().len() as u32),
             _ => Some(now),
         };
-        assert!(self.listens.insert(id, Listen { filter, latency, answer_at, ..Listen::default() }).is_none());
+        assert!(
+            self.listens
+                .insert(
+                    id,
+                    Listen {
+                        filter,
+                        latency,
+                        answer_at,
+                        ..Listen::default()
+                    }
+                )
+                .is_none()
+        );
     }
 
     /// Returns the changes that the gateway could not know it missed: those swallowed by a black hole that was closed
     /// before two keep-alives were overdue.
     pub(super) fn close(&mut self, now: Time, id: ListenId) -> Vec<Key> {
-        let listen = self.listens.remove(&id).expect("only an open listen is closed");
-        let overdue_at = listen.heard_at + (self.keep_alive.unwrap_or_default() + self.backlogs) * 2 + secs(1);
-        listen.swallowed.filter(|_| now < overdue_at).unwrap_or_default()
+        let listen = self
+            .listens
+            .remove(&id)
+            .expect("only an open listen is closed");
+        let overdue_at =
+            listen.heard_at + (self.keep_alive.unwrap_or_default() + self.backlogs) * 2 + secs(1);
+        listen
+            .swallowed
+            .filter(|_| now < overdue_at)
+            .unwrap_or_default()
     }
 
     pub(super) fn announce(&mut self, now: Time, key: &Key, revision: Revision) {
-        for listen in self.listens.values_mut().filter(|listen| listen.is_subscribed) {
-            if listen.filter.keys().iter().any(|topic| concerns(topic, key)) {
+        for listen in self
+            .listens
+            .values_mut()
+            .filter(|listen| listen.is_subscribed)
+        {
+            if listen
+                .filter
+                .keys()
+                .iter()
+                .any(|topic| concerns(topic, key))
+            {
                 listen.send(now, Report::Event(key.clone(), revision));
             }
         }
@@ -134,7 +175,9 @@ impl Server {
     fn pick(&mut self, nth: Option<usize>) -> impl Iterator<Item = &mut Listen> {
         let nth = nth.map(|nth| nth % self.listens.len().max(1));
         let listens = self.listens.values_mut().enumerate();
-        listens.filter(move |(at, listen)| listen.is_subscribed && nth.is_none_or(|nth| nth == *at)).map(|(_, it)| it)
+        listens
+            .filter(move |(at, listen)| listen.is_subscribed && nth.is_none_or(|nth| nth == *at))
+            .map(|(_, it)| it)
     }
 
     /// Only a clean end delivers what is still on the way.
@@ -146,7 +189,10 @@ impl Server {
             }
             match listen.is_acked || cause == Cause::Ended {
                 true => listen.send(now, Report::Lost(cause)),
-                false => listen.send(now, Report::Failed(Failure::Unreachable, Refusal::Anyone(Failure::Unreachable))),
+                false => listen.send(
+                    now,
+                    Report::Failed(Failure::Unreachable, Refusal::Anyone(Failure::Unreachable)),
+                ),
             }
         }
     }
@@ -169,14 +215,17 @@ impl Server {
                 listen.send(now, Report::Partial);
                 listen.send(now + length, noise());
             } else {
-                (0..=length.div_duration_f64(PACE) as u32).for_each(|step| listen.send(now + PACE * step, noise()));
+                (0..=length.div_duration_f64(PACE) as u32)
+                    .for_each(|step| listen.send(now + PACE * step, noise()));
             }
         }
     }
 
     /// Whether the gateway has an ack for `key` on a listen that it believes to be open.
     pub(super) fn has_acked(&self, key: &Key) -> bool {
-        self.listens.values().any(|listen| listen.is_acked && listen.filter.keys().contains(key))
+        self.listens
+            .values()
+            .any(|listen| listen.is_acked && listen.filter.keys().contains(key))
     }
 
     pub(super) fn left_out(&self, id: ListenId) -> &[Key] {
@@ -189,7 +238,9 @@ impl Server {
 
     /// Whether the gateway has been told of every change and every lost listen.
     pub(super) fn is_drained(&self) -> bool {
-        self.listens.values().all(|listen| listen.swallowed.is_none() && listen.in_flight.is_empty())
+        self.listens
+            .values()
+            .all(|listen| listen.swallowed.is_none() && listen.in_flight.is_empty())
     }
 
     pub(super) fn next_at(&self) -> Option<Time> {
@@ -198,19 +249,29 @@ impl Server {
 
     /// Does one thing that is due, which may be to hand over a report.
     pub(super) fn poll(&mut self, now: Time) -> Option<(ListenId, Report)> {
-        let (&id, listen) = self.listens.iter_mut().find(|(_, listen)| listen.next_at() == Some(now))?;
+        let (&id, listen) = self
+            .listens
+            .iter_mut()
+            .find(|(_, listen)| listen.next_at() == Some(now))?;
         if listen.answer_at.take_if(|at| *at == now).is_some() {
             let keys = listen.filter.keys();
             let answer = if let Mood::Failing(failure) = self.mood {
                 Report::Failed(failure, Refusal::Anyone(failure))
             } else if weight(&listen.filter) > self.max_weight {
                 Report::Failed(Failure::Rejected, Refusal::HeavierThan(self.max_weight))
-            } else if let Some((key, failure)) = self.rejected.iter().find(|(key, _)| keys.contains(key)) {
+            } else if let Some((key, failure)) =
+                self.rejected.iter().find(|(key, _)| keys.contains(key))
+            {
                 Report::Failed(*failure, Refusal::Key(key.clone()))
             } else {
-                listen.left_out = keys.iter().filter(|key| self.declined.contains(key)).cloned().collect();
+                listen.left_out = keys
+                    .iter()
+                    .filter(|key| self.declined.contains(key))
+                    .cloned()
+                    .collect();
                 listen.filter = listen.filter.narrowed(|key| !self.declined.contains(key));
-                (listen.is_subscribed, listen.comment_at) = (true, self.keep_alive.map(|rhythm| now + rhythm));
+                (listen.is_subscribed, listen.comment_at) =
+                    (true, self.keep_alive.map(|rhythm| now + rhythm));
                 Report::Acked(listen.filter.clone())
             };
             listen.send(now, answer);

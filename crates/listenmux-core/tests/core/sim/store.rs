@@ -60,9 +60,15 @@ impl Store {
         let version = supervisor.version(key)?;
         let record = self.record(key);
         let Some(entry) = record.stored.filter(|entry| entry.version == version) else {
-            return Some(Entry { version, revision: record.current });
+            return Some(Entry {
+                version,
+                revision: record.current,
+            });
         };
-        assert!(entry.revision >= record.heard, "a client read an older {key:?} than it had heard of");
+        assert!(
+            entry.revision >= record.heard,
+            "a client read an older {key:?} than it had heard of"
+        );
         self.hits += 1;
         None
     }
@@ -80,8 +86,11 @@ impl Store {
 
     pub(super) fn assert_current(&self, supervisor: &Supervisor<Refusal>) {
         for (key, record) in &self.records {
-            let outdated = record.stored.filter(|entry| entry.revision.max(record.forgiven) < record.current);
-            let is_served = outdated.is_some_and(|entry| supervisor.version(key) == Some(entry.version));
+            let outdated = record
+                .stored
+                .filter(|entry| entry.revision.max(record.forgiven) < record.current);
+            let is_served =
+                outdated.is_some_and(|entry| supervisor.version(key) == Some(entry.version));
             assert!(!is_served, "the store still serves an old {key:?}");
         }
     }

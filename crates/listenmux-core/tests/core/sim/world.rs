@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use listenmux_core::Time;
 use listenmux_core::shed::Reason;
-use listenmux_core::supervisor::{Cause, Denial, Failure, ListenId, MAX_LISTENS, Policy, SHORTEST_OVERLAP};
+use listenmux_core::supervisor::{
+    Cause, Denial, Failure, ListenId, MAX_LISTENS, Policy, SHORTEST_OVERLAP,
+};
 use listenmux_wire::{Filter, Key};
 
 use super::clients::{Client, Clients};
@@ -131,7 +133,9 @@ impl World {
                 let client = self.clients.join(now, filter.clone());
                 self.scope.join(now, client, &filter);
             }
-            Step::Leave(client) if matches!(self.clients.all[client].state, State::Waiting | State::Open) => {
+            Step::Leave(client)
+                if matches!(self.clients.all[client].state, State::Waiting | State::Open) =>
+            {
                 self.clients.set_state(now, client, State::Left);
                 self.scope.leave(now, client);
             }
@@ -165,7 +169,11 @@ impl World {
                 self.clients.facts.troubled_at = Some(now);
                 self.server.black_hole(listen);
             }
-            Step::Backlog { listen, length, is_one_event } => {
+            Step::Backlog {
+                listen,
+                length,
+                is_one_event,
+            } => {
                 self.has_backlogged = true;
                 self.server.backlog(now, listen, length, is_one_event);
             }
@@ -175,16 +183,28 @@ impl World {
                 self.server.rejected.push((key, failure));
             }
             Step::Relent => {
-                (self.server.declined, self.server.rejected, self.server.max_weight) = (vec![], vec![], usize::MAX);
+                (
+                    self.server.declined,
+                    self.server.rejected,
+                    self.server.max_weight,
+                ) = (vec![], vec![], usize::MAX);
             }
             Step::LimitWeight(weight) => (self.server.max_weight, self.is_choosy) = (weight, true),
-            Step::Move | Step::SetPolicy(_) | Step::RenewWithin(_) | Step::DenyAll | Step::EndAll => self.reload(&step),
+            Step::Move
+            | Step::SetPolicy(_)
+            | Step::RenewWithin(_)
+            | Step::DenyAll
+            | Step::EndAll => self.reload(&step),
         }
         self.carry_outputs();
     }
 
     fn reload(&mut self, step: &Step) {
-        let (now, supervisor, facts) = (self.now, &mut self.scope.supervisor, &mut self.clients.facts);
+        let (now, supervisor, facts) = (
+            self.now,
+            &mut self.scope.supervisor,
+            &mut self.clients.facts,
+        );
         match *step {
             Step::Move => {
                 facts.troubled_at = Some(now);
@@ -192,7 +212,8 @@ impl World {
             }
             Step::SetPolicy(policy) => {
                 facts.patience = facts.patience.max(policy.ack_timeout);
-                (self.policy, self.longest_window) = (policy, self.longest_window.max(policy.merge_window));
+                (self.policy, self.longest_window) =
+                    (policy, self.longest_window.max(policy.merge_window));
                 supervisor.set_policy(now, policy);
             }
             Step::RenewWithin(span) => supervisor.renew_by(now + span),
@@ -209,9 +230,15 @@ impl World {
     pub fn run_until(&mut self, limit: Duration, is_done: impl Fn(&Self) -> bool) -> bool {
         let end = self.now + limit;
         loop {
-            let (server_at, task_at) = (self.server.next_at(), self.tasks.first_key_value().map(|((at, _), _)| *at));
+            let (server_at, task_at) = (
+                self.server.next_at(),
+                self.tasks.first_key_value().map(|((at, _), _)| *at),
+            );
             let calm_at = Some(self.merging_until).filter(|at| *at > self.now);
-            let next = [server_at, task_at, calm_at, self.scope.deadline].into_iter().flatten().min();
+            let next = [server_at, task_at, calm_at, self.scope.deadline]
+                .into_iter()
+                .flatten()
+                .min();
             let next = next.unwrap_or(Time::MAX);
             if next > self.now {
                 // Whatever is owed when nothing is on its way would be paid only by luck.
@@ -245,7 +272,9 @@ impl World {
     }
 
     fn is_calm(&self) -> bool {
-        self.now >= self.merging_until && self.scope.supervisor.gap_since().is_none() && self.server.is_drained()
+        self.now >= self.merging_until
+            && self.scope.supervisor.gap_since().is_none()
+            && self.server.is_drained()
     }
 
     /// Lets the server recover, and checks that the scope settles on one listen and then on nothing.
@@ -254,21 +283,41 @@ impl World {
         self.server.max_weight = usize::MAX;
         (0..self.clients().len()).for_each(|client| self.apply(Step::Stall(client, false)));
         // An ack timeout, the longest backoff, a silent listen and the memory of a refused size may each be due.
-        let is_troubled = self.clients.facts.troubled_at.is_some() || self.has_backlogged || self.is_choosy;
+        let is_troubled =
+            self.clients.facts.troubled_at.is_some() || self.has_backlogged || self.is_choosy;
         let limit = secs(if is_troubled { 150 } else { 6 });
         let has_settled = self.run_until(limit, |world| {
             let is_waiting = world.scope.has_waiters() || !world.tasks.is_empty();
             world.is_calm() && !is_waiting && world.server.listens() <= 1
         });
-        assert!(has_settled, "after {limit:?} of quiet there is a gap, or {} listens", self.server.listens());
+        assert!(
+            has_settled,
+            "after {limit:?} of quiet there is a gap, or {} listens",
+            self.server.listens()
+        );
         self.clients.assert_nothing_owed();
-        let is_covered = |client: &Client| client.honoured.keys().iter().all(|key| self.server.has_acked(key));
-        assert!(self.clients.open().all(|(_, client)| is_covered(client)), "a stream's key is on no listen");
+        let is_covered = |client: &Client| {
+            client
+                .honoured
+                .keys()
+                .iter()
+                .all(|key| self.server.has_acked(key))
+        };
+        assert!(
+            self.clients.open().all(|(_, client)| is_covered(client)),
+            "a stream's key is on no listen"
+        );
 
         (0..self.clients().len()).for_each(|client| self.apply(Step::Leave(client)));
         // A listen that is being opened lingers from its ack.
-        let is_empty = self.run_until(secs(25), |world| world.scope.is_empty() && world.server.listens() == 0);
-        assert!(is_empty, "state is left after the last client: {:#?}", self.scope.supervisor);
+        let is_empty = self.run_until(secs(25), |world| {
+            world.scope.is_empty() && world.server.listens() == 0
+        });
+        assert!(
+            is_empty,
+            "state is left after the last client: {:#?}",
+            self.scope.supervisor
+        );
     }
 
     fn report(&mut self, id: ListenId, report: Report) {
@@ -276,7 +325,12 @@ impl World {
         let (now, facts) = (self.now, &mut self.clients.facts);
         match &report {
             Report::Acked(honoured) => {
-                facts.declined.extend(self.server.left_out(id).iter().map(|key| (key.clone(), now)));
+                facts.declined.extend(
+                    self.server
+                        .left_out(id)
+                        .iter()
+                        .map(|key| (key.clone(), now)),
+                );
                 if !honoured.is_empty() && self.scope.supervisor.gap_since().is_none() {
                     facts.refusing_since = None;
                 }
@@ -285,14 +339,20 @@ impl World {
                 let is_anyone = matches!(refusal, Refusal::Anyone(_));
                 facts.troubled_at = facts.troubled_at.max(is_anyone.then_some(now));
                 facts.refused_at = Some(now);
-                facts.refusing_since = facts.refusing_since.or(Some(now)).filter(|_| *failure != Failure::Unreachable);
-                let is_about_credential = is_anyone && matches!(failure, Failure::Unauthorized | Failure::Forbidden);
+                facts.refusing_since = facts
+                    .refusing_since
+                    .or(Some(now))
+                    .filter(|_| *failure != Failure::Unreachable);
+                let is_about_credential =
+                    is_anyone && matches!(failure, Failure::Unauthorized | Failure::Forbidden);
                 if is_about_credential && self.policy.forwards_credential {
                     facts.all_ended = Some((now, Reason::CredentialRejected));
                 }
             }
             Report::Event(key, revision) => {
-                facts.unnamed.extend((!self.server.names(id, key)).then(|| key.clone()));
+                facts
+                    .unnamed
+                    .extend((!self.server.names(id, key)).then(|| key.clone()));
                 self.store.announced(key, Some(*revision));
                 self.last_event_at = now;
                 self.merging_until = now + self.longest_window;
@@ -312,7 +372,10 @@ impl World {
                     self.log.opens.push((now, filter.keys().len()));
                     self.server.open(now, id, filter);
                     assert!(self.server.listens() <= MAX_LISTENS, "too many listens");
-                    assert!(self.log.opens.len() <= self.allowance + 10 * now.as_secs() as usize, "a storm of listens");
+                    assert!(
+                        self.log.opens.len() <= self.allowance + 10 * now.as_secs() as usize,
+                        "a storm of listens"
+                    );
                 }
                 Output::Close(id) => {
                     let unknowable = self.server.close(now, id);
@@ -320,7 +383,10 @@ impl World {
                     self.store.forgive(&unknowable);
                 }
                 Output::Granted(client, honoured) => {
-                    assert!(honoured.keys().iter().all(|key| self.server.has_acked(key)), "the ack is not true");
+                    assert!(
+                        honoured.keys().iter().all(|key| self.server.has_acked(key)),
+                        "the ack is not true"
+                    );
                     self.clients.granted(now, client, honoured);
                     self.schedule(self.attach_delay, Task::Attach(client));
                 }
@@ -333,8 +399,10 @@ impl World {
                     self.read(change.notice.key.clone());
                 }
                 Output::Gap(cause) => {
-                    let is_busy = cause == Cause::HandOver && now < self.last_event_at + SHORTEST_OVERLAP;
-                    let is_troubled = self.clients.facts.troubled_at.is_some() || self.has_backlogged;
+                    let is_busy =
+                        cause == Cause::HandOver && now < self.last_event_at + SHORTEST_OVERLAP;
+                    let is_troubled =
+                        self.clients.facts.troubled_at.is_some() || self.has_backlogged;
                     assert!(is_busy || is_troubled, "a gap without a fault");
                     self.clients.facts.troubled_at = Some(now);
                     self.log.gaps.push((now, cause));

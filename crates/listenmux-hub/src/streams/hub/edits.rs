@@ -11,16 +11,28 @@ use crate::streams::legacy::{Edit, Legacy};
 impl Hub {
     /// The stream must be in line for a turn.
     pub(super) fn apply_edits(&mut self, slot: Slot) {
-        let Some((held, _)) = self.streams.get_mut(slot) else { return };
-        let Some(legacy) = &held.stream.legacy else { return };
+        let Some((held, _)) = self.streams.get_mut(slot) else {
+            return;
+        };
+        let Some(legacy) = &held.stream.legacy else {
+            return;
+        };
         for (edits, done) in legacy.take_edits(&held.waker) {
-            edits.into_iter().for_each(|edit| _ = self.apply(slot, edit));
+            edits
+                .into_iter()
+                .for_each(|edit| _ = self.apply(slot, edit));
             let _ = done.send(());
         }
     }
 
     fn legacy(&mut self, slot: Slot) -> Option<&mut Legacy> {
-        self.streams.get_mut(slot).filter(|(held, _)| held.is_open())?.0.stream.legacy.as_deref_mut()
+        self.streams
+            .get_mut(slot)
+            .filter(|(held, _)| held.is_open())?
+            .0
+            .stream
+            .legacy
+            .as_deref_mut()
     }
 
     /// Returns `None` if there was nothing to apply it to.
@@ -37,7 +49,14 @@ impl Hub {
                 let is_upheld = self.watch(slot, &mut lease);
                 self.legacy(slot)?.leases.insert(key, lease);
                 if !(is_allowed && is_upheld) {
-                    self.end(slot, &Ending::Shed(if is_allowed { Reason::Narrowed } else { Reason::Revoked }));
+                    self.end(
+                        slot,
+                        &Ending::Shed(if is_allowed {
+                            Reason::Narrowed
+                        } else {
+                            Reason::Revoked
+                        }),
+                    );
                 }
             }
             Edit::Unsubscribe(key) => {
@@ -46,7 +65,10 @@ impl Hub {
             }
             Edit::Repair => {
                 let (held, pending) = self.streams.get_mut(slot)?;
-                let keys = held.stream.leases().flat_map(|lease| lease.honoured().keys());
+                let keys = held
+                    .stream
+                    .leases()
+                    .flat_map(|lease| lease.honoured().keys());
                 keys.for_each(|key| pending.push(Change::bare(key.clone())));
             }
             Edit::Say(frame) => self.legacy(slot)?.unsaid = Some(frame),

@@ -52,7 +52,12 @@ struct Hub {
     evict_from: Slot,
 }
 
-pub(super) async fn run(thread: usize, inbox: Arc<Inbox>, metrics: HubMetrics, reviewer: &'static dyn Reviewer) {
+pub(super) async fn run(
+    thread: usize,
+    inbox: Arc<Inbox>,
+    metrics: HubMetrics,
+    reviewer: &'static dyn Reviewer,
+) {
     let mut hub = Hub {
         reviewer,
         metrics,
@@ -90,9 +95,15 @@ fn enqueue(ready: &mut VecDeque<Slot>, slot: Slot, held: &mut Held) {
 }
 
 fn has_stalled_too_long(held: &Held, now: Time) -> bool {
-    let Some(since) = held.stalled_since else { return false };
+    let Some(since) = held.stalled_since else {
+        return false;
+    };
     let stall_timeout = held.stream.audience().settings.load().stall_timeout;
-    let patience = if held.is_open() { stall_timeout } else { stall_timeout.min(ENDING_STALL) };
+    let patience = if held.is_open() {
+        stall_timeout
+    } else {
+        stall_timeout.min(ENDING_STALL)
+    };
     since < Coarse::from(now.saturating_sub(patience))
 }
 
@@ -120,7 +131,10 @@ fn last_frame(held: &Held, ending: &Ending<Arc<Fault>>) -> String {
 impl Hub {
     fn next_deadline(&self) -> Option<Time> {
         let sweep = (!self.streams.is_empty()).then_some(self.sweep_at);
-        sweep.into_iter().chain(self.paused.front().map(|(until, _)| *until)).min()
+        sweep
+            .into_iter()
+            .chain(self.paused.front().map(|(until, _)| *until))
+            .min()
     }
 
     fn step(&mut self) {
@@ -149,7 +163,11 @@ impl Hub {
         }
         for (channel, mut changes) in mail.changes {
             while let Some(change) = changes.pop() {
-                if channel & PARTIAL == 0 { self.publish(channel, &change) } else { self.wake_views(channel, &change) }
+                if channel & PARTIAL == 0 {
+                    self.publish(channel, &change)
+                } else {
+                    self.wake_views(channel, &change)
+                }
             }
         }
         if let Some(at) = mail.first_change_at.filter(|_| !self.ready.is_empty()) {
@@ -219,41 +237,67 @@ impl Hub {
 
     fn index(&mut self, slot: Slot, lease: &Lease) {
         for key in lease.honoured().keys() {
-            self.streams.watch(slot, lease.channel(key), slice::from_ref(key));
+            self.streams
+                .watch(slot, lease.channel(key), slice::from_ref(key));
         }
     }
 
     fn unwatch(&mut self, slot: Slot, lease: &Lease) {
         for key in lease.honoured().keys() {
-            self.streams.unwatch(slot, lease.channel(key), slice::from_ref(key));
+            self.streams
+                .unwatch(slot, lease.channel(key), slice::from_ref(key));
         }
     }
 
     /// Ends a stream that the configuration no longer allows, and notifies one whose view it changed.
     fn review(&mut self, slot: Slot) {
-        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
+        let Some((held, _)) = self
+            .streams
+            .get_mut(slot)
+            .filter(|(held, _)| held.is_open())
+        else {
+            return;
+        };
         if let Err(reason) = held.stream.review(self.reviewer) {
             self.end(slot, &Ending::Shed(reason));
             return;
         }
         let rights = held.stream.terms.rights.clone();
-        let Some(mut lease) = held.stream.lease.take_if(|lease| !lease.looks_through(rights.as_ref())) else { return };
+        let Some(mut lease) = held
+            .stream
+            .lease
+            .take_if(|lease| !lease.looks_through(rights.as_ref()))
+        else {
+            return;
+        };
         self.unwatch(slot, &lease);
         let changed = lease.look_through(rights.as_ref());
         self.index(slot, &lease);
         if let Some((held, pending)) = self.streams.get_mut(slot) {
             held.stream.lease = Some(lease);
-            changed.into_iter().for_each(|list| pending.push(Change::bare(Key::List(list))));
+            changed
+                .into_iter()
+                .for_each(|list| pending.push(Change::bare(Key::List(list))));
             enqueue(&mut self.ready, slot, held);
         }
     }
 
     /// Notifies the streams whose own part of a list has changed.
     fn wake_views(&mut self, channel: u64, change: &Arc<Change>) {
-        let Key::List(list) = change.topic else { return };
-        for slot in self.streams.watchers(channel, &change.topic).collect::<Vec<_>>() {
+        let Key::List(list) = change.topic else {
+            return;
+        };
+        for slot in self
+            .streams
+            .watchers(channel, &change.topic)
+            .collect::<Vec<_>>()
+        {
             if let Some((held, pending)) = self.streams.get_mut(slot)
-                && held.stream.lease.as_mut().is_some_and(|lease| lease.take_wake(list))
+                && held
+                    .stream
+                    .lease
+                    .as_mut()
+                    .is_some_and(|lease| lease.take_wake(list))
             {
                 pending.push(change.clone());
                 enqueue(&mut self.ready, slot, held);
@@ -262,9 +306,15 @@ impl Hub {
     }
 
     fn take_turn(&mut self, now: Time) {
-        let Some(slot) = self.ready.pop_front() else { return };
+        let Some(slot) = self.ready.pop_front() else {
+            return;
+        };
         // Nothing is delivered past a token's expiry, although the sweep has yet to come by.
-        if let Some(reason) = self.streams.get_mut(slot).and_then(|(held, _)| held.stream.terms.overdue(now)) {
+        if let Some(reason) = self
+            .streams
+            .get_mut(slot)
+            .and_then(|(held, _)| held.stream.terms.overdue(now))
+        {
             self.end(slot, &Ending::Shed(reason));
         }
         if let Some((held, pending)) = self.streams.get_mut(slot) {
@@ -284,7 +334,9 @@ impl Hub {
         if let Some((since, turns)) = self.fanout.take() {
             self.fanout = (turns > 1).then(|| (since, turns - 1));
             if self.fanout.is_none() {
-                self.metrics.fanout_duration.observe(clock::now().saturating_sub(since).as_secs_f64());
+                self.metrics
+                    .fanout_duration
+                    .observe(clock::now().saturating_sub(since).as_secs_f64());
             }
         }
     }
@@ -299,11 +351,17 @@ impl Hub {
 
     fn sweep(&mut self, now: Time) {
         let slots = self.streams.slots();
-        let from = if self.sweep_from < slots { self.sweep_from } else { 0 };
+        let from = if self.sweep_from < slots {
+            self.sweep_from
+        } else {
+            0
+        };
         // A small table is swept whole.
         self.sweep_from = slots.min(from + slots.div_ceil(SWEEP_STEPS).max(256));
         for slot in from..self.sweep_from {
-            let Some((held, _)) = self.streams.get_mut(slot) else { continue };
+            let Some((held, _)) = self.streams.get_mut(slot) else {
+                continue;
+            };
             if has_stalled_too_long(held, now) {
                 if held.is_open() {
                     held.stream.audience().metrics.shed(Reason::Stalled);
@@ -331,7 +389,13 @@ impl Hub {
 
     /// Begins a clean end. Returns false if the slot has no open stream.
     fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool {
-        let Some((held, pending)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return false };
+        let Some((held, pending)) = self
+            .streams
+            .get_mut(slot)
+            .filter(|(held, _)| held.is_open())
+        else {
+            return false;
+        };
         if matches!(ending, Ending::Shed(Reason::Expired | Reason::Revoked)) {
             *pending = Pending::default();
         }
@@ -344,7 +408,13 @@ impl Hub {
 
     /// Takes an open stream out of the index and out of its scope.
     fn release(&mut self, slot: Slot, stage: Stage) {
-        let Some((held, _)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else { return };
+        let Some((held, _)) = self
+            .streams
+            .get_mut(slot)
+            .filter(|(held, _)| held.is_open())
+        else {
+            return;
+        };
         held.stage = stage;
         self.inbox.open_streams.fetch_sub(1, Ordering::Relaxed);
         let mut leases = Vec::from_iter(held.stream.lease.take());

@@ -13,8 +13,18 @@ async fn initialize_status(client: &Client) -> u16 {
 /// Asserts that Alice's session does not exist for Bob, and is unharmed by what he tries.
 async fn assert_only_alices(client: &Client) {
     let session = Session::open(&client.bearer("alice-key")).await;
-    let (bobs, anonymous) = (session.through(&client.bearer("bob-key")), session.through(client));
-    assert_eq!([bobs.call_tool("search").await.status, bobs.client.get().await.status, bobs.delete().await], [404; 3]);
+    let (bobs, anonymous) = (
+        session.through(&client.bearer("bob-key")),
+        session.through(client),
+    );
+    assert_eq!(
+        [
+            bobs.call_tool("search").await.status,
+            bobs.client.get().await.status,
+            bobs.delete().await
+        ],
+        [404; 3]
+    );
     assert_eq!(anonymous.ping().await, 401);
     session.call_tool("search").await.result();
 }
@@ -31,13 +41,23 @@ async fn a_relayed_session_belongs_to_its_subject() {
     let (_legacy, server, _gateway, client) = start_legacy("", USERS).await;
     assert_only_alices(&client).await;
     let with_servers_id = client.bearer("bob-key").with("mcp-session-id", "session-1");
-    assert_eq!(with_servers_id.post(legacy_request(1, "ping", json!({})).to_string()).await.status, 404);
+    assert_eq!(
+        with_servers_id
+            .post(legacy_request(1, "ping", json!({})).to_string())
+            .await
+            .status,
+        404
+    );
     with_servers_id.call_tool("search").await.error();
 
     let requests = server.requests();
-    let in_session = requests.iter().filter(|request| request.header("mcp-session-id") == Some("session-1"));
+    let in_session = requests
+        .iter()
+        .filter(|request| request.header("mcp-session-id") == Some("session-1"));
     assert_eq!(
-        in_session.map(|request| request.method()).collect::<Vec<_>>(),
+        in_session
+            .map(|request| request.method())
+            .collect::<Vec<_>>(),
         ["notifications/initialized", "tools/call"]
     );
 }
@@ -50,8 +70,16 @@ async fn a_request_with_a_bad_session_or_revision_is_refused() {
     let cases = [
         (session.client.without("mcp-session-id"), 400),
         (session.client.with("mcp-session-id", "invented"), 404),
-        (session.client.with("mcp-session-id", &session.id[..session.id.len() - 1]), 404),
-        (session.client.with("mcp-protocol-version", "2020-01-01"), 400),
+        (
+            session
+                .client
+                .with("mcp-session-id", &session.id[..session.id.len() - 1]),
+            404,
+        ),
+        (
+            session.client.with("mcp-protocol-version", "2020-01-01"),
+            400,
+        ),
         (session.client.with("mcp-protocol-version", VERSION), 400),
     ];
     for (client, status) in cases {
@@ -59,7 +87,13 @@ async fn a_request_with_a_bad_session_or_revision_is_refused() {
     }
     assert_eq!(session.post(json!([call])).await.error(), (400, -32600));
     assert_eq!(session.delete().await, 200);
-    assert_eq!([session.post(call).await.status, session.client.get().await.status], [404; 2]);
+    assert_eq!(
+        [
+            session.post(call).await.status,
+            session.client.get().await.status
+        ],
+        [404; 2]
+    );
     assert!(server.requests_for("tools/call").is_empty());
 }
 
@@ -73,18 +107,25 @@ async fn sessions_are_bounded_and_one_that_is_deleted_makes_room() {
         held.push(session);
     }
     let refused = client.post(hello(LEGACY_VERSION).to_string()).await;
-    assert!(refused.status == 503 && refused.header("retry-after").is_some(), "{refused:?}");
+    assert!(
+        refused.status == 503 && refused.header("retry-after").is_some(),
+        "{refused:?}"
+    );
     assert_mentions(refused.cause(), &["limits.max_sessions"]);
     client.call_tool("search").await.result();
 
     held[0].delete().await;
-    eventually("room for a session", async || initialize_status(&client).await == 200).await;
+    eventually("room for a session", async || {
+        initialize_status(&client).await == 200
+    })
+    .await;
     held[1].attach().await.hear_repair(&[A]).await;
 }
 
 #[tokio::test]
 async fn an_idle_session_expires_and_one_with_a_stream_does_not() {
-    let (server, gateway, client) = start("", "limits: {max_sessions: 2, session_timeout: 1s}").await;
+    let (server, gateway, client) =
+        start("", "limits: {max_sessions: 2, session_timeout: 1s}").await;
     let mut both = Vec::new();
     for _ in 0..2 {
         let session = Session::open(&client).await;
@@ -96,15 +137,22 @@ async fn an_idle_session_expires_and_one_with_a_stream_does_not() {
     }
     assert_eq!(initialize_status(&client).await, 503);
     let (idle, lost) = both.pop().unwrap();
-    let returning = idle.client.with("last-event-id", lost.last_id.as_ref().unwrap());
+    let returning = idle
+        .client
+        .with("last-event-id", lost.last_id.as_ref().unwrap());
     drop(lost);
-    eventually("the idle session to expire", async || initialize_status(&client).await == 200).await;
+    eventually("the idle session to expire", async || {
+        initialize_status(&client).await == 200
+    })
+    .await;
 
     gateway.reload(&config(&server, "", ""));
     eventually("the limit to rise", async || idle.ping().await == 200).await;
     assert_eq!(returning.get().await.status, 404);
     let (kept, stream) = &both[0];
-    Messages::of(kept.come_back(stream).await).hear_repair(&[A]).await;
+    Messages::of(kept.come_back(stream).await)
+        .hear_repair(&[A])
+        .await;
 }
 
 #[tokio::test]
@@ -114,7 +162,13 @@ async fn a_bridged_call_counts_against_max_calls() {
     server.hold("tools/call");
     let (held, ()) = tokio::join!(session.call_tool("slow"), async {
         server.arrival("tools/call", 1).await;
-        assert_eq!([session.call_tool("more").await.status, client.call_tool("more").await.status], [503; 2]);
+        assert_eq!(
+            [
+                session.call_tool("more").await.status,
+                client.call_tool("more").await.status
+            ],
+            [503; 2]
+        );
         server.release();
     });
     held.result();
@@ -134,14 +188,24 @@ async fn a_cancellation_gets_through_at_max_calls() {
 
 #[tokio::test]
 async fn legacy_clients_of_a_legacy_server_keep_their_own_sessions_and_are_drained() {
-    let (legacy, _server, mut gateway, client) = start_legacy("share_session: true", "drain: {window: 100ms}").await;
+    let (legacy, _server, mut gateway, client) =
+        start_legacy("share_session: true", "drain: {window: 100ms}").await;
     let (session, other) = (Session::open(&client).await, Session::open(&client).await);
-    assert_eq!(session.call_tool("search").await.result()["session"], "session-1");
-    assert_eq!(other.call_tool("search").await.result()["session"], "session-2");
+    assert_eq!(
+        session.call_tool("search").await.result()["session"],
+        "session-1"
+    );
+    assert_eq!(
+        other.call_tool("search").await.result()["session"],
+        "session-2"
+    );
     let (mut stream, mut others) = (session.attach().await, other.attach().await);
     session.subscribe(A).await;
     [A, "tools"].into_iter().for_each(|key| legacy.emit(key));
-    assert_eq!((stream.until("tools").await, others.until("tools").await), (vec![A.to_owned()], vec![]));
+    assert_eq!(
+        (stream.until("tools").await, others.until("tools").await),
+        (vec![A.to_owned()], vec![])
+    );
     gateway.metric_reaches(STREAMS, 2).await;
 
     gateway.signal(listenmux_testkit::Signal::TERM);
@@ -153,9 +217,13 @@ async fn legacy_clients_of_a_legacy_server_keep_their_own_sessions_and_are_drain
 async fn the_config_can_relay_to_a_modern_server_or_bridge_to_a_legacy_one() {
     let (server, _gateway, client) = start("legacy_clients: relay", "").await;
     assert_eq!(initialize_status(&client).await, 404);
-    assert_eq!(server.arrival("initialize", 1).await.json, hello(LEGACY_VERSION));
+    assert_eq!(
+        server.arrival("initialize", 1).await.json,
+        hello(LEGACY_VERSION)
+    );
 
-    let (legacy, _server, _gateway, client) = start_legacy("legacy_clients: bridge, share_session: true", "").await;
+    let (legacy, _server, _gateway, client) =
+        start_legacy("legacy_clients: bridge, share_session: true", "").await;
     for _ in 0..2 {
         let session = Session::open(&client).await;
         let mut stream = session.attach().await;

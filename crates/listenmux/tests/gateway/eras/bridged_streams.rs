@@ -22,7 +22,9 @@ async fn legacy_and_modern_streams_share_one_listen() {
     server.settled_on(&lists_and(&[A, B])).await;
     gateway.metric_reaches(STREAMS, 101).await;
 
-    [B, "tools", "prompts", "resources", A].into_iter().for_each(|key| server.emit(key));
+    [B, "tools", "prompts", "resources", A]
+        .into_iter()
+        .for_each(|key| server.emit(key));
     modern.expect(B).await;
     for mut stream in streams {
         assert_eq!(stream.until(A).await, LISTS);
@@ -52,14 +54,30 @@ async fn subscriptions_come_and_go_on_an_open_stream() {
 #[tokio::test]
 async fn a_subscription_that_would_stay_silent_is_refused() {
     let (server, _gateway, client) = start("", "limits: {max_uris: 1}").await;
-    server.script(|script| (script.unhonoured, script.rejected) = (vec![B.into()], vec![UNKNOWN.into()]));
+    server.script(|script| {
+        (script.unhonoured, script.rejected) = (vec![B.into()], vec![UNKNOWN.into()])
+    });
     let session = Session::open(&client).await;
     let mut stream = session.attach().await;
-    for params in [json!({"uri": B}), json!({"uri": UNKNOWN}), json!({"uri": 7}), json!({"uri": "x".repeat(8193)})] {
-        assert_eq!(session.call("resources/subscribe", params).await.error(), (200, -32602));
+    for params in [
+        json!({"uri": B}),
+        json!({"uri": UNKNOWN}),
+        json!({"uri": 7}),
+        json!({"uri": "x".repeat(8193)}),
+    ] {
+        assert_eq!(
+            session.call("resources/subscribe", params).await.error(),
+            (200, -32602)
+        );
     }
     session.subscribe(A).await;
-    assert_eq!(session.call("resources/subscribe", json!({"uri": SENTINEL})).await.error(), (200, -32602));
+    assert_eq!(
+        session
+            .call("resources/subscribe", json!({"uri": SENTINEL}))
+            .await
+            .error(),
+        (200, -32602)
+    );
     server.emit(A);
     assert_eq!(stream.key().await, A);
 }
@@ -88,8 +106,16 @@ async fn a_gap_is_repaired_on_the_open_stream() {
     server.go_down().await;
     server.script(|script| script.tools.push("new".into()));
     server.come_back();
-    let heard = [stream.key().await, stream.key().await, stream.key().await, stream.key().await];
-    assert!(heard.contains(&A.into()) && heard.contains(&"tools".into()), "{heard:?}");
+    let heard = [
+        stream.key().await,
+        stream.key().await,
+        stream.key().await,
+        stream.key().await,
+    ];
+    assert!(
+        heard.contains(&A.into()) && heard.contains(&"tools".into()),
+        "{heard:?}"
+    );
 }
 
 #[tokio::test]
@@ -98,12 +124,22 @@ async fn before_2025_11_25_no_event_is_empty() {
     let session = Session::open_as(&client, "2025-06-18").await;
     let mut stream = session.attach().await;
     let ping = stream.message().await;
-    assert!(ping["method"] == "ping" && stream.last_id.is_some(), "{ping}");
-    assert_eq!(session.post(json!({"jsonrpc": "2.0", "id": ping["id"], "result": {}})).await.status, 202);
+    assert!(
+        ping["method"] == "ping" && stream.last_id.is_some(),
+        "{ping}"
+    );
+    assert_eq!(
+        session
+            .post(json!({"jsonrpc": "2.0", "id": ping["id"], "result": {}}))
+            .await
+            .status,
+        202
+    );
 }
 
 #[tokio::test]
-async fn after_a_restart_calls_work_and_a_stream_is_repaired_or_told_that_its_subscriptions_are_gone() {
+async fn after_a_restart_calls_work_and_a_stream_is_repaired_or_told_that_its_subscriptions_are_gone()
+ {
     let (server, mut gateway, client) = start("", "drain: {window: 100ms}").await;
     let mut before = Vec::new();
     for (subscribes, unsubscribes) in [(false, false), (true, true), (true, false)] {
@@ -135,7 +171,10 @@ async fn after_a_restart_calls_work_and_a_stream_is_repaired_or_told_that_its_su
         }
     }
     let meta = &server.arrival("tools/call", 1).await.json["params"]["_meta"];
-    assert_eq!(meta["io.modelcontextprotocol/clientCapabilities"], json!({"elicitation": {"form": {}}}));
+    assert_eq!(
+        meta["io.modelcontextprotocol/clientCapabilities"],
+        json!({"elicitation": {"form": {}}})
+    );
 }
 
 #[tokio::test]
@@ -167,7 +206,12 @@ async fn over_a_limit_or_without_a_server_the_client_is_asked_to_come_back() {
     .await;
     let mut shed = session.attach().await;
     shed.is_shed().await;
-    assert_eq!(gateway.metric(r#"listenmux_sheds_total{reason="overloaded"}"#).await, 1.0);
+    assert_eq!(
+        gateway
+            .metric(r#"listenmux_sheds_total{reason="overloaded"}"#)
+            .await,
+        1.0
+    );
 
     drop(holder);
     gateway.metric_reaches(STREAMS, 0).await;
@@ -183,7 +227,9 @@ async fn a_stream_shed_for_its_age_keeps_its_subscriptions() {
     let mut stream = session.attach().await;
     session.subscribe(A).await;
     stream.is_shed().await;
-    Messages::of(session.come_back(&stream).await).hear_repair(&[A]).await;
+    Messages::of(session.come_back(&stream).await)
+        .hear_repair(&[A])
+        .await;
 }
 
 #[tokio::test]
@@ -206,13 +252,26 @@ async fn delete_ends_the_stream_even_one_that_still_waits_for_the_server() {
 
 #[tokio::test]
 async fn access_rules_hold_for_calls_lists_and_subscriptions_and_after_a_reload() {
-    let rules = |uris: &str| format!("access: [{{subjects: [bob], tools: [search], resources: [{uris}]}}]");
+    let rules =
+        |uris: &str| format!("access: [{{subjects: [bob], tools: [search], resources: [{uris}]}}]");
     let (server, gateway, client) = start(&rules("'file:///a'"), USERS).await;
     server.script(|script| script.tools = vec!["search".into(), "delete".into()]);
     let session = Session::open(&client.bearer("bob-key")).await;
-    assert_eq!(session.call("tools/list", json!({})).await.result()["tools"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        session.call("tools/list", json!({})).await.result()["tools"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     assert_eq!(session.call_tool("delete").await.status, 403);
-    assert_eq!(session.call("resources/subscribe", json!({"uri": B})).await.status, 403);
+    assert_eq!(
+        session
+            .call("resources/subscribe", json!({"uri": B}))
+            .await
+            .status,
+        403
+    );
     assert!(server.requests_for("tools/call").is_empty() && server.requests_for(LISTEN).is_empty());
 
     let mut stream = session.attach().await;

@@ -13,7 +13,10 @@ fn held_call(label: &str) -> Value {
 }
 
 async fn expect_progress(answers: &mut Messages, label: &str) {
-    assert_eq!(answers.message().await["params"], json!({"progressToken": "same", "progress": 1, "message": label}));
+    assert_eq!(
+        answers.message().await["params"],
+        json!({"progressToken": "same", "progress": 1, "message": label})
+    );
 }
 
 /// Returns once the child is running the call.
@@ -32,14 +35,20 @@ async fn many_clients_of_both_eras_hear_one_child() {
         let mut bridged = session.attach().await;
         session.subscribe(A).await;
         for key in ["tools", B, A] {
-            session.call("tools/call", tool("emit", json!({"key": key}))).await.result();
+            session
+                .call("tools/call", tool("emit", json!({"key": key})))
+                .await
+                .result();
         }
         assert!(bridged.until(A).await.iter().all(|key| key == "tools"));
         for mut stream in streams {
             assert_eq!(stream.until(A).await[0], "tools");
         }
         assert_eq!(gateway.log().matches("started a child").count(), 1);
-        assert_eq!(journal_of(&gateway, "initialize").len(), usize::from(era == "legacy"));
+        assert_eq!(
+            journal_of(&gateway, "initialize").len(),
+            usize::from(era == "legacy")
+        );
     }
 }
 
@@ -47,10 +56,16 @@ async fn many_clients_of_both_eras_hear_one_child() {
 async fn clients_with_the_same_id_and_token_get_their_own_messages_and_cancel_alone() {
     for era in ERAS {
         let (gateway, client) = start_child(&[era]).await;
-        let (leaving, mut staying) = (hold(&client, "leaving").await, hold(&client, "staying").await);
+        let (leaving, mut staying) = (
+            hold(&client, "leaving").await,
+            hold(&client, "staying").await,
+        );
         let session = Session::open(&client).await;
-        let mut cancelling =
-            Messages::answering(&session.client, legacy_request(1, "tools/call", held_call("old"))).await;
+        let mut cancelling = Messages::answering(
+            &session.client,
+            legacy_request(1, "tools/call", held_call("old")),
+        )
+        .await;
         expect_progress(&mut cancelling, "old").await;
 
         // This one names nobody's request.
@@ -60,15 +75,26 @@ async fn clients_with_the_same_id_and_token_get_their_own_messages_and_cancel_al
         assert_eq!(cancelling.next().await, None);
         let is_cancelled = |label: &str| {
             let calls = journal_of(&gateway, "tools/call");
-            let call = calls.iter().find(|call| call["params"]["arguments"]["label"] == label).unwrap();
-            journal(&gateway).iter().any(|message| message["params"]["requestId"] == call["id"])
+            let call = calls
+                .iter()
+                .find(|call| call["params"]["arguments"]["label"] == label)
+                .unwrap();
+            journal(&gateway)
+                .iter()
+                .any(|message| message["params"]["requestId"] == call["id"])
         };
-        eventually("both cancellations", async || is_cancelled("leaving") && is_cancelled("old")).await;
+        eventually("both cancellations", async || {
+            is_cancelled("leaving") && is_cancelled("old")
+        })
+        .await;
 
         steer(&client, "release", json!({})).await;
         expect_progress(&mut staying, "staying").await;
         let reply = staying.message().await;
-        assert_eq!((&reply["id"], &reply["result"]["label"]), (&json!(1), &json!("staying")));
+        assert_eq!(
+            (&reply["id"], &reply["result"]["label"]),
+            (&json!(1), &json!("staying"))
+        );
         assert_eq!(staying.next().await, None);
     }
 }
@@ -90,7 +116,13 @@ async fn a_child_killed_in_a_call_fails_that_call_once_and_streams_are_repaired(
         child_emits(&client, A).await;
         stream.until(A).await;
         assert_eq!(gateway.metric(GAPS).await, 1.0);
-        assert_eq!(journal(&gateway).iter().filter(|message| message["params"]["name"] == "hold").count(), 1);
+        assert_eq!(
+            journal(&gateway)
+                .iter()
+                .filter(|message| message["params"]["name"] == "hold")
+                .count(),
+            1
+        );
     }
 }
 
@@ -101,7 +133,10 @@ async fn assert_stream_outlives_a_second_death(era: &str, method: &str) {
     let killed = child_process(&client).await;
     fs::write(gateway.path("fatal"), method).unwrap();
     killed.kill();
-    eventually("the third run", async || gateway.log().matches("started a child").count() == 3).await;
+    eventually("the third run", async || {
+        gateway.log().matches("started a child").count() == 3
+    })
+    .await;
     stream.hear_all().await;
     child_emits(&client, A).await;
     stream.expect(A).await;
@@ -121,7 +156,8 @@ async fn streams_outlive_a_death_during_a_subscription() {
 #[tokio::test]
 async fn streams_outlive_a_modern_child_that_restarts_slower_than_the_probe() {
     let script = r#"if [ -e journal ]; then sleep 6; fi; exec "$0" modern"#;
-    let (_gateway, client) = start_entry(json!({"command": ["sh", "-c", script, child_program()]})).await;
+    let (_gateway, client) =
+        start_entry(json!({"command": ["sh", "-c", script, child_program()]})).await;
     let mut stream = client.listen(&[A]).await;
     child_process(&client).await.kill();
     stream.hear_all().await;
@@ -158,8 +194,15 @@ async fn listens_on_a_modern_child_have_their_own_ids_and_are_cancelled_by_notif
     let mut first = client.listen(&[A]).await;
     let mut second = client.listen(&[B]).await;
     let cancelled = child_reads(&gateway, "notifications/cancelled").await;
-    assert!(journal_of(&gateway, LISTEN).iter().any(|listen| listen["id"] == cancelled["params"]["requestId"]));
-    eventually("one listen", async || steer(&client, "describe", json!({})).await["listens"] == 1).await;
+    assert!(
+        journal_of(&gateway, LISTEN)
+            .iter()
+            .any(|listen| listen["id"] == cancelled["params"]["requestId"])
+    );
+    eventually("one listen", async || {
+        steer(&client, "describe", json!({})).await["listens"] == 1
+    })
+    .await;
     for (stream, key) in [(&mut first, A), (&mut second, B)] {
         child_emits(&client, key).await;
         stream.expect(key).await;
@@ -171,7 +214,12 @@ async fn listens_on_a_modern_child_have_their_own_ids_and_are_cancelled_by_notif
 async fn a_listen_that_the_child_cancels_is_a_gap() {
     let (gateway, client) = start_child(&["modern"]).await;
     let mut stream = client.listen(&[A]).await;
-    steer(&client, "say", cancellation(child_reads(&gateway, LISTEN).await["id"].clone())).await;
+    steer(
+        &client,
+        "say",
+        cancellation(child_reads(&gateway, LISTEN).await["id"].clone()),
+    )
+    .await;
     stream.hear_all().await;
     assert_eq!(journal_of(&gateway, LISTEN).len(), 2);
 }

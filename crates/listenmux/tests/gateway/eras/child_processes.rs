@@ -14,7 +14,11 @@ fn stubborn_entry(era: &str) -> Value {
 
 async fn stubborn_family(gateway: &Gateway) -> [Process; 3] {
     let server = child_process(&gateway.client()).await;
-    let family = [server, Process::named_in(gateway, "helper").await, Process::named_in(gateway, "shell").await];
+    let family = [
+        server,
+        Process::named_in(gateway, "helper").await,
+        Process::named_in(gateway, "shell").await,
+    ];
     assert!(family.iter().all(|process| process.is_alive()));
     family
 }
@@ -27,42 +31,80 @@ async fn all_end(family: [Process; 3]) {
 
 async fn line_with(gateway: &Gateway, text: &str) -> String {
     gateway.logged(text).await;
-    gateway.log().lines().find(|line| line.contains(text)).unwrap().to_owned()
+    gateway
+        .log()
+        .lines()
+        .find(|line| line.contains(text))
+        .unwrap()
+        .to_owned()
 }
 
 #[tokio::test]
 async fn a_child_gets_its_arguments_without_a_shell_and_only_the_environment_that_it_is_given() {
-    let arguments = ["modern", "two words", "$HOME", "*", "a; echo b", "`id`", "'", ""];
+    let arguments = [
+        "modern",
+        "two words",
+        "$HOME",
+        "*",
+        "a; echo b",
+        "`id`",
+        "'",
+        "",
+    ];
     let directory = tempfile::tempdir().unwrap();
     let mut entry = child_entry(&arguments);
     entry["env"] = json!({"PLAIN": "a b", "TOKEN": "${GIVEN}"});
     entry["cwd"] = json!(directory.path());
-    let launch = launch().env("HOME", "/home/somebody").env("GIVEN", "given").env("WITHHELD", "secret");
-    let gateway = launch.config(&config_of(json!({"local": entry}))).start().await;
+    let launch = launch()
+        .env("HOME", "/home/somebody")
+        .env("GIVEN", "given")
+        .env("WITHHELD", "secret");
+    let gateway = launch
+        .config(&config_of(json!({"local": entry})))
+        .start()
+        .await;
 
     let mut child = steer(&gateway.client(), "describe", json!({})).await;
     assert_eq!(child["arguments"], json!(arguments));
-    assert_eq!(child["directory"], json!(directory.path().canonicalize().unwrap()));
+    assert_eq!(
+        child["directory"],
+        json!(directory.path().canonicalize().unwrap())
+    );
     // macOS adds a variable of its own to every process.
-    child["environment"].as_object_mut().unwrap().retain(|name, _| !name.starts_with("__CF"));
+    child["environment"]
+        .as_object_mut()
+        .unwrap()
+        .retain(|name, _| !name.starts_with("__CF"));
     let path = std::env::var("PATH").unwrap();
-    assert_eq!(child["environment"], json!({"HOME": "/home/somebody", "PATH": path, "PLAIN": "a b", "TOKEN": "given"}));
+    assert_eq!(
+        child["environment"],
+        json!({"HOME": "/home/somebody", "PATH": path, "PLAIN": "a b", "TOKEN": "given"})
+    );
 }
 
 #[tokio::test]
 async fn stderr_is_logged_under_the_servers_name_without_its_secrets() {
     let mut entry = child_entry(&["legacy", "--token=${ARGUMENT}"]);
     entry["env"] = json!({"TOKEN": "hush-plain-hush", "AUTH": "Bearer ${PART}", "KEY": "hush-first\nhush-second"});
-    let launch = launch().env("ARGUMENT", "hush-argument").env("PART", "hush-part");
-    let gateway = launch.config(&config_of(json!({"local": entry}))).start().await;
-    let complain = async |text: &str| steer(&gateway.client(), "complain", json!({"text": text})).await;
+    let launch = launch()
+        .env("ARGUMENT", "hush-argument")
+        .env("PART", "hush-part");
+    let gateway = launch
+        .config(&config_of(json!({"local": entry})))
+        .start()
+        .await;
+    let complain =
+        async |text: &str| steer(&gateway.client(), "complain", json!({"text": text})).await;
     // A secret across each place where a line is cut, and more than a pipe holds.
     for cut in [4 << 10, 64 << 10, 256 << 10] {
         complain(&format!("{}hush-plain-hush", "x".repeat(cut - 7))).await;
     }
     complain("hush-argument hush-part hush-first\nhush-second").await;
     complain("cannot log in with hush-plain-hush").await;
-    assert_mentions(&line_with(&gateway, "cannot log in with [redacted]").await, &["local"]);
+    assert_mentions(
+        &line_with(&gateway, "cannot log in with [redacted]").await,
+        &["local"],
+    );
     assert!(!gateway.log().contains("hush"));
     assert!(gateway.log().lines().all(|line| line.len() < 5_000));
 }
@@ -74,7 +116,10 @@ async fn noise_on_stdout_is_reported_and_does_no_harm() {
         let mut stream = client.listen(&[A]).await;
         child_emits(&client, A).await;
         stream.expect(A).await;
-        assert_mentions(&line_with(&gateway, "Server is listening!").await, &["local", "stdout"]);
+        assert_mentions(
+            &line_with(&gateway, "Server is listening!").await,
+            &["local", "stdout"],
+        );
         assert_eq!(gateway.metric(GAPS).await, 0.0);
     }
 }
@@ -102,12 +147,19 @@ async fn a_child_that_is_missing_mute_or_failing_is_named_and_harms_no_other() {
     let mut gateway = launch().config(&config_of(servers)).start().await;
     let (client, mute) = (gateway.client(), Process::named_in(&gateway, "mute").await);
     let fails = async |name: &str, status: u16| {
-        let answer = client.at(&format!("/mcp/{name}")).call_tool("describe").await;
+        let answer = client
+            .at(&format!("/mcp/{name}"))
+            .call_tool("describe")
+            .await;
         assert_eq!(answer.error().0, status, "{answer:?}");
         assert_mentions(answer.cause(), &[name]);
     };
-    let (.., local) =
-        tokio::join!(fails("missing", 502), fails("mute", 504), fails("failing", 502), child_process(&client));
+    let (.., local) = tokio::join!(
+        fails("missing", 502),
+        fails("mute", 504),
+        fails("failing", 502),
+        child_process(&client)
+    );
     assert_mentions(&line_with(&gateway, "no-such-program").await, &["missing"]);
     assert_mentions(&line_with(&gateway, "exit status: 3").await, &["failing"]);
     assert_eq!(child_process(&client).await, local);
@@ -121,7 +173,10 @@ async fn a_child_that_is_missing_mute_or_failing_is_named_and_harms_no_other() {
 async fn restarts_back_off() {
     let started = std::time::Instant::now();
     let (gateway, _client) = start_entry(json!({"command": ["sh", "-c", "exit 3"]})).await;
-    eventually("five runs", async || gateway.log().matches("started a child").count() >= 5).await;
+    eventually("five runs", async || {
+        gateway.log().matches("started a child").count() >= 5
+    })
+    .await;
     // A busy machine only makes it later.
     assert!(started.elapsed().as_millis() >= 100 + 200 + 400 + 800);
 }
@@ -171,7 +226,10 @@ async fn a_new_command_ends_the_old_group_and_repairs_the_streams() {
         stream.hear_all().await;
         bridged.until(A).await;
         all_end(family).await;
-        assert_eq!(session.call_tool("describe").await.result()["arguments"], json!([after]));
+        assert_eq!(
+            session.call_tool("describe").await.result()["arguments"],
+            json!([after])
+        );
     }
 }
 
@@ -196,7 +254,10 @@ async fn a_reload_ends_a_removed_child_and_keeps_an_unchanged_one() {
 async fn a_call_that_never_ends_does_not_keep_a_replaced_child_alive() {
     let (gateway, client) = start_child(&["legacy"]).await;
     let replaced = child_process(&client).await;
-    let hold = listenmux_testkit::request("tools/call", json!({"name": "hold", "_meta": {"progressToken": 1}}));
+    let hold = listenmux_testkit::request(
+        "tools/call",
+        json!({"name": "hold", "_meta": {"progressToken": 1}}),
+    );
     let _call = Messages::answering(&client, hold).await;
     gateway.reload(&config_of(json!({"local": child_entry(&["modern"])})));
     replaced.ends().await;

@@ -12,8 +12,13 @@ async fn check(text: &str) -> Exit {
 
 #[track_caller]
 fn assert_line(output: &str, title: &str, words: &[&str]) {
-    let line = output.lines().find(|line| line.contains(&format!("{title:?}")));
-    assert_mentions(line.unwrap_or_else(|| panic!("nothing about {title:?} in {output}")), words);
+    let line = output
+        .lines()
+        .find(|line| line.contains(&format!("{title:?}")));
+    assert_mentions(
+        line.unwrap_or_else(|| panic!("nothing about {title:?} in {output}")),
+        words,
+    );
 }
 
 #[tokio::test]
@@ -23,14 +28,27 @@ async fn commands_and_urls_are_served_from_a_file_written_on_windows() {
         "My Files": {"command": child_program(), "args": ["legacy", r"C:\Users\Zoë", "null", 8], "env": {"PORT": 80}},
         "docs": {"type": "http", "url": server.url(), "headers": {"X-Key": "k"}, "autoApprove": []},
     }});
-    let text = format!("\u{feff}{file:#}\n").replace("  ", "\t").replace('\n', "\r\n");
+    let text = format!("\u{feff}{file:#}\n")
+        .replace("  ", "\t")
+        .replace('\n', "\r\n");
     let gateway = launch().config(&text).start().await;
 
     let child = steer(&gateway.client().at("/mcp/my-files"), "describe", json!({})).await;
-    assert_eq!(child["arguments"], json!(["legacy", r"C:\Users\Zoë", "null", "8"]));
+    assert_eq!(
+        child["arguments"],
+        json!(["legacy", r"C:\Users\Zoë", "null", "8"])
+    );
     assert_eq!(child["environment"]["PORT"], "80");
-    gateway.client().at("/mcp/docs").call_tool("search").await.result();
-    assert_eq!(server.arrival("tools/call", 1).await.header("x-key"), Some("k"));
+    gateway
+        .client()
+        .at("/mcp/docs")
+        .call_tool("search")
+        .await
+        .result();
+    assert_eq!(
+        server.arrival("tools/call", 1).await.header("x-key"),
+        Some("k")
+    );
     assert_line(&gateway.stdout(), "My Files", &["/mcp/my-files"]);
 }
 
@@ -50,11 +68,16 @@ async fn odd_titles_get_routes_of_their_own() {
         let entry = json!({"command": child_program(), "args": ["modern", route]});
         ((*title).to_owned(), entry)
     });
-    let gateway =
-        launch().config(&json!({"mcpServers": serde_json::Map::from_iter(entries)}).to_string()).start().await;
+    let gateway = launch()
+        .config(&json!({"mcpServers": serde_json::Map::from_iter(entries)}).to_string())
+        .start()
+        .await;
     for (title, route) in routes {
         let path = format!("/mcp/{route}");
-        assert_eq!(steer(&gateway.client().at(&path), "describe", json!({})).await["arguments"][1], route);
+        assert_eq!(
+            steer(&gateway.client().at(&path), "describe", json!({})).await["arguments"][1],
+            route
+        );
         assert_line(&gateway.stdout(), title, &[&path]);
     }
 }
@@ -63,7 +86,10 @@ async fn odd_titles_get_routes_of_their_own() {
 async fn whatever_json_allows_is_read() {
     for (entries, title) in [
         (r#""a\/b \ud83d\ude00": {"command": "cat"}"#, "a/b 😀"),
-        (r#""twice": {"command": "old"}, "twice": {"command": "cat"}"#, "twice"),
+        (
+            r#""twice": {"command": "old"}, "twice": {"command": "cat"}"#,
+            "twice",
+        ),
     ] {
         let exit = check(&format!(r#"{{"mcpServers": {{{entries}}}}}"#)).await;
         assert_eq!(exit.code, Some(0), "{exit:?}");
@@ -76,23 +102,39 @@ async fn an_entry_that_cannot_be_served_is_named_with_the_reason() {
     let url = Server::start().url();
     let cases = [
         ("old", json!({"type": "sse", "url": url}), "SSE"),
-        ("off", json!({"command": "cat", "disabled": true}), "disabled"),
+        (
+            "off",
+            json!({"command": "cat", "disabled": true}),
+            "disabled",
+        ),
         ("empty", json!({}), "command"),
         ("number", json!(3), "command"),
         ("flat", json!({"command": "cat", "args": "-u"}), "args"),
-        ("unset", json!({"command": "cat", "env": {"KEY": "${NOT_SET}"}}), "NOT_SET"),
+        (
+            "unset",
+            json!({"command": "cat", "env": {"KEY": "${NOT_SET}"}}),
+            "NOT_SET",
+        ),
         ("socket", json!({"url": url.replace("http", "ws")}), "url"),
-        ("broken", json!({"url": url, "headers": {"Authorization": "top-secret\nline"}}), "Authorization"),
+        (
+            "broken",
+            json!({"url": url, "headers": {"Authorization": "top-secret\nline"}}),
+            "Authorization",
+        ),
     ];
     let mut file = json!({"mcpServers": {}});
-    cases.iter().for_each(|(title, entry, _)| file["mcpServers"][title] = entry.clone());
+    cases
+        .iter()
+        .for_each(|(title, entry, _)| file["mcpServers"][title] = entry.clone());
     let none = check(&file.to_string()).await;
     file["mcpServers"]["good"] = json!({"command": "cat"});
     let one = check(&file.to_string()).await;
 
     assert_eq!([none.code, one.code], [Some(1), Some(0)]);
     for output in [none.stderr, one.stdout] {
-        cases.iter().for_each(|(title, _, reason)| assert_line(&output, title, &["not served", reason]));
+        cases
+            .iter()
+            .for_each(|(title, _, reason)| assert_line(&output, title, &["not served", reason]));
         assert!(!output.contains("top-secret"));
     }
 }
@@ -107,7 +149,12 @@ async fn the_gateways_own_keys_are_honoured_beside_the_entries() {
         "groups": {"all": {"servers": ["files", "wiki"]}},
         "limits": {"max_streams": 1},
     });
-    let as_yaml = file.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+    let as_yaml = file
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(key, value)| format!("{key}: {value}\n"))
+        .collect();
     for text in [file.to_string(), as_yaml] {
         let gateway = launch().config(&text).env("CI_KEY", "ci-key").start().await;
         let stranger = gateway.client().at("/mcp/all");
@@ -117,7 +164,10 @@ async fn the_gateways_own_keys_are_honoured_beside_the_entries() {
         client.call_tool("files__search").await.result();
         client.call_tool("wiki__delete").await.result();
         assert_eq!(client.call_tool("files__delete").await.status, 403);
-        assert_eq!(client.at("/mcp/files").call_tool("search").await.status, 404);
+        assert_eq!(
+            client.at("/mcp/files").call_tool("search").await.status,
+            404
+        );
         let _admitted = client.listen(&["tools"]).await;
         let mut second = client.listen(&["tools"]).await;
         assert_eq!(second.closing_reason().await, "overloaded");
@@ -128,11 +178,26 @@ async fn the_gateways_own_keys_are_honoured_beside_the_entries() {
 async fn a_broken_or_misspelt_key_of_the_gateways_serves_nothing() {
     let entry = json!({"command": "cat"});
     for (file, words) in [
-        (json!({"mcpServers": {"a": entry}, "auth": {"api_key": []}}), ["auth", "api_keys"]),
-        (json!({"mcpServers": {"a": entry}, "Auth": {}}), ["\"Auth\"", "`auth`"]),
-        (json!({"mcpServers": {"a": entry}, "auht": {}}), ["auht", "`auth`"]),
-        (json!({"mcpServers": {"a": {"command": "cat", "acess": []}}}), ["not served", "`access`"]),
-        (json!({"mcpServers": {"a": {"command": "cat", "access": 1}}}), ["not served", "access"]),
+        (
+            json!({"mcpServers": {"a": entry}, "auth": {"api_key": []}}),
+            ["auth", "api_keys"],
+        ),
+        (
+            json!({"mcpServers": {"a": entry}, "Auth": {}}),
+            ["\"Auth\"", "`auth`"],
+        ),
+        (
+            json!({"mcpServers": {"a": entry}, "auht": {}}),
+            ["auht", "`auth`"],
+        ),
+        (
+            json!({"mcpServers": {"a": {"command": "cat", "acess": []}}}),
+            ["not served", "`access`"],
+        ),
+        (
+            json!({"mcpServers": {"a": {"command": "cat", "access": 1}}}),
+            ["not served", "access"],
+        ),
     ] {
         let exit = check(&file.to_string()).await;
         assert_eq!(exit.code, Some(1), "{file}");

@@ -10,7 +10,11 @@ use crate::support::*;
 const PROBE: &str = "server/discover";
 
 fn methods(server: &Server) -> Vec<String> {
-    server.requests().iter().map(|request| request.method().to_owned()).collect()
+    server
+        .requests()
+        .iter()
+        .map(|request| request.method().to_owned())
+        .collect()
 }
 
 #[tokio::test]
@@ -22,18 +26,24 @@ async fn a_crowd_causes_one_probe_and_it_comes_first() {
             answer.result();
         }
         assert_eq!(methods(&server)[0], PROBE);
-        let counts = [PROBE, "initialize", "tools/call"].map(|method| server.requests_for(method).len());
+        let counts =
+            [PROBE, "initialize", "tools/call"].map(|method| server.requests_for(method).len());
         assert_eq!(counts, [1, usize::from(era == "legacy"), 20]);
     }
 }
 
 #[tokio::test]
 async fn an_era_in_the_config_is_not_probed() {
-    let (_legacy, server, _gateway, client) = start_legacy("share_session: true, era: legacy", "").await;
+    let (_legacy, server, _gateway, client) =
+        start_legacy("share_session: true, era: legacy", "").await;
     client.call_tool("search").await.result();
-    assert_eq!(methods(&server), ["initialize", "", "notifications/initialized", "tools/call"]);
+    assert_eq!(
+        methods(&server),
+        ["initialize", "", "notifications/initialized", "tools/call"]
+    );
 
-    let (_legacy, server, _gateway, client) = start_legacy("share_session: true, era: modern", "").await;
+    let (_legacy, server, _gateway, client) =
+        start_legacy("share_session: true, era: modern", "").await;
     assert_eq!(client.call_tool("search").await.error(), (400, -32000));
     assert_eq!(methods(&server), ["tools/call"]);
 }
@@ -75,7 +85,10 @@ async fn without_a_stream_calls_recover_after_the_era_changes() {
     let (server, _gateway, client) = start("share_session: true", "").await;
     client.call_tool("search").await.result();
     let _legacy = LegacyServer::take_over(&server);
-    eventually("a call to work", async || client.call_tool("search").await.status == 200).await;
+    eventually("a call to work", async || {
+        client.call_tool("search").await.status == 200
+    })
+    .await;
     server.intercept(|_| None);
     eventually("a modern answer", async || {
         let answer = client.call_tool("search").await;
@@ -93,7 +106,11 @@ async fn without_share_session_the_refusal_is_relayed_and_the_log_names_the_sett
     assert!(client.try_listen(&["tools"]).await.is_err());
     gateway.logged("share_session").await;
     let log = gateway.log();
-    let [hint] = log.lines().filter(|line| line.contains("share_session")).collect::<Vec<_>>()[..] else {
+    let [hint] = log
+        .lines()
+        .filter(|line| line.contains("share_session"))
+        .collect::<Vec<_>>()[..]
+    else {
         panic!("expected one hint in {log}")
     };
     assert_mentions(hint, &["docs"]);
@@ -105,7 +122,10 @@ async fn a_legacy_child_that_ignores_the_probe_or_dies_of_it_is_served_and_not_p
     for quirk in ["dies-of-probe", "ignores-probe"] {
         let (gateway, client) = start_child(&["legacy", quirk]).await;
         let process = child_process(&client).await;
-        assert_eq!(client.call("invented/method", json!({})).await.error(), (404, -32601));
+        assert_eq!(
+            client.call("invented/method", json!({})).await.error(),
+            (404, -32601)
+        );
         assert_eq!(child_process(&client).await, process, "{quirk}");
         assert_eq!(journal_of(&gateway, PROBE).len(), 1, "{quirk}");
     }
@@ -114,6 +134,7 @@ async fn a_legacy_child_that_ignores_the_probe_or_dies_of_it_is_served_and_not_p
 #[tokio::test]
 async fn a_modern_child_that_starts_slower_than_the_probe_is_served() {
     let script = r#"sleep 6; exec "$0" modern"#;
-    let (_gateway, client) = start_entry(json!({"command": ["sh", "-c", script, child_program()]})).await;
+    let (_gateway, client) =
+        start_entry(json!({"command": ["sh", "-c", script, child_program()]})).await;
     assert!(child_process(&client).await.is_alive());
 }

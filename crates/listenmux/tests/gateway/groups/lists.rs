@@ -27,15 +27,29 @@ async fn two_members_with_three_pages_each_yield_every_tool_once() {
 #[tokio::test]
 async fn a_list_longer_than_a_page_goes_on_behind_a_cursor_that_any_gateway_knows() {
     let team = Team::start().await;
-    team.docs.script(|script| script.tools = (0..10_001).map(|number| format!("t{number}")).collect());
+    team.docs
+        .script(|script| script.tools = (0..10_001).map(|number| format!("t{number}")).collect());
     let first = team.client.call("tools/list", json!({})).await;
     assert_eq!(first.result()["tools"].as_array().unwrap().len(), 10_000);
     assert_eq!(first.result()["tools"][9_999]["name"], "docs__t9999");
 
-    let (_other, client) =
-        serve(&file(&[("docs", &team.docs, ""), ("wiki", &team.wiki, "")], "servers: [docs, wiki]")).await;
-    let second = client.call("tools/list", json!({"cursor": first.result()["nextCursor"]})).await;
-    let names: Vec<_> = second.result()["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]).collect();
+    let (_other, client) = serve(&file(
+        &[("docs", &team.docs, ""), ("wiki", &team.wiki, "")],
+        "servers: [docs, wiki]",
+    ))
+    .await;
+    let second = client
+        .call(
+            "tools/list",
+            json!({"cursor": first.result()["nextCursor"]}),
+        )
+        .await;
+    let names: Vec<_> = second.result()["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tool| &tool["name"])
+        .collect();
     assert_eq!(names, ["docs__t10000", "wiki__search"]);
     assert!(second.result()["nextCursor"].is_null());
 }
@@ -43,7 +57,10 @@ async fn a_list_longer_than_a_page_goes_on_behind_a_cursor_that_any_gateway_know
 #[tokio::test]
 async fn a_cursor_that_repeats_cannot_make_a_list_endless() {
     let team = Team::start().await;
-    always(&team.docs, json!({"tools": [{"name": "again", "inputSchema": {"type": "object"}}], "nextCursor": "same"}));
+    always(
+        &team.docs,
+        json!({"tools": [{"name": "again", "inputSchema": {"type": "object"}}], "nextCursor": "same"}),
+    );
     let mut names = tools(&team.client).await;
     assert_eq!(names.pop().unwrap(), "wiki__search");
     assert!(names.len() <= 1, "{names:?}");
@@ -60,10 +77,17 @@ async fn the_rest_are_listed_without_absent_members_whose_return_is_notified() {
         unanswered.push(feed);
         Some(reply)
     });
-    let servers = [("docs", &docs, ""), ("refusing", &refusing, ""), ("hanging", &hanging, "")];
+    let servers = [
+        ("docs", &docs, ""),
+        ("refusing", &refusing, ""),
+        ("hanging", &hanging, ""),
+    ];
     let (_gateway, client) = serve(&file(&servers, "servers: [docs, refusing, hanging]")).await;
     assert_eq!(tools(&client).await, ["docs__a"]);
-    assert!(hanging.requests().iter().any(|request| request.is_open()), "the list waited for the member to time out");
+    assert!(
+        hanging.requests().iter().any(|request| request.is_open()),
+        "the list waited for the member to time out"
+    );
     let mut stream = client.listen(&["tools"]).await;
     assert_eq!(stream.keys, ["tools"]);
 
@@ -123,13 +147,28 @@ async fn names_uris_templates_and_apps_are_prefixed() {
     });
     always(&team.docs, own);
     for (method, pointer, expected) in [
-        ("tools/list", "/tools/0/_meta/ui/resourceUri", "ui://docs+app/main"),
+        (
+            "tools/list",
+            "/tools/0/_meta/ui/resourceUri",
+            "ui://docs+app/main",
+        ),
         ("prompts/list", "/prompts/0/name", "docs__review"),
         ("resources/list", "/resources/0/uri", "docs+file:///a"),
         ("resources/list", "/resources/1/uri", "ui://docs+app/main"),
-        ("resources/templates/list", "/resourceTemplates/0/uriTemplate", "docs+file:///{path}"),
+        (
+            "resources/templates/list",
+            "/resourceTemplates/0/uriTemplate",
+            "docs+file:///{path}",
+        ),
     ] {
-        assert_eq!(team.client.call(method, json!({})).await.result().pointer(pointer), Some(&json!(expected)));
+        assert_eq!(
+            team.client
+                .call(method, json!({}))
+                .await
+                .result()
+                .pointer(pointer),
+            Some(&json!(expected))
+        );
     }
 }
 
@@ -138,9 +177,18 @@ async fn a_long_name_is_reported_and_can_be_given_an_alias() {
     let (long, aliased, longest_allowed) = ("l".repeat(59), "a".repeat(59), "f".repeat(58));
     let team = Team::with("", &format!("aliases: {{short: docs__{aliased}}}"), "").await;
     offer(&team.docs, &[&longest_allowed, &aliased, &long]);
-    let (listed_fitting, listed_long) = (format!("docs__{longest_allowed}"), format!("docs__{long}"));
-    assert_eq!(tools(&team.client).await, [&listed_fitting, "short", &listed_long, "wiki__search"]);
+    let (listed_fitting, listed_long) =
+        (format!("docs__{longest_allowed}"), format!("docs__{long}"));
+    assert_eq!(
+        tools(&team.client).await,
+        [&listed_fitting, "short", &listed_long, "wiki__search"]
+    );
     team.gateway.logged(&listed_long).await;
-    assert!(!team.gateway.log().contains(&aliased) && !team.gateway.log().contains(&longest_allowed));
-    assert_eq!(team.client.call_tool("short").await.result()["content"][0]["text"], aliased);
+    assert!(
+        !team.gateway.log().contains(&aliased) && !team.gateway.log().contains(&longest_allowed)
+    );
+    assert_eq!(
+        team.client.call_tool("short").await.result()["content"][0]["text"],
+        aliased
+    );
 }

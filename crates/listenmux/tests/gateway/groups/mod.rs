@@ -31,17 +31,29 @@ impl Team {
     async fn with(docs_settings: &str, group_settings: &str, top: &str) -> Self {
         let (docs, wiki) = (offering(&["search"]), offering(&["search"]));
         let group = format!("servers: [docs, wiki], {group_settings}");
-        let file = file(&[("docs", &docs, docs_settings), ("wiki", &wiki, "")], &group) + top;
+        let file = file(
+            &[("docs", &docs, docs_settings), ("wiki", &wiki, "")],
+            &group,
+        ) + top;
         let (gateway, client) = serve(&file).await;
-        Self { docs, wiki, gateway, client }
+        Self {
+            docs,
+            wiki,
+            gateway,
+            client,
+        }
     }
 }
 
 /// A file with servers, each with its name and settings, and with the group `team`.
 fn file(servers: &[(&str, &Server, &str)], group: &str) -> String {
-    let lines =
-        servers.iter().map(|(name, server, settings)| format!("  {name}: {{url: '{}', {settings}}}", server.url()));
-    format!("workers: 2\nservers:\n{}\ngroups:\n  team: {{{group}}}\n", lines.collect::<Vec<_>>().join("\n"))
+    let lines = servers.iter().map(|(name, server, settings)| {
+        format!("  {name}: {{url: '{}', {settings}}}", server.url())
+    });
+    format!(
+        "workers: 2\nservers:\n{}\ngroups:\n  team: {{{group}}}\n",
+        lines.collect::<Vec<_>>().join("\n")
+    )
 }
 
 async fn serve(file: &str) -> (Gateway, Client) {
@@ -66,5 +78,10 @@ fn offer(server: &Server, tools: &[&str]) {
 async fn tools(client: &Client) -> Vec<String> {
     let answer = client.call("tools/list", json!({})).await;
     assert!(answer.result()["nextCursor"].is_null(), "{answer:?}");
-    answer.result()["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+    answer.result()["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tool| tool["name"].as_str().unwrap().into())
+        .collect()
 }

@@ -14,16 +14,32 @@ async fn a_request_reaches_its_member_under_its_own_name_in_body_and_header() {
         ("tools/call", "name", "wiki__docs__search", "docs__search"),
         ("tools/call", "name", "wiki____private", "__private"),
         ("prompts/get", "name", "wiki__review", "review"),
-        ("resources/read", "uri", "wiki+git+ssh://host/a+b", "git+ssh://host/a+b"),
-        ("resources/read", "uri", "ui://wiki+app/main", "ui://app/main"),
+        (
+            "resources/read",
+            "uri",
+            "wiki+git+ssh://host/a+b",
+            "git+ssh://host/a+b",
+        ),
+        (
+            "resources/read",
+            "uri",
+            "ui://wiki+app/main",
+            "ui://app/main",
+        ),
         ("tasks/get", "taskId", "wiki+42", "42"),
         ("tasks/update", "taskId", "wiki+42", "42"),
         ("tasks/cancel", "taskId", "wiki+42", "42"),
     ] {
-        team.client.call(method, json!({field: outer})).await.result();
+        team.client
+            .call(method, json!({field: outer}))
+            .await
+            .result();
         let request = team.wiki.requests_for(method).pop().unwrap();
         assert_eq!(request.json["params"][field], own);
-        assert_eq!((request.header("mcp-method"), request.header("mcp-name")), (Some(method), Some(own)));
+        assert_eq!(
+            (request.header("mcp-method"), request.header("mcp-name")),
+            (Some(method), Some(own))
+        );
     }
     assert_eq!(team.docs.connections(), 0);
 }
@@ -32,15 +48,22 @@ async fn a_request_reaches_its_member_under_its_own_name_in_body_and_header() {
 async fn a_completion_goes_to_the_member_that_it_refers_to() {
     let team = Team::start().await;
     team.wiki.intercept(|request| {
-        Some(Reply::result(json!({"completion": {"values": [request.json["params"]["ref"].to_string()]}})))
+        Some(Reply::result(
+            json!({"completion": {"values": [request.json["params"]["ref"].to_string()]}}),
+        ))
     });
-    for (kind, field, outer, own) in
-        [("ref/prompt", "name", "wiki__review", "review"), ("ref/resource", "uri", "wiki+file:///{x}", "file:///{x}")]
-    {
-        let params = json!({"ref": {"type": kind, field: outer}, "argument": {"name": "x", "value": ""}});
+    for (kind, field, outer, own) in [
+        ("ref/prompt", "name", "wiki__review", "review"),
+        ("ref/resource", "uri", "wiki+file:///{x}", "file:///{x}"),
+    ] {
+        let params =
+            json!({"ref": {"type": kind, field: outer}, "argument": {"name": "x", "value": ""}});
         let answer = team.client.call("completion/complete", params).await;
         let received = answer.result()["completion"]["values"][0].as_str().unwrap();
-        assert_eq!(received.parse::<serde_json::Value>().unwrap(), json!({"type": kind, field: own}));
+        assert_eq!(
+            received.parse::<serde_json::Value>().unwrap(),
+            json!({"type": kind, field: own})
+        );
     }
 }
 
@@ -52,13 +75,22 @@ async fn an_input_required_retry_returns_to_its_member_with_its_state() {
     }});
     let reply = asking.clone();
     team.wiki.intercept(move |request| {
-        request.json["params"]["requestState"].is_null().then(|| Reply::result(reply.clone()))
+        request.json["params"]["requestState"]
+            .is_null()
+            .then(|| Reply::result(reply.clone()))
     });
-    assert_eq!(team.client.call_tool("wiki__search").await.result(), &asking);
+    assert_eq!(
+        team.client.call_tool("wiki__search").await.result(),
+        &asking
+    );
 
     let responses = json!({"who": {"action": "accept"}});
-    let retry = json!({"name": "wiki__search", "requestState": "docs+opaque", "inputResponses": responses});
-    assert_eq!(team.client.call("tools/call", retry).await.result()["resultType"], "complete");
+    let retry =
+        json!({"name": "wiki__search", "requestState": "docs+opaque", "inputResponses": responses});
+    assert_eq!(
+        team.client.call("tools/call", retry).await.result()["resultType"],
+        "complete"
+    );
     let request = team.wiki.arrival("tools/call", 2).await;
     assert_eq!(request.header("mcp-name"), Some("search"));
     assert_eq!(request.json["params"]["requestState"], "docs+opaque");
@@ -68,7 +100,10 @@ async fn an_input_required_retry_returns_to_its_member_with_its_state() {
 #[tokio::test]
 async fn uris_and_task_ids_in_results_are_prefixed_but_a_tools_own_data_is_not() {
     let team = Team::start().await;
-    assert_eq!(read(&team.client, "wiki+file:///a").await.result()["contents"][0]["uri"], "wiki+file:///a");
+    assert_eq!(
+        read(&team.client, "wiki+file:///a").await.result()["contents"][0]["uri"],
+        "wiki+file:///a"
+    );
 
     let finished = |task: &str, uri: &str| {
         json!({"resultType": "complete", "taskId": task, "status": "completed", "result": {
@@ -81,7 +116,9 @@ async fn uris_and_task_ids_in_results_are_prefixed_but_a_tools_own_data_is_not()
         }})
     };
     team.wiki.intercept(move |request| match request.method() {
-        "tools/call" => Some(Reply::result(json!({"resultType": "task", "taskId": "42", "status": "working"}))),
+        "tools/call" => Some(Reply::result(
+            json!({"resultType": "task", "taskId": "42", "status": "working"}),
+        )),
         _ => Some(Reply::result(finished("42", A))),
     });
     let task = team.client.call_tool("wiki__search").await.result()["taskId"].clone();
@@ -99,22 +136,42 @@ async fn an_unknown_prefix_a_bad_cursor_or_an_unknown_version_reaches_no_member(
         ("resources/read", json!({"uri": A})),
         ("resources/read", json!({"uri": "docs+ui://app/main"})),
         ("tasks/get", json!({"taskId": "other+42"})),
-        ("completion/complete", json!({"ref": {"type": "ref/prompt", "name": "review"}})),
+        (
+            "completion/complete",
+            json!({"ref": {"type": "ref/prompt", "name": "review"}}),
+        ),
         ("tools/list", json!({"cursor": "2"})),
         ("resources/list", json!({"cursor": 2})),
     ] {
-        assert_eq!(team.client.call(method, params.clone()).await.error().1, -32602, "{method} {params}");
+        assert_eq!(
+            team.client.call(method, params.clone()).await.error().1,
+            -32602,
+            "{method} {params}"
+        );
     }
-    let from_the_future = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}});
-    assert_eq!(team.client.call("tools/list", from_the_future).await.error(), (400, -32022));
+    let from_the_future =
+        json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2099-01-01"}});
+    assert_eq!(
+        team.client
+            .call("tools/list", from_the_future)
+            .await
+            .error(),
+        (400, -32022)
+    );
     assert_eq!(team.docs.connections() + team.wiki.connections(), 0);
 }
 
 #[tokio::test]
 async fn a_members_rate_binds_its_calls_through_the_group_and_no_others() {
     let team = Team::with("expose: false, max_rate: 2", "", "").await;
-    let burst = async |name| join_all((0..60).map(async |_| team.client.call_tool(name).await.status)).await;
-    let refused = burst("docs__search").await.iter().filter(|status| **status == 429).count();
+    let burst = async |name| {
+        join_all((0..60).map(async |_| team.client.call_tool(name).await.status)).await
+    };
+    let refused = burst("docs__search")
+        .await
+        .iter()
+        .filter(|status| **status == 429)
+        .count();
     assert!(refused > 30, "{refused} refused");
     assert_eq!(team.docs.requests_for("tools/call").len(), 60 - refused);
     assert_eq!(burst("wiki__search").await, [200; 60]);

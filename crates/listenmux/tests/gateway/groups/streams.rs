@@ -18,14 +18,21 @@ async fn clients_of_the_group_and_of_its_members_share_one_listen_on_each() {
     for stream in of_group.iter_mut().chain(&mut of_docs) {
         stream.expect("tools").await;
     }
-    assert_eq!([&team.docs, &team.wiki].map(|member| member.requests_for(LISTEN).len()), [1, 1]);
+    assert_eq!(
+        [&team.docs, &team.wiki].map(|member| member.requests_for(LISTEN).len()),
+        [1, 1]
+    );
 }
 
 #[tokio::test]
 async fn a_uri_is_watched_on_its_own_member_and_notified_with_its_prefix() {
     let team = Team::start().await;
-    team.wiki.script(|script| script.unhonoured = vec![B.into()]);
-    let mut stream = team.client.listen(&["docs+file:///dir", "ui://wiki+app/main", "wiki+file:///b"]).await;
+    team.wiki
+        .script(|script| script.unhonoured = vec![B.into()]);
+    let mut stream = team
+        .client
+        .listen(&["docs+file:///dir", "ui://wiki+app/main", "wiki+file:///b"])
+        .await;
     assert_eq!(stream.keys, ["docs+file:///dir", "ui://wiki+app/main"]);
     team.docs.settled_on(&["file:///dir"]).await;
 
@@ -52,7 +59,10 @@ async fn a_polled_member_is_heard_through_its_group() {
 async fn a_member_that_takes_no_listens_does_not_silence_the_others() {
     let team = Team::start().await;
     refuse_listens(&team.wiki);
-    let mut stream = team.client.listen(&["tools", "docs+file:///a", "wiki+file:///a"]).await;
+    let mut stream = team
+        .client
+        .listen(&["tools", "docs+file:///a", "wiki+file:///a"])
+        .await;
     assert_eq!(stream.keys, ["docs+file:///a", "tools"]);
     offer(&team.docs, &[]);
     stream.expect("tools").await;
@@ -63,7 +73,12 @@ async fn a_uri_that_a_member_rejects_fails_only_the_client_that_asked() {
     let team = Team::start().await;
     team.wiki.script(|script| script.rejected = vec![B.into()]);
     let mut stream = team.client.listen(&["wiki+file:///a"]).await;
-    let refusal = team.client.try_listen(&["wiki+file:///b"]).await.err().expect("a refusal");
+    let refusal = team
+        .client
+        .try_listen(&["wiki+file:///b"])
+        .await
+        .err()
+        .expect("a refusal");
     assert_eq!(refusal.error().1, -32602);
     team.wiki.emit(A);
     stream.expect("wiki+file:///a").await;

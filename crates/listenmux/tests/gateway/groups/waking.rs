@@ -5,8 +5,7 @@ use listenmux_testkit::{Reply, Stream};
 use super::*;
 
 /// Alice sees the tools that start with `a`, and Bob those that start with `b`.
-const RULES: &str =
-    "access: [{subjects: [alice], tools: ['a*']}, {subjects: [bob], tools: ['b*']}, {resources: ['*']}]";
+const RULES: &str = "access: [{subjects: [alice], tools: ['a*']}, {subjects: [bob], tools: ['b*']}, {resources: ['*']}]";
 
 /// A stream of a client that has listed the tools.
 async fn watching(client: &Client, sentinel: &str) -> Stream {
@@ -18,7 +17,10 @@ async fn watching(client: &Client, sentinel: &str) -> Stream {
 #[tokio::test]
 async fn a_hidden_tool_wakes_nobody_and_cannot_be_called_but_a_visible_one_wakes_all() {
     let team = Team::with("", "tools: ['*__search*']", "").await;
-    let mut streams = [watching(&team.client, DOCS_SENTINEL).await, watching(&team.client, DOCS_SENTINEL).await];
+    let mut streams = [
+        watching(&team.client, DOCS_SENTINEL).await,
+        watching(&team.client, DOCS_SENTINEL).await,
+    ];
     for version in 1..=100 {
         let listed = team.docs.requests_for("tools/list").len();
         offer(&team.docs, &["search", &format!("hidden_{version}")]);
@@ -27,7 +29,10 @@ async fn a_hidden_tool_wakes_nobody_and_cannot_be_called_but_a_visible_one_wakes
         }
     }
     assert_eq!(tools(&team.client).await, ["docs__search", "wiki__search"]);
-    assert_eq!(team.client.call_tool("docs__hidden_100").await.error().0, 403);
+    assert_eq!(
+        team.client.call_tool("docs__hidden_100").await.error().0,
+        403
+    );
     assert!(team.docs.requests_for("tools/call").is_empty());
     for stream in &mut streams {
         assert_eq!(heard(&team.docs, stream).await, NOTHING);
@@ -69,7 +74,9 @@ async fn a_change_that_is_undone_wakes_a_client_that_was_served_it() {
 async fn a_client_is_woken_when_the_comparison_cannot_be_made() {
     let (server, _gateway, client) = start(RULES, USERS).await;
     let mut stream = watching(&client.bearer("alice-key"), SENTINEL).await;
-    server.intercept(|request| (request.method() == "tools/list").then(|| Reply::error(500, -32603, "broken")));
+    server.intercept(|request| {
+        (request.method() == "tools/list").then(|| Reply::error(500, -32603, "broken"))
+    });
     server.emit("tools");
     stream.expect("tools").await;
 }
@@ -89,7 +96,10 @@ async fn a_server_that_announces_every_listing_is_followed_only_so_far() {
         _ = stream.expect("tools") => {}
     }
     let listed = server.requests_for("tools/list").len();
-    assert!((8..20).contains(&listed), "the client was woken after {listed} listings");
+    assert!(
+        (8..20).contains(&listed),
+        "the client was woken after {listed} listings"
+    );
 }
 
 #[tokio::test]

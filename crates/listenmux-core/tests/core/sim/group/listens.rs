@@ -22,7 +22,8 @@ impl World {
             let share = asked.narrowed(|key| *key == LIST || *key == member.resource);
             parts.extend(parts_of_member(at, &member.scope, &share));
         }
-        self.merges.open(self.now, listen, asked.clone(), DEFAULTS.ack_timeout, parts);
+        self.merges
+            .open(self.now, listen, asked.clone(), DEFAULTS.ack_timeout, parts);
     }
 
     pub(super) fn carry_order(&mut self, order: Order) {
@@ -30,7 +31,14 @@ impl World {
             Order::Open(id, part, filter) => {
                 let member = member_of(part);
                 let has_list = filter.keys().contains(&LIST);
-                self.attempts.insert(id, Attempt { member, has_list, is_granted: false });
+                self.attempts.insert(
+                    id,
+                    Attempt {
+                        member,
+                        has_list,
+                        is_granted: false,
+                    },
+                );
                 self.members[member].scope.join(self.now, id, &filter);
             }
             Order::Close(id, part) => {
@@ -53,7 +61,10 @@ impl World {
 
     pub(super) fn attempt_following_list(&self, member: usize) -> Option<AttemptId> {
         let follows = |(id, attempt): &(&AttemptId, &Attempt)| {
-            let is_acked = self.merges.listen_of(**id).is_some_and(|listen| self.acked.contains(&listen));
+            let is_acked = self
+                .merges
+                .listen_of(**id)
+                .is_some_and(|listen| self.acked.contains(&listen));
             attempt.member == member && attempt.has_list && attempt.is_granted && is_acked
         };
         self.attempts.iter().find(follows).map(|(id, _)| *id)
@@ -69,12 +80,15 @@ impl World {
             Output::Close(id) => _ = member.listens.remove(&id),
             Output::Granted(id, honoured) => {
                 member.scope.attach(self.now, id);
-                self.attempts.entry(id).and_modify(|attempt| attempt.is_granted = true);
+                self.attempts
+                    .entry(id)
+                    .and_modify(|attempt| attempt.is_granted = true);
                 self.merges.report(self.now, id, Report::Acked(honoured));
             }
             Output::Refuse(id, _) => {
                 let refusal = Refusal::Anyone(Failure::Unreachable);
-                self.merges.report(self.now, id, Report::Failed(Failure::Unreachable, refusal));
+                self.merges
+                    .report(self.now, id, Report::Failed(Failure::Unreachable, refusal));
             }
             Output::End(id, _) => self.merges.report(self.now, id, Report::Lost(Cause::Ended)),
             Output::Notify(id, change) => self.say(id, change.topic.clone()),

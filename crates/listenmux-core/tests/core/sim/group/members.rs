@@ -52,12 +52,18 @@ impl Member {
     }
 
     pub(super) fn answer_listen(&mut self, now: Time, id: ListenId) {
-        let Some((filter, is_acked)) = self.listens.get_mut(&id) else { return };
+        let Some((filter, is_acked)) = self.listens.get_mut(&id) else {
+            return;
+        };
         if self.is_up {
             *is_acked = true;
             self.scope.report(now, id, Report::Acked(filter.clone()));
         } else if !self.hangs {
-            self.scope.report(now, id, Report::Failed(Failure::Unreachable, Refusal::Anyone(Failure::Unreachable)));
+            self.scope.report(
+                now,
+                id,
+                Report::Failed(Failure::Unreachable, Refusal::Anyone(Failure::Unreachable)),
+            );
         }
     }
 
@@ -78,14 +84,16 @@ impl World {
 
     pub(super) fn change_resource(&mut self, member: usize) {
         for client in &mut self.clients {
-            client.is_owed_update |= matches!(client.state, State::Open) && client.watches == Some(member);
+            client.is_owed_update |=
+                matches!(client.state, State::Open) && client.watches == Some(member);
         }
         self.announce(member, &self.members[member].resource.clone());
     }
 
     fn announce(&mut self, member: usize, key: &Key) {
         let listens = self.members[member].listens.iter();
-        let hearing = listens.filter(|(_, (filter, is_acked))| *is_acked && filter.keys().contains(key));
+        let hearing =
+            listens.filter(|(_, (filter, is_acked))| *is_acked && filter.keys().contains(key));
         for id in hearing.map(|(id, _)| *id).collect::<Vec<_>>() {
             let latency = millis(self.rng.u64(..150));
             self.schedule(latency, Task::Event(member, id, key.clone()));
@@ -117,7 +125,11 @@ impl World {
     }
 
     pub(super) fn plan_correction(&mut self, at: usize) {
-        let is_planned = || self.tasks.values().any(|task| matches!(task, Task::Correct(member) if *member == at));
+        let is_planned = || {
+            self.tasks
+                .values()
+                .any(|task| matches!(task, Task::Correct(member) if *member == at))
+        };
         if !self.members[at].stand_ins.is_empty() && !is_planned() {
             self.schedule(secs(1), Task::Correct(at));
         }
@@ -125,12 +137,18 @@ impl World {
 
     /// A listen that follows the member's list announces it, if a stand-in turns out to have been wrong.
     pub(super) fn correct(&mut self, at: usize) {
-        let Some(attempt) = self.attempt_following_list(at) else { return };
+        let Some(attempt) = self.attempt_following_list(at) else {
+            return;
+        };
         if !self.read_member(at) {
             return self.plan_correction(at);
         }
         let member = &mut self.members[at];
-        if member.stand_ins.drain(..).any(|served| served != member.last_list) {
+        if member
+            .stand_ins
+            .drain(..)
+            .any(|served| served != member.last_list)
+        {
             self.say(attempt, LIST);
         }
     }

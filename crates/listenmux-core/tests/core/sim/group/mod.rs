@@ -113,10 +113,21 @@ impl World {
     }
 
     fn join(&mut self, rights: Rights, watches: Option<usize>) {
-        let filter = watches.map(|at| self.members[at].resource.clone()).into_iter().chain([LIST]).collect();
+        let filter = watches
+            .map(|at| self.members[at].resource.clone())
+            .into_iter()
+            .chain([LIST])
+            .collect();
         self.group.join(self.now, self.clients.len(), &filter);
         let state = State::Waiting;
-        self.clients.push(Client { state, rights, watches, is_owed_update: false, lists_asked: 0, last_list: None });
+        self.clients.push(Client {
+            state,
+            rights,
+            watches,
+            is_owed_update: false,
+            lists_asked: 0,
+            last_list: None,
+        });
     }
 
     fn leave(&mut self, client: ClientId) {
@@ -138,12 +149,20 @@ impl World {
             }
             let task_at = self.tasks.first_key_value().map(|((at, _), _)| *at);
             let deadlines = self.members.iter().map(|member| member.scope.deadline);
-            let next = deadlines.chain([self.group.deadline, self.merges.deadline(), task_at]).flatten().min().filter(|next| *next <= end);
+            let next = deadlines
+                .chain([self.group.deadline, self.merges.deadline(), task_at])
+                .flatten()
+                .min()
+                .filter(|next| *next <= end);
             self.now = next.unwrap_or(end);
             if next.is_none() {
                 return assert!(!stops_at_quiet, "the group does not settle");
             }
-            let mut scopes = self.members.iter_mut().map(|member| &mut member.scope).chain(once(&mut self.group));
+            let mut scopes = self
+                .members
+                .iter_mut()
+                .map(|member| &mut member.scope)
+                .chain(once(&mut self.group));
             if let Some(scope) = scopes.find(|scope| scope.deadline == next) {
                 scope.tick(self.now);
             } else if self.merges.deadline() == next {
@@ -155,18 +174,34 @@ impl World {
     }
 
     fn is_quiet(&self) -> bool {
-        let is_settled = |scope: &Scope| scope.supervisor.gap_since().is_none() && !scope.has_waiters();
+        let is_settled =
+            |scope: &Scope| scope.supervisor.gap_since().is_none() && !scope.has_waiters();
         self.tasks.is_empty()
             && !self.merges.is_anyone_absent()
             && is_settled(&self.group)
-            && self.members.iter().all(|member| member.is_up && is_settled(&member.scope))
+            && self
+                .members
+                .iter()
+                .all(|member| member.is_up && is_settled(&member.scope))
     }
 
     fn assert_clients_are_current(&self) {
-        for (id, client) in self.clients.iter().enumerate().filter(|(_, client)| matches!(client.state, State::Open)) {
+        for (id, client) in self
+            .clients
+            .iter()
+            .enumerate()
+            .filter(|(_, client)| matches!(client.state, State::Open))
+        {
             let held = client.last_list.map(|(_, tools)| tools);
-            assert_eq!(held, Some(visible(self.tools, client.rights)), "client {id}'s list is silently stale");
-            assert!(!client.is_owed_update, "client {id}'s resource is silently stale");
+            assert_eq!(
+                held,
+                Some(visible(self.tools, client.rights)),
+                "client {id}'s list is silently stale"
+            );
+            assert!(
+                !client.is_owed_update,
+                "client {id}'s resource is silently stale"
+            );
         }
     }
 
@@ -218,11 +253,17 @@ impl World {
                 self.clients[client].state = State::Open;
                 self.soon(Task::List(client));
             }
-            Output::Notify(client, change) if change.topic != LIST => self.clients[client].is_owed_update = false,
-            Output::Notify(client, _) if self.clients[client].rights == EVERYTHING => self.soon(Task::List(client)),
+            Output::Notify(client, change) if change.topic != LIST => {
+                self.clients[client].is_owed_update = false
+            }
+            Output::Notify(client, _) if self.clients[client].rights == EVERYTHING => {
+                self.soon(Task::List(client))
+            }
             Output::Published(change) if change.topic == LIST => self.announce_to_views(),
             Output::Gap(_) => self.has_anything_failed = true,
-            Output::Refuse(..) | Output::End(..) => panic!("a member's trouble cost a client its stream"),
+            Output::Refuse(..) | Output::End(..) => {
+                panic!("a member's trouble cost a client its stream")
+            }
             Output::Notify(..) | Output::Published(_) | Output::Repair(_) => {}
         }
     }

@@ -37,11 +37,17 @@ enum Step {
 
 pub fn run_seed(seed: u64, is_traced: bool) -> Tally {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let policy = Policy { max_listen_age: secs(if rng.u8(..4) == 0 { 8 } else { 300 }), ..DEFAULTS };
+    let policy = Policy {
+        max_listen_age: secs(if rng.u8(..4) == 0 { 8 } else { 300 }),
+        ..DEFAULTS
+    };
     let mut world = World::new(policy, rng.fork(), is_traced);
     let has_faults = rng.u8(..3) > 0;
     if has_faults && rng.u8(..3) == 0 {
-        world.apply(Step::Crash { member: rng.usize(..MEMBERS), hangs: rng.bool() });
+        world.apply(Step::Crash {
+            member: rng.usize(..MEMBERS),
+            hangs: rng.bool(),
+        });
     }
     for _ in 0..rng.usize(3..14) {
         world.apply(draw(&mut rng, world.clients.len(), has_faults));
@@ -50,20 +56,29 @@ pub fn run_seed(seed: u64, is_traced: bool) -> Tally {
     (0..MEMBERS).for_each(|member| world.apply(Step::Return(member)));
     // An ack timeout and the longest backoff may be due.
     world.run(secs(60), true);
-    Tally { returns: world.merges.returns, ..world.tally }
+    Tally {
+        returns: world.merges.returns,
+        ..world.tally
+    }
 }
 
 fn draw(rng: &mut fastrand::Rng, clients: usize, has_faults: bool) -> Step {
     let (member, tool) = (rng.usize(..MEMBERS), rng.usize(..MEMBERS * TOOLS_EACH));
     let kinds = if has_faults { 18 } else { 11 };
     match if clients == 0 { 0 } else { rng.u8(..kinds) } {
-        0..2 => Step::Join { rights: RIGHTS[rng.usize(..RIGHTS.len())], watches: (rng.u8(..3) == 0).then_some(member) },
+        0..2 => Step::Join {
+            rights: RIGHTS[rng.usize(..RIGHTS.len())],
+            watches: (rng.u8(..3) == 0).then_some(member),
+        },
         2 => Step::Leave(rng.usize(..clients)),
         3..7 => Step::ChangeTool(tool),
         7..9 => Step::ChangeAndUndo(tool, millis(rng.u64(..200))),
         9 => Step::ChangeResource(member),
         10 => Step::Renew,
-        11 => Step::Crash { member, hangs: rng.bool() },
+        11 => Step::Crash {
+            member,
+            hangs: rng.bool(),
+        },
         12..15 => Step::Return(member),
         15 if rng.bool() => Step::Replace(member),
         15..17 => Step::FailLists(member, rng.u8(1..4)),
@@ -74,8 +89,10 @@ fn draw(rng: &mut fastrand::Rng, clients: usize, has_faults: bool) -> Step {
 impl World {
     fn apply(&mut self, step: Step) {
         self.trace("step", &step);
-        self.has_anything_failed |=
-            matches!(step, Step::Crash { .. } | Step::Replace(_) | Step::FailLists(..) | Step::FailRelists(_));
+        self.has_anything_failed |= matches!(
+            step,
+            Step::Crash { .. } | Step::Replace(_) | Step::FailLists(..) | Step::FailRelists(_)
+        );
         match step {
             Step::Join { rights, watches } => self.join(rights, watches),
             Step::Leave(client) => self.leave(client),
@@ -94,7 +111,9 @@ impl World {
             Step::Return(member) => self.members[member].is_up = true,
             Step::Replace(member) => {
                 let scope = &mut self.members[member].scope;
-                scope.supervisor.end_all(Reason::Reconfigured, Denial::Shed(Reason::Reconfigured));
+                scope
+                    .supervisor
+                    .end_all(Reason::Reconfigured, Denial::Shed(Reason::Reconfigured));
                 scope.tick(self.now);
             }
             Step::FailLists(member, count) => self.members[member].lists_to_fail = count,

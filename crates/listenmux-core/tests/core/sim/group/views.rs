@@ -17,10 +17,7 @@ pub(super) enum Fetch {
         announcements: u64,
     },
     /// It serves the views that there were at `last_id`.
-    Relist {
-        last_id: usize,
-        announcements: u64,
-    },
+    Relist { last_id: usize, announcements: u64 },
 }
 
 struct View {
@@ -58,8 +55,19 @@ impl World {
             return view.clients.push(client);
         }
         views.listing = views.listing.filter(|_| !views.by_rights.is_empty());
-        let sight = Sight::new(views.listing.map(|tools| seen(tools, rights)), views.announcements);
-        views.by_rights.insert(rights, View { id, sight, clients: vec![client], was_blind: false });
+        let sight = Sight::new(
+            views.listing.map(|tools| seen(tools, rights)),
+            views.announcements,
+        );
+        views.by_rights.insert(
+            rights,
+            View {
+                id,
+                sight,
+                clients: vec![client],
+                was_blind: false,
+            },
+        );
         if views.listing.is_none() {
             self.request_relist();
         }
@@ -75,7 +83,10 @@ impl World {
     pub(super) fn announce_to_views(&mut self) {
         self.views.announcements += 1;
         self.views.listing = None;
-        self.views.by_rights.values_mut().for_each(|view| view.was_blind |= !view.sight.has_baseline());
+        self.views
+            .by_rights
+            .values_mut()
+            .for_each(|view| view.was_blind |= !view.sight.has_baseline());
         self.request_relist();
     }
 
@@ -90,29 +101,49 @@ impl World {
         let views = &mut self.views;
         views.is_relisting = std::mem::take(&mut views.wants_relist) && !views.by_rights.is_empty();
         if views.is_relisting {
-            self.soon(Task::Read(Fetch::Relist { last_id: self.last_id, announcements: self.views.announcements }));
+            self.soon(Task::Read(Fetch::Relist {
+                last_id: self.last_id,
+                announcements: self.views.announcements,
+            }));
         }
     }
 
     pub(super) fn list(&mut self, client: ClientId) {
         self.clients[client].lists_asked += 1;
         let (serial, announcements) = (self.clients[client].lists_asked, self.views.announcements);
-        self.soon(Task::Read(Fetch::List { client, serial, announcements }));
+        self.soon(Task::Read(Fetch::List {
+            client,
+            serial,
+            announcements,
+        }));
     }
 
     pub(super) fn answer(&mut self, fetch: Fetch, tools: Tools) {
         match fetch {
-            Fetch::List { client, serial, announcements } => {
+            Fetch::List {
+                client,
+                serial,
+                announcements,
+            } => {
                 let client = &mut self.clients[client];
-                client.last_list = client.last_list.max(Some((serial, visible(tools, client.rights))));
-                let Some(view) = self.views.by_rights.get_mut(&client.rights) else { return };
+                client.last_list = client
+                    .last_list
+                    .max(Some((serial, visible(tools, client.rights))));
+                let Some(view) = self.views.by_rights.get_mut(&client.rights) else {
+                    return;
+                };
                 view.was_blind |= !view.sight.has_baseline();
-                let differs = view.sight.served(ONLY_PAGE, fingerprint(tools, client.rights));
+                let differs = view
+                    .sight
+                    .served(ONLY_PAGE, fingerprint(tools, client.rights));
                 if differs && self.views.announcements != announcements {
                     self.announce_to_views();
                 }
             }
-            Fetch::Relist { last_id, announcements } => {
+            Fetch::Relist {
+                last_id,
+                announcements,
+            } => {
                 let listing = Some(tools).filter(|_| self.views.relists_to_fail == 0);
                 self.views.relists_to_fail = self.views.relists_to_fail.saturating_sub(1);
                 self.compare(listing, last_id, announcements);
@@ -123,18 +154,33 @@ impl World {
 
     fn compare(&mut self, listing: Option<Tools>, last_id: usize, before: u64) {
         let (after, mut woken) = (self.views.announcements, Vec::new());
-        for (&rights, view) in self.views.by_rights.iter_mut().filter(|(_, view)| view.id <= last_id) {
-            let may_wake = self.has_anything_failed || view.was_blind || self.changed_tools & rights != 0;
+        for (&rights, view) in self
+            .views
+            .by_rights
+            .iter_mut()
+            .filter(|(_, view)| view.id <= last_id)
+        {
+            let may_wake =
+                self.has_anything_failed || view.was_blind || self.changed_tools & rights != 0;
             let had_baseline = view.sight.has_baseline();
-            if view.sight.relisted(listing.map(|tools| seen(tools, rights)), before, after) {
+            if view
+                .sight
+                .relisted(listing.map(|tools| seen(tools, rights)), before, after)
+            {
                 assert!(may_wake, "a hidden change woke the view {rights:04b}");
                 self.tally.wakes += 1;
-                woken.extend(view.clients.iter().filter(|client| matches!(self.clients[**client].state, State::Open)));
+                woken.extend(
+                    view.clients
+                        .iter()
+                        .filter(|client| matches!(self.clients[**client].state, State::Open)),
+                );
             } else if had_baseline && !may_wake {
                 self.tally.spared += 1;
             }
         }
         self.views.listing = listing.filter(|_| after == before);
-        woken.into_iter().for_each(|client| self.soon(Task::List(client)));
+        woken
+            .into_iter()
+            .for_each(|client| self.soon(Task::List(client)));
     }
 }

@@ -51,24 +51,38 @@ impl Clients {
     /// However the others fare, a change at a host that is well arrives at once.
     pub(super) fn assert_healthy_hosts_are_heard(&self, now: Time) {
         for (debt @ (_, host, _), since) in &self.owed {
-            assert!(self.troubled.contains(host) || now < *since + secs(1), "a healthy host is not heard: {debt:?}");
+            assert!(
+                self.troubled.contains(host) || now < *since + secs(1),
+                "a healthy host is not heard: {debt:?}"
+            );
         }
     }
 
     pub(super) fn join(&mut self, asked: Filter) -> ClientId {
-        self.all.push(Client { asked, honoured: None, notifications: 0 });
+        self.all.push(Client {
+            asked,
+            honoured: None,
+            notifications: 0,
+        });
         self.all.len() - 1
     }
 
     pub(super) fn granted(&mut self, id: ClientId, honoured: Filter) {
         let is_explained = |key| honoured.keys().contains(key) || self.doomed.contains(key);
-        assert!(self.all[id].asked.keys().iter().all(is_explained), "the ack of client {id} leaves out too much");
+        assert!(
+            self.all[id].asked.keys().iter().all(is_explained),
+            "the ack of client {id} leaves out too much"
+        );
         self.all[id].honoured = Some(honoured);
     }
 
     pub(super) fn changed(&mut self, now: Time, host: usize, key: &Key) {
         for (id, client) in self.all.iter().enumerate() {
-            if client.honoured.as_ref().is_some_and(|honoured| honoured.keys().contains(key)) {
+            if client
+                .honoured
+                .as_ref()
+                .is_some_and(|honoured| honoured.keys().contains(key))
+            {
                 self.owed.entry((id, host, key.clone())).or_insert(now);
             }
         }
@@ -76,11 +90,13 @@ impl Clients {
 
     pub(super) fn notified(&mut self, id: ClientId, key: &Key) {
         self.all[id].notifications += 1;
-        self.owed.retain(|(client, _, owed), _| (*client, owed) != (id, key));
+        self.owed
+            .retain(|(client, _, owed), _| (*client, owed) != (id, key));
     }
 
     pub(super) fn forgive(&mut self, host: usize, keys: &[Key]) {
-        self.owed.retain(|(_, from, key), _| *from != host || !keys.contains(key));
+        self.owed
+            .retain(|(_, from, key), _| *from != host || !keys.contains(key));
     }
 
     pub(super) fn left(&mut self, id: ClientId) {
@@ -90,8 +106,15 @@ impl Clients {
 
     /// A client was refused or ended.
     pub(super) fn lost(&mut self, id: ClientId, why: &impl Debug) {
-        let is_doomed = self.all[id].asked.keys().iter().any(|key| self.doomed.contains(key));
-        assert!(is_doomed || self.troubled.len() == PARTS, "one host's trouble cost client {id} its stream: {why:?}");
+        let is_doomed = self.all[id]
+            .asked
+            .keys()
+            .iter()
+            .any(|key| self.doomed.contains(key));
+        assert!(
+            is_doomed || self.troubled.len() == PARTS,
+            "one host's trouble cost client {id} its stream: {why:?}"
+        );
         self.left(id);
     }
 }

@@ -112,8 +112,14 @@ impl World {
     /// Adds a replica to the endpoints, or takes it out.
     pub fn set_listed(&mut self, host: usize, is_listed: bool) {
         self.hosts[host].is_listed = is_listed;
-        let all_keys: Filter = self.asked.values().flat_map(|filter| filter.keys()).cloned().collect();
-        self.merges.set_part(self.now, host as PartId, is_listed.then_some(&all_keys));
+        let all_keys: Filter = self
+            .asked
+            .values()
+            .flat_map(|filter| filter.keys())
+            .cloned()
+            .collect();
+        self.merges
+            .set_part(self.now, host as PartId, is_listed.then_some(&all_keys));
         self.carry_outputs();
     }
 
@@ -133,7 +139,10 @@ impl World {
         let end = self.now + span;
         loop {
             let of_hosts = self.hosts.iter().flat_map(Host::deadlines);
-            let next = of_hosts.chain([self.scope.deadline, self.merges.deadline()]).flatten().min();
+            let next = of_hosts
+                .chain([self.scope.deadline, self.merges.deadline()])
+                .flatten()
+                .min();
             let next = next.filter(|next| *next <= end);
             self.now = next.unwrap_or(end);
             self.clients.assert_healthy_hosts_are_heard(self.now);
@@ -155,12 +164,22 @@ impl World {
             return self.merges.tick(now);
         }
         let is_due = |host: &Host| host.deadlines().contains(&Some(now));
-        let at = self.hosts.iter().position(is_due).expect("something is due");
+        let at = self
+            .hosts
+            .iter()
+            .position(is_due)
+            .expect("something is due");
         let host = &mut self.hosts[at];
-        if let Some(scope) = host.scope.as_mut().filter(|scope| scope.deadline == Some(now)) {
+        if let Some(scope) = host
+            .scope
+            .as_mut()
+            .filter(|scope| scope.deadline == Some(now))
+        {
             return scope.tick(now);
         }
-        let Some((id, report)) = host.server.poll(now) else { return };
+        let Some((id, report)) = host.server.poll(now) else {
+            return;
+        };
         self.trace("report", &(at, id, &report));
         match &mut self.hosts[at].scope {
             Some(scope) if id < PROBE => scope.report(now, id, report),
@@ -195,7 +214,8 @@ impl World {
             Output::Open(listen, keys) => {
                 let parts = self.parts_for(&keys);
                 self.asked.insert(listen, keys.clone());
-                self.merges.open(self.now, listen, keys, self.policy.ack_timeout, parts);
+                self.merges
+                    .open(self.now, listen, keys, self.policy.ack_timeout, parts);
             }
             Output::Close(listen) => {
                 self.asked.remove(&listen);
@@ -215,11 +235,18 @@ impl World {
 
     fn parts_for(&self, keys: &Filter) -> Vec<Part> {
         let mut parts = Vec::new();
-        for (at, host) in self.hosts.iter().enumerate().filter(|(_, host)| host.is_listed) {
+        for (at, host) in self
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.is_listed)
+        {
             match &host.scope {
                 None => parts.push(Part::new(at as PartId, keys.clone())),
                 Some(scope) => {
-                    let share = keys.narrowed(|key| key.uri().is_none_or(|uri| uri.starts_with(&at.to_string())));
+                    let share = keys.narrowed(|key| {
+                        key.uri().is_none_or(|uri| uri.starts_with(&at.to_string()))
+                    });
                     parts.extend(parts_of_member(at, scope, &share));
                 }
             }
@@ -228,7 +255,11 @@ impl World {
     }
 
     fn host_of(&self, part: PartId) -> usize {
-        if self.kind == Kind::Members { member_of(part) } else { part as usize }
+        if self.kind == Kind::Members {
+            member_of(part)
+        } else {
+            part as usize
+        }
     }
 
     fn carry_order(&mut self, order: Order) {
@@ -264,7 +295,11 @@ impl World {
             Output::Open(listen, filter) => return self.hosts[at].server.open(now, listen, filter),
             Output::Close(listen) => return self.close_on_server(at, listen),
             Output::Granted(attempt, honoured) => {
-                self.hosts[at].scope.as_mut().expect("a member").attach(now, attempt);
+                self.hosts[at]
+                    .scope
+                    .as_mut()
+                    .expect("a member")
+                    .attach(now, attempt);
                 (attempt, Report::Acked(honoured))
             }
             Output::Refuse(attempt, denial) => {
@@ -295,6 +330,9 @@ impl World {
 
 impl Host {
     fn deadlines(&self) -> [Option<Time>; 2] {
-        [self.server.next_at(), self.scope.as_ref().and_then(|scope| scope.deadline)]
+        [
+            self.server.next_at(),
+            self.scope.as_ref().and_then(|scope| scope.deadline),
+        ]
     }
 }

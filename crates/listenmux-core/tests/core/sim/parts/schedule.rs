@@ -29,8 +29,15 @@ pub enum Fault {
 
 pub fn run_seed(seed: u64, is_traced: bool) -> World {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let kind = if rng.bool() { Kind::Replicas } else { Kind::Members };
-    let policy = Policy { max_listen_age: secs(if rng.u8(..4) == 0 { 20 } else { 300 }), ..DEFAULTS };
+    let kind = if rng.bool() {
+        Kind::Replicas
+    } else {
+        Kind::Members
+    };
+    let policy = Policy {
+        max_listen_age: secs(if rng.u8(..4) == 0 { 20 } else { 300 }),
+        ..DEFAULTS
+    };
     let mut world = World::new(kind, policy, rng.u64(..));
     world.is_traced = is_traced;
     for host in &mut world.hosts {
@@ -42,7 +49,11 @@ pub fn run_seed(seed: u64, is_traced: bool) -> World {
     for _ in 0..rng.usize(3..14) {
         let (host, number) = (rng.usize(..PARTS), rng.usize(..=RESOURCES));
         let key = world.key(host, number);
-        match if world.clients.count() == 0 { 0 } else { rng.u8(..12) } {
+        match if world.clients.count() == 0 {
+            0
+        } else {
+            rng.u8(..12)
+        } {
             0 | 1 => _ = world.join([key, world.key(rng.usize(..PARTS), rng.usize(..=RESOURCES))]),
             2 => world.leave(rng.usize(..world.clients.count())),
             3 => world.renew(),
@@ -90,13 +101,19 @@ fn draw_fault(rng: &mut fastrand::Rng) -> Fault {
 impl World {
     /// One past the resources is the list.
     fn key(&self, host: usize, number: usize) -> Key {
-        if number < RESOURCES { self.resource(host, number) } else { LIST }
+        if number < RESOURCES {
+            self.resource(host, number)
+        } else {
+            LIST
+        }
     }
 
     pub fn inflict(&mut self, host: usize, fault: Fault) {
         self.trace("fault", &(host, fault));
         self.clients.troubled.insert(host);
-        let resources: Vec<Key> = (0..RESOURCES).map(|number| self.resource(host, number)).collect();
+        let resources: Vec<Key> = (0..RESOURCES)
+            .map(|number| self.resource(host, number))
+            .collect();
         let (now, server) = (self.now, &mut self.hosts[host].server);
         match fault {
             Fault::Restart(mood) | Fault::Turn(mood) => {
@@ -116,10 +133,14 @@ impl World {
                 self.clients.doomed.insert(resources[number].clone());
             }
             Fault::Reject(number) => {
-                server.rejected.push((resources[number].clone(), Failure::Rejected));
+                server
+                    .rejected
+                    .push((resources[number].clone(), Failure::Rejected));
                 self.clients.doomed.insert(resources[number].clone());
             }
-            Fault::Relist if self.kind == Kind::Replicas => self.set_listed(host, !self.hosts[host].is_listed),
+            Fault::Relist if self.kind == Kind::Replicas => {
+                self.set_listed(host, !self.hosts[host].is_listed)
+            }
             Fault::Relist => {}
         }
     }
@@ -127,7 +148,11 @@ impl World {
     /// An attempt that fails again, on the same listen or on its renewal, is no news.
     pub fn assert_lasting_faults_wake_nobody(&mut self) {
         // A host that is merely late really does come and go with each renewal.
-        if self.hosts.iter().any(|host| matches!(host.server.mood, Mood::Late(_))) {
+        if self
+            .hosts
+            .iter()
+            .any(|host| matches!(host.server.mood, Mood::Late(_)))
+        {
             return;
         }
         self.wait(secs(45));
@@ -138,12 +163,17 @@ impl World {
             self.renew();
             self.wait(secs(15));
         }
-        assert_eq!(self.clients.notifications(), before, "clients were notified without a change");
+        assert_eq!(
+            self.clients.notifications(),
+            before,
+            "clients were notified without a change"
+        );
     }
 
     fn is_all_heard(&self) -> bool {
         let mut members = self.hosts.iter().flat_map(|host| &host.scope);
-        let is_in_gap = self.is_in_gap() || members.any(|scope| scope.supervisor.gap_since().is_some());
+        let is_in_gap =
+            self.is_in_gap() || members.any(|scope| scope.supervisor.gap_since().is_some());
         let is_drained = self.hosts.iter().all(|host| host.server.is_drained());
         is_drained && !is_in_gap && !self.merges.is_anyone_absent() && !self.is_anyone_down()
     }
@@ -160,12 +190,18 @@ impl World {
         }
         if self.hosts.iter().any(|host| host.is_listed) {
             assert!(self.clients.is_nothing_owed(), "a client is silently stale");
-            assert!(self.is_all_heard(), "a host that is well again is not heard");
+            assert!(
+                self.is_all_heard(),
+                "a host that is well again is not heard"
+            );
         }
 
         (0..self.clients.count()).for_each(|client| self.leave(client));
         self.wait(secs(40));
         assert!(self.scope.is_empty(), "state is left after the last client");
-        assert!(self.hosts.iter().all(|host| host.server.listens() == 0), "a listen outlives the last client");
+        assert!(
+            self.hosts.iter().all(|host| host.server.listens() == 0),
+            "a listen outlives the last client"
+        );
     }
 }

@@ -13,8 +13,13 @@ use crate::support::{BINARY, launch};
 pub const ERAS: [&str; 2] = ["modern", "legacy"];
 
 pub fn child_program() -> String {
-    let path = Path::new(BINARY).with_file_name("examples").join("scripted_child");
-    assert!(path.exists(), "`cargo test` builds the examples, but not with `--test`: run `cargo build --examples`");
+    let path = Path::new(BINARY)
+        .with_file_name("examples")
+        .join("scripted_child");
+    assert!(
+        path.exists(),
+        "`cargo test` builds the examples, but not with `--test`: run `cargo build --examples`"
+    );
     path.to_str().unwrap().to_owned()
 }
 
@@ -25,11 +30,15 @@ pub fn child_entry(arguments: &[&str]) -> Value {
 
 /// A file whose default server is `local`.
 pub fn config_of(servers: Value) -> String {
-    json!({"workers": 2, "default": "local", "servers": servers, "drain": {"window": "100ms"}}).to_string()
+    json!({"workers": 2, "default": "local", "servers": servers, "drain": {"window": "100ms"}})
+        .to_string()
 }
 
 pub async fn start_entry(entry: Value) -> (Gateway, Client) {
-    let gateway = launch().config(&config_of(json!({"local": entry}))).start().await;
+    let gateway = launch()
+        .config(&config_of(json!({"local": entry})))
+        .start()
+        .await;
     let client = gateway.client();
     (gateway, client)
 }
@@ -40,7 +49,11 @@ pub async fn start_child(arguments: &[&str]) -> (Gateway, Client) {
 
 /// Calls one of the child's tools, and returns the child's description of itself.
 pub async fn steer(client: &Client, name: &str, arguments: Value) -> Value {
-    client.call("tools/call", tool(name, arguments)).await.result().clone()
+    client
+        .call("tools/call", tool(name, arguments))
+        .await
+        .result()
+        .clone()
 }
 
 pub async fn child_emits(client: &Client, key: &str) {
@@ -48,21 +61,33 @@ pub async fn child_emits(client: &Client, key: &str) {
 }
 
 pub async fn child_process(client: &Client) -> Process {
-    Process::of(steer(client, "describe", json!({})).await["pid"].as_i64().unwrap())
+    Process::of(
+        steer(client, "describe", json!({})).await["pid"]
+            .as_i64()
+            .unwrap(),
+    )
 }
 
 /// Every message that the gateway's children have read.
 pub fn journal(gateway: &Gateway) -> Vec<Value> {
     let text = fs::read_to_string(gateway.path("journal")).unwrap_or_default();
-    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    text.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
 }
 
 pub fn journal_of(gateway: &Gateway, method: &str) -> Vec<Value> {
-    journal(gateway).into_iter().filter(|message| message["method"] == method).collect()
+    journal(gateway)
+        .into_iter()
+        .filter(|message| message["method"] == method)
+        .collect()
 }
 
 pub async fn child_reads(gateway: &Gateway, method: &str) -> Value {
-    eventually(&format!("the child to read {method}"), async || !journal_of(gateway, method).is_empty()).await;
+    eventually(&format!("the child to read {method}"), async || {
+        !journal_of(gateway, method).is_empty()
+    })
+    .await;
     journal_of(gateway, method).swap_remove(0)
 }
 
@@ -77,8 +102,17 @@ impl Process {
 
     /// Waits until a shell has written a process id to a file in the gateway's directory.
     pub async fn named_in(gateway: &Gateway, file: &str) -> Self {
-        let read = || fs::read_to_string(gateway.path(file)).ok()?.strip_suffix('\n')?.parse().ok();
-        eventually(&format!("a process id in {file}"), async || read().is_some()).await;
+        let read = || {
+            fs::read_to_string(gateway.path(file))
+                .ok()?
+                .strip_suffix('\n')?
+                .parse()
+                .ok()
+        };
+        eventually(&format!("a process id in {file}"), async || {
+            read().is_some()
+        })
+        .await;
         Self::of(read().unwrap())
     }
 
