@@ -109,7 +109,7 @@ impl<R> Merge<R> {
             return;
         }
         let mut tracked = Tracked::new(part, self.rng.u64(..));
-        if self.stage == Stage::Live {
+        if self.stage == Stage::Live || self.kind == Kind::Replicas {
             tracked.keep_only(&self.keys.keys().iter().collect());
         }
         self.parts.insert(id, tracked);

@@ -192,6 +192,10 @@ impl<R> Merge<R> {
             }
             self.report_absent(id, Cause::Unreachable);
         }
+        // An event that began before the ack holds up the changes behind it, so a hand-over must wait for it too.
+        if !self.mid_event.is_empty() {
+            self.report_activity();
+        }
     }
 
     fn honoured_by_all(&self) -> Honoured {

@@ -163,3 +163,17 @@ fn a_union_that_no_number_of_pieces_covers_ends_its_streams() {
     assert!((0..200).all(|client| !world.is_open(client) || world.heard(client) > 0));
     assert!((0..200).any(|client| world.is_open(client)));
 }
+
+#[test]
+fn a_hand_over_waits_for_an_event_that_began_before_the_merged_ack() {
+    let mut world = parts::World::new(Kind::Replicas, DEFAULTS, 1);
+    world.inflict(2, Fault::Turn(Mood::Late(millis(900))));
+    world.join([LIST]);
+    world.wait(millis(400));
+    world.inflict(1, Fault::Backlog);
+    world.wait(millis(700));
+    world.change(1, &LIST);
+    world.inflict(2, Fault::Turn(Mood::Well));
+    world.renew();
+    world.finish();
+}

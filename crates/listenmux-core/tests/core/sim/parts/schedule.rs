@@ -155,6 +155,12 @@ impl World {
         {
             return;
         }
+        // A member's server may have begun to refuse what its open listen still has. That is news once.
+        for member in self.hosts.iter_mut().flat_map(|host| &mut host.scope) {
+            member.supervisor.renew_by(self.now);
+            member.tick(self.now);
+        }
+        self.carry_outputs();
         self.wait(secs(45));
         self.renew();
         self.wait(secs(15));
