@@ -3,6 +3,7 @@
 mod client;
 mod credentials;
 mod mcp;
+mod noise;
 mod peers;
 mod plot;
 mod process;

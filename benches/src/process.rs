@@ -99,6 +99,16 @@ impl Process {
         Ok(kibibytes.sum::<Result<f64>>()? * 1024.0)
     }
 
+    /// The most that the process itself has ever had.
+    pub fn peak_resident_bytes(&self) -> Result<f64> {
+        let status = format!("/proc/{}/status", self.child.id());
+        Ok(number_after(&status, "VmHWM:")? * 1024.0)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
     pub fn descriptors(&self) -> Result<usize> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.child.id()))?.count())
     }

@@ -1,6 +1,12 @@
 //! A lean MCP server on a thread of the harness. It answers at every path, and counts what it is asked.
 
-use std::{collections::HashSet, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -20,6 +26,7 @@ use slab::Slab;
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::{mpsc, oneshot},
+    task::JoinSet,
 };
 
 use crate::{
@@ -27,6 +34,11 @@ use crate::{
     mcp::{ACK, Event, Filter, Key, LISTEN, SUBSCRIPTION_ID, VERSION},
     wait,
 };
+
+/// A tool that takes a second.
+pub const SLOW_TOOL: &str = "slow";
+/// A tool that answers with 8 MiB.
+pub const LARGE_TOOL: &str = "large";
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -59,6 +71,7 @@ struct State {
     listens: Slab<Listen>,
     counts: Counts,
     tool_list: ToolList,
+    connections: JoinSet<()>,
 }
 
 pub struct Upstream {
@@ -118,6 +131,11 @@ impl Upstream {
         }
     }
 
+    /// Breaks every connection, as a restart does.
+    pub fn drop_connections(&self) {
+        self.state.lock().connections.abort_all();
+    }
+
     pub fn set_tool_list(&self, tool_list: ToolList) {
         self.state.lock().tool_list = tool_list;
     }
@@ -166,11 +184,12 @@ async fn accept(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
     loop {
         let (socket, _) = listener.accept().await?;
         socket.set_nodelay(true)?;
-        let state = state.clone();
-        let service = service_fn(move |request| respond(state.clone(), request));
-        tokio::task::spawn_local(
-            http1::Builder::new().serve_connection(TokioIo::new(socket), service),
-        );
+        let served = state.clone();
+        let service = service_fn(move |request| respond(served.clone(), request));
+        let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+        let connections = &mut state.lock().connections;
+        while connections.try_join_next().is_some() {}
+        connections.spawn_local(async { drop(connection.await) });
     }
 }
 
@@ -187,6 +206,7 @@ struct Call {
 #[serde(default)]
 struct Params {
     notifications: Filter,
+    name: String,
     arguments: Value,
 }
 
@@ -199,6 +219,11 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
             return Ok(Response::builder()
                 .header(CONTENT_TYPE, "text/event-stream")
                 .body(frames)?);
+        }
+        "tools/call" if params.name == LARGE_TOOL => return large_answer(&id),
+        "tools/call" if params.name == SLOW_TOOL => {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            json!({"content": []})
         }
         "tools/call" => json!({"content": [{"type": "text", "text": params.arguments["text"]}]}),
         "tools/list" => list_tools(&state).await,
@@ -225,6 +250,16 @@ fn answer(message: &Value) -> Result<Response<Body>> {
     Ok(Response::builder()
         .header(CONTENT_TYPE, "application/json")
         .body(body)?)
+}
+
+fn large_answer(id: &Value) -> Result<Response<Body>> {
+    static TEXT: LazyLock<Bytes> = LazyLock::new(|| vec![b'x'; 8 << 20].into());
+    let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"text":""#);
+    let pieces = [start.into(), TEXT.clone(), Bytes::from_static(br#""}}"#)];
+    let frames = stream::iter(pieces.map(|piece| Ok(Frame::data(piece))));
+    Ok(Response::builder()
+        .header(CONTENT_TYPE, "application/json")
+        .body(StreamBody::new(frames).boxed_unsync())?)
 }
 
 async fn list_tools(state: &Mutex<State>) -> Value {

@@ -1,13 +1,17 @@
 //! An HTTP/1.1 connection that costs one read for each delivery and little else.
 
-use std::{fmt::Write, net::SocketAddr, time::Duration};
+use std::{
+    fmt::Write,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::{Buf, Bytes, BytesMut};
 use httparse::Status;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
 };
 use tokio_rustls::TlsConnector;
 
@@ -19,6 +23,8 @@ pub struct Endpoint {
     pub path: String,
     pub bearer: Option<String>,
     pub tls: Option<TlsConnector>,
+    /// The loopback address to connect from, if not the usual one.
+    pub source: Option<Ipv4Addr>,
 }
 
 impl Endpoint {
@@ -28,6 +34,7 @@ impl Endpoint {
             path: path.to_owned(),
             bearer: None,
             tls: None,
+            source: None,
         }
     }
 
@@ -36,7 +43,12 @@ impl Endpoint {
     }
 
     pub async fn socket(&self) -> Result<TcpStream> {
-        let socket = TcpStream::connect(self.address)
+        let socket = TcpSocket::new_v4()?;
+        if let Some(source) = self.source {
+            socket.bind((source, 0).into())?;
+        }
+        let socket = socket
+            .connect(self.address)
             .await
             .with_context(|| format!("connecting to {}", self.url()))?;
         socket.set_nodelay(true)?;
@@ -55,6 +67,7 @@ impl Endpoint {
             io,
             buffer: BytesMut::new(),
             framing: Framing::Length(0),
+            session: None,
         })
     }
 
@@ -92,6 +105,8 @@ pub struct Connection {
     io: Box<dyn Io>,
     buffer: BytesMut,
     framing: Framing,
+    /// The last `Mcp-Session-Id` that a response had.
+    pub session: Option<String>,
 }
 
 impl Connection {
@@ -174,6 +189,8 @@ impl Connection {
                 self.framing = Framing::Chunked;
             } else if header.name.eq_ignore_ascii_case("content-length") {
                 self.framing = Framing::Length(str::from_utf8(header.value)?.parse()?);
+            } else if header.name.eq_ignore_ascii_case("mcp-session-id") {
+                self.session = Some(str::from_utf8(header.value)?.to_owned());
             }
         }
         let status = head.code;

@@ -1,6 +1,11 @@
 //! The gateway, with its defaults except for what a scenario sets.
 
-use std::{fs, net::SocketAddr, process::Command};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -35,13 +40,9 @@ impl Gateway {
         Self::start_build(Peer::Listenmux, setup, config).await
     }
 
-    async fn start_build(build: Peer, setup: &Setup, mut config: Value) -> Result<Self> {
-        config["bind"] = "127.0.0.1:0".into();
-        config["admin_bind"] = "127.0.0.1:0".into();
-        config["workers"] = setup.workers.into();
+    async fn start_build(build: Peer, setup: &Setup, config: Value) -> Result<Self> {
         let mut process = Process::spawn(|directory| {
-            let file = directory.join("config.json");
-            fs::write(&file, config.to_string())?;
+            let file = write_config(directory, setup, config)?;
             let mut command = Command::new(build.locate(setup)?.0);
             command.arg("--config").arg(file);
             Ok(command)
@@ -56,6 +57,18 @@ impl Gateway {
             endpoint: Endpoint::new(address, "/mcp"),
             admin,
         })
+    }
+
+    /// Replaces the config, and waits until that is in force.
+    pub async fn reload(&self, setup: &Setup, config: Value) -> Result<()> {
+        let loaded_at =
+            async || (self.metric("listenmux_config_last_reload_timestamp_seconds")).await;
+        let before = loaded_at().await?;
+        write_config(self.process.directory(), setup, config)?;
+        wait::until("a reload", async || {
+            Ok((loaded_at().await? > before).then_some(()))
+        })
+        .await
     }
 
     /// The route of one server or group.
@@ -80,6 +93,15 @@ impl Gateway {
             .reduce(|sum, value| sum + value)
             .with_context(|| format!("the gateway exports no {name}"))
     }
+}
+
+fn write_config(directory: &Path, setup: &Setup, mut config: Value) -> Result<PathBuf> {
+    config["bind"] = "127.0.0.1:0".into();
+    config["admin_bind"] = "127.0.0.1:0".into();
+    config["workers"] = setup.workers.into();
+    let file = directory.join("config.json");
+    fs::write(&file, config.to_string())?;
+    Ok(file)
 }
 
 fn announced(output: &str, prefix: &str) -> Option<SocketAddr> {

@@ -9,6 +9,7 @@ mod growth;
 mod http2;
 mod idle;
 mod mixed;
+mod neighbours;
 mod overload;
 mod restart;
 mod scale;
@@ -56,6 +57,10 @@ pub enum Scenario {
     Group(group::Options),
     /// Memory and descriptors over minutes of joins, leaves, events and calls
     Soak(soak::Options),
+    /// Polite clients beside one noisy tenant, for each kind of noise
+    Noisy(neighbours::Each),
+    /// All those noises in turn for twenty minutes, with server restarts and reloads
+    NoisySoak(neighbours::Soak),
 }
 
 impl Scenario {
@@ -78,6 +83,8 @@ impl Scenario {
             Self::Overload(options) => options.run(setup, report).await,
             Self::Group(options) => options.run(setup, report).await,
             Self::Soak(options) => options.run(setup, report).await,
+            Self::Noisy(options) => options.run(setup, report).await,
+            Self::NoisySoak(options) => options.run(setup, report).await,
         }
     }
 }

@@ -2,6 +2,20 @@
 //!
 //! This crate is internal to listenmux. Its items may change in any release.
 
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_methods,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::print_stderr,
+        clippy::print_stdout,
+        clippy::string_slice,
+        clippy::unreachable
+    )
+)]
+
 mod audit;
 mod authenticator;
 mod claims;

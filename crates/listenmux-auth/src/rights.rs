@@ -247,6 +247,16 @@ impl Rights {
         }
     }
 
+    /// Whether a group's member has some part in what the client sees of a list.
+    pub fn sees_some_of(&self, member: &str, list: List) -> bool {
+        match &self.0 {
+            Policy::Server(granted) => granted.allows_some(list),
+            Policy::Group { members, .. } => members
+                .get(member)
+                .is_none_or(|granted| granted.allows_some(list)),
+        }
+    }
+
     /// A number that is the same for all who see the same part of a list, or `None` for the whole.
     pub fn view(&self, list: List) -> Option<u64> {
         match &self.0 {

@@ -89,8 +89,10 @@ pub struct Limits {
     pub max_streams_per_identity: Option<Count>,
     /// Ends each stream after 80 to 100% of this time. Default: never.
     pub max_stream_age: Option<Span>,
-    /// Resident memory. Streams are shed above 90% of it. Default: the cgroup's limit.
+    /// Resident memory, from which the budget is derived. Default: the cgroup's limit.
     pub max_memory: Option<Size>,
+    /// Client connections, not counting HTTP/1.1 streams. Past it, idle ones are closed. Default: what descriptors allow.
+    pub max_connections: Option<Count>,
     /// Calls in flight. Default: 20000.
     pub max_calls: Count,
     /// Requests a second. Default: no limit.
@@ -107,6 +109,8 @@ pub struct Limits {
     pub max_uris: Count,
     /// Sessions of legacy clients that the gateway serves itself. Default: 200000.
     pub max_sessions: Count,
+    /// Such sessions of one identity. Default: nine tenths of max_sessions.
+    pub max_sessions_per_identity: Option<Count>,
     /// How long such a session is kept without a request or a stream. Default: 30m.
     pub session_timeout: Span,
     /// The time for a request's head, and again for its body. Also closes idle connections. Default: 30s.
@@ -124,6 +128,8 @@ impl Default for Limits {
             max_streams_per_identity: None,
             max_stream_age: None,
             max_memory: None,
+            max_connections: None,
+            max_sessions_per_identity: None,
             max_calls: Count(20_000),
             max_rate: None,
             max_rate_per_identity: None,

@@ -177,6 +177,12 @@ fn is_origin(text: &str) -> bool {
 }
 
 fn check_limits(limits: &Limits) -> Result<(), InvalidKey> {
+    let has_connections = limits.max_connections.is_none_or(|limit| *limit > 0);
+    require(
+        has_connections,
+        "limits.max_connections",
+        "expected at least 1",
+    )?;
     not_too_short("limits.request_timeout", Some(limits.request_timeout))?;
     not_too_short("limits.ack_timeout", Some(limits.ack_timeout))?;
     not_too_short("limits.stall_timeout", Some(limits.stall_timeout))?;

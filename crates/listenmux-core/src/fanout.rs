@@ -4,7 +4,7 @@ use std::sync::Arc;
 use listenmux_wire::Key;
 use slab::Slab;
 
-use crate::{Change, Pending};
+use crate::{Change, Pending, smaller_capacity};
 
 /// A stream's place in a [`Fanout`]. It is used again after the stream is removed.
 pub type Slot = u32;
@@ -105,21 +105,37 @@ impl<S> Fanout<S> {
         mut visit: impl FnMut(Slot, &mut S) -> bool,
     ) {
         let mut ancestor = None;
-        for &slot in self
-            .index
-            .get(&(scope, change.topic.clone()))
-            .into_iter()
-            .flatten()
-        {
-            let Some((stream, pending)) = self.streams.get_mut(slot as usize) else {
-                continue;
-            };
+        self.for_each_watcher(scope, &change.topic, |slot, stream, pending| {
             pending.push(match visit(slot, stream) {
                 true => change.clone(),
                 false => ancestor
                     .get_or_insert_with(|| Change::bare(change.topic.clone()))
                     .clone(),
             });
+        });
+    }
+
+    /// Visits each stream that named a key, with what it has pending.
+    pub fn for_each_watcher(
+        &mut self,
+        scope: u64,
+        key: &Key,
+        mut visit: impl FnMut(Slot, &mut S, &mut Pending),
+    ) {
+        for &slot in self.index.get(&(scope, key.clone())).into_iter().flatten() {
+            if let Some((stream, pending)) = self.streams.get_mut(slot as usize) {
+                visit(slot, stream, pending);
+            }
+        }
+    }
+
+    /// Gives back the room that a crowd has left behind.
+    pub fn shrink(&mut self) {
+        if let Some(capacity) = smaller_capacity(self.index.len(), self.index.capacity()) {
+            self.index.shrink_to(capacity);
+        }
+        if smaller_capacity(self.streams.len(), self.streams.capacity()).is_some() {
+            self.streams.shrink_to_fit();
         }
     }
 }

@@ -3,7 +3,24 @@
 //! A [`Supervisor`] keeps one scope's union covered by upstream listens and turns what it hears into [`Change`]s.
 //! A [`Merge`] makes one such listen out of several, for replicas and for groups.
 //! A [`Fanout`] holds one worker's streams and gives each the changes that it asked for.
+//! A [`budget::Budget`] says who may hold how much memory, and what gives way when there is too little.
 
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_methods,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::print_stderr,
+        clippy::print_stdout,
+        clippy::string_slice,
+        clippy::unreachable
+    )
+)]
+
+pub mod backlog;
+pub mod budget;
 mod change;
 mod comparisons;
 mod fanout;
@@ -32,4 +49,9 @@ pub type Time = std::time::Duration;
 /// A span shortened at random by up to a fifth, so that what began together does not recur together.
 pub fn jittered(span: std::time::Duration, rng: &mut fastrand::Rng) -> std::time::Duration {
     span.mul_f64(1.0 - rng.f64() / 5.0)
+}
+
+/// The capacity that a collection should shrink to, if a crowd has left it mostly empty.
+pub fn smaller_capacity(len: usize, capacity: usize) -> Option<usize> {
+    (capacity > 4 * len + 1024).then_some(2 * len)
 }

@@ -7,6 +7,8 @@ use crate::Change;
 
 /// Past this many sub-resources, further ones are reported as their ancestor.
 const MAX_CHILDREN: usize = 256;
+/// Up to this many entries take a word each, and are searched one by one.
+pub(crate) const FEW: usize = 32;
 
 /// What changed and is not yet passed on: the newest change of each key, in order of first change.
 ///
@@ -19,7 +21,15 @@ enum Entries {
     #[default]
     None,
     One(Arc<Change>),
+    Few(Box<Few>),
     Many(Box<Many>),
+}
+
+#[derive(Debug)]
+struct Few(VecDeque<Arc<Change>>);
+
+fn is_about_the_same(a: &Change, b: &Change) -> bool {
+    a.topic == b.topic && a.notice.key == b.notice.key
 }
 
 #[derive(Debug, Default)]
@@ -34,19 +44,35 @@ impl Pending {
         matches!(self.0, Entries::None)
     }
 
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Entries::None => 0,
+            Entries::One(_) => 1,
+            Entries::Few(few) => few.0.len(),
+            Entries::Many(many) => many.order.len(),
+        }
+    }
+
     pub fn push(&mut self, change: Arc<Change>) {
         match &mut self.0 {
             Entries::None => self.0 = Entries::One(change),
-            Entries::One(held)
-                if held.topic == change.topic && held.notice.key == change.notice.key =>
-            {
-                *held = change
-            }
+            Entries::One(held) if is_about_the_same(held, &change) => *held = change,
             Entries::One(held) => {
-                let mut many = Box::<Many>::default();
-                many.push(held.clone());
-                many.push(change);
-                self.0 = Entries::Many(many);
+                self.0 = Entries::Few(Box::new(Few([held.clone(), change].into())));
+            }
+            Entries::Few(few) => {
+                let Few(few) = &mut **few;
+                if let Some(held) = few.iter_mut().find(|held| is_about_the_same(held, &change)) {
+                    *held = change;
+                } else if few.len() < FEW {
+                    few.push_back(change);
+                } else {
+                    let mut many = Box::<Many>::default();
+                    for change in few.drain(..).chain([change]) {
+                        many.push(change);
+                    }
+                    self.0 = Entries::Many(many);
+                }
             }
             Entries::Many(many) => many.push(change),
         }
@@ -56,6 +82,13 @@ impl Pending {
         match std::mem::take(&mut self.0) {
             Entries::None => None,
             Entries::One(change) => Some(change),
+            Entries::Few(mut few) => {
+                let change = few.0.pop_front();
+                if !few.0.is_empty() {
+                    self.0 = Entries::Few(few);
+                }
+                change
+            }
             Entries::Many(mut many) => {
                 let change = many.newest.remove(&many.order.pop_front()?)?;
                 many.children -= usize::from(change.is_about_child());

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -11,15 +12,32 @@ use parking_lot::Mutex;
 pub type Identity = Option<NonZeroU64>;
 
 /// Counts the streams of all servers, including those that wait for their ack.
-#[derive(Default)]
 pub struct Occupancy {
     pub streams: AtomicUsize,
     /// Streams that hold a descriptor of their own.
     pub sockets: AtomicUsize,
+    /// Each has a listen, and so a descriptor.
+    pub scopes: AtomicUsize,
+    /// How many descriptors streams and scopes may hold together.
+    pub max_descriptors: usize,
     by_identity: Mutex<HashMap<NonZeroU64, usize>>,
 }
 
 impl Occupancy {
+    pub(crate) fn new(max_descriptors: usize) -> Self {
+        Self {
+            streams: 0.into(),
+            sockets: 0.into(),
+            scopes: 0.into(),
+            max_descriptors,
+            by_identity: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn has_descriptor(&self) -> bool {
+        self.sockets.load(Relaxed) + self.scopes.load(Relaxed) < self.max_descriptors
+    }
+
     /// Returns how many streams the identity had before.
     pub(crate) fn add_to(&self, identity: NonZeroU64) -> usize {
         let mut by_identity = self.by_identity.lock();

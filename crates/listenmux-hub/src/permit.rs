@@ -1,5 +1,6 @@
 //! A stream's place within every limit on streams.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,44 +10,55 @@ use crate::scope::Audience;
 /// How many streams there may be.
 pub struct StreamLimits {
     pub total: usize,
-    pub sockets: usize,
     pub of_server: Option<usize>,
     pub of_identity: Option<usize>,
+    /// For a group's stream: the members that it listens to and that have a limit, each with that limit.
+    pub of_members: Vec<(Arc<Audience>, usize)>,
 }
 
 /// Counts one stream until it is dropped.
 pub struct StreamPermit {
     pub(crate) audience: Arc<Audience>,
-    identity: Identity,
+    /// Boxed, since most streams have none.
+    further: Option<Box<FurtherCounts>>,
     is_socket: bool,
+}
+
+struct FurtherCounts {
+    identity: Option<NonZeroU64>,
+    members: Box<[Arc<Audience>]>,
 }
 
 impl StreamPermit {
     /// `None` past any of the limits. `is_socket` says whether the stream holds a descriptor of its own.
     pub fn take(
         audience: &Arc<Audience>,
-        limits: &StreamLimits,
+        limits: StreamLimits,
         identity: Identity,
         is_socket: bool,
     ) -> Option<Self> {
         // Every counter is raised, whatever the outcome, because dropping the permit lowers every one.
         let occupancy = audience.occupancy;
-        let total = occupancy.streams.fetch_add(1, Relaxed);
-        let sockets = occupancy.sockets.fetch_add(is_socket.into(), Relaxed);
-        let of_server = audience.permits.fetch_add(1, Relaxed);
-        let of_identity = identity.map(|identity| occupancy.add_to(identity));
+        let mut fits = !is_socket || occupancy.has_descriptor();
+        occupancy.sockets.fetch_add(is_socket.into(), Relaxed);
+        fits &= occupancy.streams.fetch_add(1, Relaxed) < limits.total;
+        fits &= audience.permits.fetch_add(1, Relaxed) < limits.of_server.unwrap_or(usize::MAX);
+        let identity = identity.filter(|_| limits.of_identity.is_some());
+        if let Some((identity, limit)) = identity.zip(limits.of_identity) {
+            fits &= occupancy.add_to(identity) < limit;
+        }
+        let mut members = Vec::new();
+        for (member, limit) in limits.of_members {
+            fits &= member.permits.fetch_add(1, Relaxed) < limit;
+            members.push(member);
+        }
+        let has_further = identity.is_some() || !members.is_empty();
+        let members = members.into();
         let permit = Self {
             audience: audience.clone(),
-            identity,
+            further: has_further.then(|| Box::new(FurtherCounts { identity, members })),
             is_socket,
         };
-
-        let fits = total < limits.total
-            && (!is_socket || sockets < limits.sockets)
-            && limits.of_server.is_none_or(|limit| of_server < limit)
-            && of_identity
-                .zip(limits.of_identity)
-                .is_none_or(|(held, limit)| held < limit);
         fits.then_some(permit)
     }
 }
@@ -57,8 +69,12 @@ impl Drop for StreamPermit {
         occupancy.streams.fetch_sub(1, Relaxed);
         occupancy.sockets.fetch_sub(self.is_socket.into(), Relaxed);
         self.audience.permits.fetch_sub(1, Relaxed);
-        if let Some(identity) = self.identity {
+        let Some(further) = &self.further else { return };
+        if let Some(identity) = further.identity {
             occupancy.remove_from(identity);
+        }
+        for member in &further.members {
+            member.permits.fetch_sub(1, Relaxed);
         }
     }
 }

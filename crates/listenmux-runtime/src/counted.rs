@@ -5,29 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::IntGauge;
 
-/// An amount taken from a counter, and given back on drop.
-pub struct Share {
-    counter: &'static AtomicUsize,
-    amount: usize,
-}
+/// Raises a counter by one.
+pub struct Share(&'static AtomicUsize);
 
 impl Share {
-    /// `None` if that would take the counter past `limit`.
-    pub fn take(counter: &'static AtomicUsize, amount: usize, limit: usize) -> Option<Self> {
-        let mut share = Self { counter, amount: 0 };
-        share.grow(amount, limit).then_some(share)
-    }
-
-    /// Returns whether the counter is still within `limit`.
-    pub fn grow(&mut self, amount: usize, limit: usize) -> bool {
-        self.amount += amount;
-        self.counter.fetch_add(amount, Relaxed) + amount <= limit
+    /// Returns the share, and how many there were before it.
+    pub fn take(counter: &'static AtomicUsize) -> (Self, usize) {
+        (Self(counter), counter.fetch_add(1, Relaxed))
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.counter.fetch_sub(self.amount, Relaxed);
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 

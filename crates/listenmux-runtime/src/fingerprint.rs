@@ -17,7 +17,7 @@ pub fn of_json(value: &RawValue) -> u64 {
 }
 
 /// Replicas may list in different orders, so order does not count.
-pub fn of_items<'a>(items: impl IntoIterator<Item = &'a Box<RawValue>>) -> u64 {
+pub fn of_items<'a>(items: impl IntoIterator<Item = &'a RawValue>) -> u64 {
     items
         .into_iter()
         .fold(0, |sum, item| sum.wrapping_add(of_json(item)))

@@ -2,16 +2,41 @@
 //!
 //! This crate is internal to listenmux. Its items may change in any release.
 
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_methods,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::print_stderr,
+        clippy::print_stdout,
+        clippy::string_slice,
+        clippy::unreachable
+    )
+)]
+
 pub mod clock;
+mod coalescing;
 mod counted;
 pub mod fingerprint;
 pub mod lines;
+mod meter;
+pub mod reaper;
 pub mod threads;
 
+pub use coalescing::Coalescing;
 pub use counted::{Raised, Share};
+pub use meter::Meter;
 pub use threads::Tasks;
 
 /// The start of a client's text, for a log line or a page.
 pub fn excerpt(text: &str) -> &str {
-    &text[..text.floor_char_boundary(256)]
+    start_of(text, 256)
+}
+
+/// The whole characters within the first `max_bytes`.
+pub fn start_of(text: &str, max_bytes: usize) -> &str {
+    text.get(..text.floor_char_boundary(max_bytes))
+        .unwrap_or(text)
 }

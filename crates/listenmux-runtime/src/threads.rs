@@ -3,10 +3,13 @@
 
 use std::cell::Cell;
 use std::io;
+use std::sync::Arc;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+
+use crate::reaper::Reaper;
 
 thread_local! {
     static INDEX: Cell<usize> = const { Cell::new(0) };
@@ -54,12 +57,15 @@ pub struct Tasks {
     pub stopping: CancellationToken,
     /// The tasks that supervise children. The process waits for them before it exits.
     pub children: TaskTracker,
+    /// `None` where the gateway is part of another program.
+    pub reaper: Option<Arc<Reaper>>,
 }
 
 impl Tasks {
     /// Must be called on the main thread's runtime.
-    pub fn on_this_thread() -> Self {
+    pub fn on_this_thread(reaper: Option<Arc<Reaper>>) -> Self {
         Self {
+            reaper,
             control: Handle::current(),
             stopping: CancellationToken::new(),
             children: TaskTracker::new(),

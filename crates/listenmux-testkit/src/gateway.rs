@@ -17,6 +17,7 @@ const CONFIG: &str = "listenmux.yaml";
 pub struct Launch {
     command: Command,
     directory: TempDir,
+    is_log_unread: bool,
 }
 
 /// How a run of the program ended.
@@ -35,7 +36,11 @@ impl Launch {
             .current_dir(&directory)
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        Self { command, directory }
+        Self {
+            command,
+            directory,
+            is_log_unread: false,
+        }
     }
 
     /// Like [`Self::new`], with a soft and hard limit on open descriptors.
@@ -52,6 +57,12 @@ impl Launch {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
+        self
+    }
+
+    /// Makes standard error a pipe that nobody reads.
+    pub fn with_unread_log(mut self) -> Self {
+        self.is_log_unread = true;
         self
     }
 
@@ -106,7 +117,10 @@ impl Launch {
             .command
             .stdin(Stdio::null())
             .stdout(output("stdout"))
-            .stderr(output("stderr"))
+            .stderr(match self.is_log_unread {
+                true => Stdio::piped(),
+                false => output("stderr").into(),
+            })
             .spawn();
         Gateway {
             child: child.expect("a gateway binary"),

@@ -6,6 +6,7 @@ use futures_util::{Stream, StreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
+use listenmux_core::budget::NoRoom;
 use listenmux_wire::header;
 use listenmux_wire::json::Object;
 
@@ -41,6 +42,8 @@ pub enum ReadError {
     TooLarge(usize),
     #[error("an event is not a valid message")]
     Malformed,
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
 }
 
 impl Default for Content {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use listenmux_core::budget::Account;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Id, Method, Request, RpcError, header};
 
@@ -12,6 +13,8 @@ pub struct Call {
     pub headers: HeaderMap,
     pub request: Request,
     pub era: Era,
+    /// The client that caused it. `None` for the gateway's own, whose answers are on the server's account.
+    pub payer: Option<Account>,
 }
 
 /// A modern request, taken apart so that it can be said in other terms.
@@ -30,7 +33,13 @@ impl Call {
             headers,
             request: Request::default(),
             era: Era::Legacy,
+            payer: None,
         }
+    }
+
+    /// The same call, on the account of the client whose call it stands for.
+    pub fn paid_by(self, payer: Option<Account>) -> Self {
+        Self { payer, ..self }
     }
 
     /// Whether it is a modern list, read or `server/discover`.
@@ -105,6 +114,11 @@ impl Credential {
                 .map(|(name, value)| (name.clone(), copy(value)))
                 .collect(),
         )
+    }
+
+    /// The bytes of its values.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|(_, value)| value.len()).sum()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use http::{StatusCode, Uri};
 use listenmux_config::{ChildBackend, EraSetting, HttpBackend};
+use listenmux_core::budget::Account;
 use listenmux_runtime::Raised;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Method, RpcError, VERSION, code, header};
@@ -61,6 +62,7 @@ impl Eras {
             url,
             backend.headers.clone(),
             backend.timeout,
+            Some(context.account.clone()),
         ));
         let sessions = backend
             .shares_session
@@ -240,12 +242,7 @@ impl Eras {
         if header::is_event_stream(answer.headers()) {
             return answer;
         }
-        let mut read = 0;
-        let (answer, reply) = messages::peek_reply(answer, |bytes| {
-            read += bytes;
-            read <= LARGEST_ERROR_BYTES
-        })
-        .await;
+        let (answer, reply) = messages::peek_reply(answer, LARGEST_ERROR_BYTES).await;
         let error = reply.and_then(|reply| reply.get::<RpcError>("error"));
         if error.is_some_and(|error| matches!(error.code, NOT_INITIALIZED | code::INVALID_REQUEST))
         {
@@ -288,6 +285,10 @@ fn era_of(said: &Object, field: &str) -> Era {
 }
 
 impl Calls for Eras {
+    fn account(&self) -> Option<&Account> {
+        Some(&self.context.account)
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         let era = call.era;
         let answering = match &self.sessions {

@@ -5,6 +5,20 @@
 //!
 //! This crate is internal to listenmux. Its items may change in any release.
 
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_methods,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::print_stderr,
+        clippy::print_stdout,
+        clippy::string_slice,
+        clippy::unreachable
+    )
+)]
+
 mod alias;
 pub mod answer;
 mod backend;
@@ -19,6 +33,8 @@ mod legacy;
 pub mod listen;
 mod merged;
 pub mod messages;
+mod pages;
+pub mod payer;
 mod polled;
 mod refusal;
 mod replicas;
@@ -29,6 +45,7 @@ pub use answer::{Answer, Content, Item};
 pub use backend::{reach_child, reach_over_http};
 pub use call::{Call, Credential, RequestParts};
 pub use fault::Fault;
+pub use pages::{Page, Pages};
 pub use polled::Polled;
 pub use refusal::Refusal;
 pub use seams::{Ask, Calls, Context, Listen, Source, Upstream};

@@ -94,6 +94,7 @@ async fn next_event(reader: &mut Reader) -> Event {
         Ok(Some(Item::Drained { is_mid_event })) => return Event::Activity { is_mid_event },
         Ok(None) => return ended(Cause::Broken, "no closing result"),
         Err(ReadError::Broken(error)) => return ended(Cause::Broken, &error.to_string()),
+        Err(ReadError::NoRoom(error)) => return ended(Cause::Broken, &error.to_string()),
         Err(error) => return ended(Cause::Malformed, &error.to_string()),
     };
     match ListenMessage::of(message) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use listenmux_core::budget::NoRoom;
 use listenmux_wire::{Id, RpcError, code};
 
 use crate::answer::{self, Answer};
@@ -38,6 +39,13 @@ impl Refusal {
     /// Asks the client to come back in a moment.
     pub fn busy(status: StatusCode, message: impl Into<String>) -> Self {
         Self::new(status, message).with_header(RETRY_AFTER, fastrand::u16(1..=3).into())
+    }
+
+    /// The server has acted, so this does not invite another attempt.
+    pub fn no_room_for_answer() -> Self {
+        let message = "the server answered, but the gateway's memory budget has no room for the answer: \
+                       see limits.max_memory";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
     pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
@@ -76,5 +84,11 @@ impl Refusal {
 impl From<RpcError> for Refusal {
     fn from(error: RpcError) -> Self {
         Self::rpc(StatusCode::BAD_REQUEST, error)
+    }
+}
+
+impl From<NoRoom> for Refusal {
+    fn from(no_room: NoRoom) -> Self {
+        Self::busy(StatusCode::SERVICE_UNAVAILABLE, no_room.to_string())
     }
 }

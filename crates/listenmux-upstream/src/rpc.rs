@@ -1,23 +1,19 @@
 //! Requests that the gateway makes in its own name, and reading an answer whole.
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Catalog, Era, Method, Request, RpcError, VERSION, code, header, meta};
+use listenmux_wire::{Era, Method, Request, RpcError, VERSION, header, meta};
 use serde_json::json;
-use serde_json::value::RawValue;
 
-use crate::answer::Answer;
+use crate::answer::{Answer, ReadError};
 use crate::call::{Call, Credential};
 use crate::fault::Fault;
 use crate::messages::{self, MAX_ANSWER_BYTES, Reader};
 use crate::refusal::Refusal;
 use crate::seams::Calls;
-
-const MAX_PAGES: usize = 10_000;
 
 /// A number that no other request of this process has.
 pub fn next_id() -> u64 {
@@ -39,6 +35,7 @@ pub fn post(mut headers: HeaderMap, message: &Object) -> Call {
         headers,
         request: Request::write(message),
         era: Era::Legacy,
+        payer: None,
     }
 }
 
@@ -91,6 +88,7 @@ pub async fn result_of(answer: Answer) -> Result<Object, Refusal> {
     let reply = loop {
         match reader.next_message().await {
             Ok(Some(notification)) if notification.has("method") => {}
+            Err(ReadError::NoRoom(_)) => return Err(Refusal::no_room_for_answer()),
             reply => break reply.ok().flatten().unwrap_or_default(),
         }
     };
@@ -170,59 +168,4 @@ impl Hints {
                 if self.is_public { "public" } else { "private" },
             )
     }
-}
-
-/// One page of a catalog.
-pub struct Page {
-    /// The cursor that it was asked for with.
-    pub cursor: Option<String>,
-    pub items: Vec<Box<RawValue>>,
-    pub hints: Hints,
-}
-
-/// Every page of a catalog, up to a cursor that repeats. A server without that catalog has none.
-pub async fn pages(
-    server: &(impl Calls + ?Sized),
-    credential: &Credential,
-    catalog: Catalog,
-    mut params: Object,
-) -> Result<Vec<Page>, Fault> {
-    let mut pages = Vec::new();
-    let mut bytes = 0;
-    let mut seen_cursors = HashSet::new();
-    let mut cursor = None;
-    while pages.len() < MAX_PAGES && bytes <= MAX_ANSWER_BYTES {
-        let result = match ask(server, credential, &Method::List(catalog), params.clone()).await {
-            Err(fault) if fault.refusal.error.code == code::METHOD_NOT_FOUND => return Ok(pages),
-            result => result?,
-        };
-        bytes += result.weight();
-        let items = result.get(catalog.items_field());
-        let items = items.ok_or_else(|| Fault::unreachable("the upstream's list has no items"))?;
-        pages.push(Page {
-            cursor,
-            items,
-            hints: Hints::of(&result),
-        });
-        cursor = result
-            .get::<String>("nextCursor")
-            .filter(|next| seen_cursors.insert(next.clone()));
-        match &cursor {
-            Some(next) => params.set("cursor", next),
-            None => return Ok(pages),
-        }
-    }
-    Err(Fault::unreachable(format!(
-        "the upstream's list is longer than {MAX_PAGES} pages or {MAX_ANSWER_BYTES} bytes"
-    )))
-}
-
-/// Every item of a catalog.
-pub async fn list(
-    server: &(impl Calls + ?Sized),
-    credential: &Credential,
-    catalog: Catalog,
-) -> Result<Vec<Box<RawValue>>, Fault> {
-    let pages = pages(server, credential, catalog, Object::default()).await?;
-    Ok(pages.into_iter().flat_map(|page| page.items).collect())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use http::StatusCode;
+use listenmux_core::budget::Account;
 use listenmux_core::listen::{Event, Honoured};
 use listenmux_runtime::Tasks;
 use listenmux_wire::Filter;
@@ -22,6 +23,9 @@ pub trait Calls: Send + Sync {
     ///
     /// Dropping the future or the answer cancels the call.
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>>;
+
+    /// The server's own account, for what is held on behalf of no one client.
+    fn account(&self) -> Option<&Account>;
 }
 
 /// Reports changes.
@@ -91,4 +95,6 @@ pub struct Context {
     pub threads: usize,
     /// Counts the acknowledged listens.
     pub listens: IntGauge,
+    /// The server's own.
+    pub account: Account,
 }

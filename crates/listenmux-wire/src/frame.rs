@@ -1,5 +1,8 @@
 //! The SSE frames of a client's stream.
 
+use std::fmt::Debug;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::json::{self, Object};
@@ -18,7 +21,8 @@ pub const CLOSE: &str = "\n\n";
 pub struct Notice {
     pub key: Key,
     /// The frame up to the subscription id, which is made the last member of all.
-    head: Box<str>,
+    head: Arc<str>,
+    _guard: Option<Arc<dyn Debug + Send + Sync + RefUnwindSafe>>,
 }
 
 impl Notice {
@@ -42,6 +46,7 @@ impl Notice {
             head: [OPEN, line.strip_suffix("0}}}").unwrap_or(&line)]
                 .concat()
                 .into(),
+            _guard: None,
         }
     }
 
@@ -58,6 +63,20 @@ impl Notice {
         Self {
             key,
             head: head.into(),
+            _guard: None,
+        }
+    }
+
+    /// The bytes that it holds. Clones share them.
+    pub fn size(&self) -> usize {
+        self.head.len() + self.key.uri().map_or(0, str::len)
+    }
+
+    /// Keeps `guard` alive until the last clone is dropped.
+    pub fn holding(self, guard: impl Debug + Send + Sync + RefUnwindSafe + 'static) -> Self {
+        Self {
+            _guard: Some(Arc::new(guard)),
+            ..self
         }
     }
 

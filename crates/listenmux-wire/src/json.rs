@@ -89,6 +89,16 @@ pub fn to_line(value: &impl Serialize) -> String {
     text.replace(['\n', '\r'], " ")
 }
 
+/// About the most memory that some JSON takes while it is taken apart and edited.
+///
+/// Each level that is opened copies the text, and each member or item is an allocation of its own.
+pub fn parsed_size(json: &[u8]) -> usize {
+    const COPIES: usize = 4;
+    const BYTES_PER_MEMBER: usize = 64;
+    let members = memchr::memchr_iter(b',', json).count();
+    json.len() * COPIES + members * BYTES_PER_MEMBER
+}
+
 /// The value's text, if it is a JSON string.
 pub fn string(raw: &RawValue) -> Option<Cow<'_, str>> {
     unquote(raw.get())

@@ -2,6 +2,20 @@
 //!
 //! Ids and payloads stay raw JSON text from end to end, so a number never passes through a float.
 
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_methods,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::print_stderr,
+        clippy::print_stdout,
+        clippy::string_slice,
+        clippy::unreachable
+    )
+)]
+
 pub mod ambiguity;
 mod catalog;
 mod error;

@@ -1,21 +1,32 @@
 //! Who gets in: the limits on streams and calls.
 
-use std::hash::Hash;
-use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use http::StatusCode;
 use listenmux_config::Limits;
+use listenmux_core::budget::{Account, Counted, Descriptors, Place, Restraint, Sockets, has_place};
 use listenmux_core::shed::Reason;
-use listenmux_hub::{Identity, StreamLimits, StreamPermit};
-use listenmux_runtime::{Share, fingerprint};
+use listenmux_hub::{Identity, Occupancy, StreamLimits, StreamPermit};
+use listenmux_runtime::Share;
 use listenmux_upstream::Refusal;
+use prometheus::IntGauge;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio_util::task::TaskTracker;
 
 use crate::phase::Phase;
 use crate::rates::{OverRate, Rates};
 use crate::server::Server;
+
+/// The standard streams, both listeners, the signals' pipe, and a few for files that are being read.
+const FIXED_DESCRIPTORS: usize = 12;
+const DESCRIPTORS_PER_THREAD: usize = 4;
+/// Three pipes, and the handle that tells of its end.
+const DESCRIPTORS_PER_CHILD: usize = 4;
+
+/// What a call costs the budget before it has any body: its tasks, and its connection to the server.
+pub const CALL_BYTES: usize = 32 << 10;
 
 /// Which allowance a call counts against.
 #[derive(Clone, Copy)]
@@ -26,106 +37,118 @@ pub enum Allowance {
     Reserved,
 }
 
+/// Whom a request counts against.
+#[derive(Clone)]
+pub struct Tenant {
+    /// `None` for a client that is known only by its address.
+    pub identity: Identity,
+    pub account: Account,
+}
+
+/// Counts a call as in flight until it is dropped.
+pub struct CallPermit {
+    _of_all: Share,
+    _of_tenant: Place,
+}
+
 pub struct Admission {
-    /// How many streams may hold a descriptor of their own.
-    pub max_sockets: usize,
+    pub descriptors: Descriptors,
     pub calls: AtomicUsize,
-    reserved_calls: AtomicUsize,
-    pub is_short_of_memory: AtomicBool,
-    rates: &'static Rates,
-    phase: &'static Phase,
+    pub reserved_calls: AtomicUsize,
+    pub connections: IntGauge,
+    pub occupancy: &'static Occupancy,
+    pub children: TaskTracker,
+    pub rates: &'static Rates,
+    pub phase: &'static Phase,
 }
 
-/// Raises the descriptor limit as far as it may go, and returns it.
-fn raise_descriptor_limit() -> usize {
+/// Raises the descriptor limit as far as it may go, and shares that out.
+pub fn share_out_descriptors(threads: usize) -> Descriptors {
     let maximum = getrlimit(Resource::Nofile).maximum;
+    let raised = Rlimit {
+        current: maximum,
+        maximum,
+    };
     // Where this is refused, the current limit stands.
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
-    getrlimit(Resource::Nofile)
-        .current
-        .map_or(usize::MAX, |limit| limit as usize)
-}
-
-/// Hashing is skipped unless some limit needs it.
-pub fn identify(limits: &Limits, who: &impl Hash) -> Identity {
-    let is_needed =
-        limits.max_streams_per_identity.is_some() || limits.max_rate_per_identity.is_some();
-    if is_needed {
-        NonZeroU64::new(fingerprint::of(who))
-    } else {
-        None
-    }
+    let _ = setrlimit(Resource::Nofile, raised);
+    let limit = getrlimit(Resource::Nofile).current;
+    Descriptors::new(
+        limit.map_or(usize::MAX, |limit| limit as usize),
+        FIXED_DESCRIPTORS + DESCRIPTORS_PER_THREAD * threads,
+    )
 }
 
 impl Admission {
-    pub fn new(rates: &'static Rates, phase: &'static Phase) -> Self {
-        let descriptors = raise_descriptor_limit();
-        let for_calls_and_listens = (descriptors / 10).max(32);
-        Self {
-            max_sockets: descriptors.saturating_sub(for_calls_and_listens),
-            calls: AtomicUsize::new(0),
-            reserved_calls: AtomicUsize::new(0),
-            is_short_of_memory: AtomicBool::new(false),
-            rates,
-            phase,
+    /// What holds descriptors just now.
+    pub fn sockets(&self) -> Sockets {
+        Sockets {
+            connections: self.connections.get().try_into().unwrap_or(0),
+            streams: self.occupancy.sockets.load(Relaxed),
+            calls: self.calls.load(Relaxed) + self.reserved_calls.load(Relaxed),
+            own: self.occupancy.scopes.load(Relaxed) + DESCRIPTORS_PER_CHILD * self.children.len(),
         }
     }
 
-    /// Admits a stream, or says why it is shed.
+    /// Admits a stream, or says why it is shed. `members` are those that it listens to, if `server` is a group.
     pub fn stream(
         &self,
         limits: &Limits,
         server: &Server,
-        identity: Identity,
+        members: &[&Arc<Server>],
+        tenant: &Tenant,
         is_socket: bool,
     ) -> Result<StreamPermit, Reason> {
         if self.phase.draining.is_cancelled() {
             return Err(Reason::Draining);
         }
-        if self.is_short_of_memory.load(Relaxed) {
+        if tenant.account.budget().is_under(Restraint::NoNewcomers) {
             return Err(Reason::Memory);
         }
-        self.check_rates(limits, server, identity)
+        self.check_rates(limits, server, members, tenant.identity)
             .map_err(|_| Reason::RateLimited)?;
+        let limit_of = |member: &&Arc<Server>| {
+            let limit = member.config.max_streams?;
+            Some((member.audience.clone(), limit))
+        };
         let limits = StreamLimits {
             total: *limits.max_streams,
-            sockets: self.max_sockets,
             of_server: server.config.max_streams,
             of_identity: limits.max_streams_per_identity.map(|limit| *limit),
+            of_members: members.iter().filter_map(limit_of).collect(),
         };
-        StreamPermit::take(&server.audience, &limits, identity, is_socket).ok_or(Reason::Overloaded)
+        StreamPermit::take(&server.audience, limits, tenant.identity, is_socket)
+            .ok_or(Reason::Overloaded)
     }
 
-    /// Admits a call, which is in flight for as long as the share lives.
     pub fn call(
         &'static self,
         limits: &Limits,
         server: &Server,
-        identity: Identity,
+        tenant: &Tenant,
         allowance: Allowance,
-    ) -> Result<Share, Refusal> {
+    ) -> Result<CallPermit, Refusal> {
         let counter = match allowance {
             Allowance::Calls => self
-                .check_rates(limits, server, identity)
+                .check_rates(limits, server, &[], tenant.identity)
                 .map(|()| &self.calls),
             Allowance::Reserved => self
                 .rates
                 .check_discover(limits)
                 .map(|()| &self.reserved_calls),
         }?;
-        let full = || {
-            Refusal::busy(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many calls in flight: over limits.max_calls",
-            )
-        };
-        Share::take(counter, 1, *limits.max_calls).ok_or_else(full)
+        let full = |cause| Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, cause));
+        let held = tenant.account.count(Counted::Calls);
+        if !self.descriptors.admits_call(self.sockets(), held) {
+            return full("too many calls in flight for the process's limit on file descriptors");
+        }
+        let (of_all, in_flight) = Share::take(counter);
+        if !has_place(held, in_flight, *limits.max_calls) {
+            return full("too many calls in flight: over limits.max_calls");
+        }
+        Ok(CallPermit {
+            _of_all: of_all,
+            _of_tenant: tenant.account.occupy(Counted::Calls),
+        })
     }
 
     /// The narrowest limit comes first, so that what it refuses uses up none of the wider ones.
@@ -133,11 +156,15 @@ impl Admission {
         &self,
         limits: &Limits,
         server: &Server,
+        members: &[&Arc<Server>],
         identity: Identity,
     ) -> Result<(), OverRate> {
         self.rates.check_identity(limits, identity)?;
-        self.rates
-            .check_server(&server.name, server.config.max_rate)?;
+        let members = members.iter().map(|member| &***member);
+        for server in [server].into_iter().chain(members) {
+            self.rates
+                .check_server(&server.name, server.config.max_rate)?;
+        }
         self.rates.check_total(limits)
     }
 }

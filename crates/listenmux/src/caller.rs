@@ -1,5 +1,6 @@
 //! One client's standing with one server, for the length of a request.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use http::header::CONTENT_TYPE;
@@ -7,15 +8,16 @@ use http::request::Parts;
 use http::{HeaderMap, Version};
 use listenmux_auth::{Principal, Rights};
 use listenmux_config::Limits;
+use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Denial;
-use listenmux_hub::{Identity, Lease, StreamPermit, Terms};
-use listenmux_runtime::Share;
+use listenmux_hub::{Lease, StreamPermit, Terms};
+use listenmux_runtime::fingerprint;
 use listenmux_upstream::{Answer, Call, Calls, Credential, Fault, Refusal, messages};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Filter, Method, Request, header};
 
-use crate::admission::{self, Admission, Allowance};
+use crate::admission::{Admission, Allowance, CallPermit, Tenant};
 use crate::server::Server;
 use crate::snapshot::Snapshot;
 
@@ -33,11 +35,29 @@ pub struct Caller {
     pub principal: Option<Arc<Principal>>,
     /// `None` where there are no rules.
     pub rights: Option<Arc<Rights>>,
+    pub tenant: Tenant,
     admission: &'static Admission,
-    identity: Identity,
     is_via_default: bool,
     /// Whether a stream would hold a descriptor of its own.
     is_socket: bool,
+}
+
+/// An identity is a subject, or else a forwarded credential. A client without one is known by its address.
+fn tenant_of(principal: Option<&Principal>, credential: &Credential, address: Account) -> Tenant {
+    let account = match principal {
+        Some(principal) => (address.budget()).account(fingerprint::of(&principal.subject)),
+        None if !credential.is_empty() => address.unproven(fingerprint::of(credential)),
+        None => {
+            return Tenant {
+                identity: None,
+                account: address,
+            };
+        }
+    };
+    Tenant {
+        identity: NonZeroU64::new(account.owner()),
+        account,
+    }
 }
 
 impl Caller {
@@ -47,14 +67,10 @@ impl Caller {
         route: Route,
         principal: Option<Arc<Principal>>,
         head: &Parts,
+        address: Account,
     ) -> Self {
         let credential = Credential::of(&head.headers, &route.server.config.forwarded);
-        let limits = &snapshot.config.limits;
-        let identity = match &principal {
-            Some(principal) => admission::identify(limits, &principal.subject),
-            None if credential.is_empty() => None,
-            None => admission::identify(limits, &credential),
-        };
+        let tenant = tenant_of(principal.as_deref(), &credential, address);
         Self {
             rights: route.server.rights_of(principal.as_deref()),
             snapshot,
@@ -62,7 +78,7 @@ impl Caller {
             credential,
             principal,
             admission,
-            identity,
+            tenant,
             is_via_default: route.is_default,
             is_socket: head.version != Version::HTTP_2,
         }
@@ -92,6 +108,7 @@ impl Caller {
             headers,
             request,
             era,
+            payer: None,
         }
     }
 
@@ -105,6 +122,7 @@ impl Caller {
 
     /// Makes an authorized call. Rules apply after the cache, so all clients share it.
     pub async fn call(&self, call: Call) -> Result<Answer, Refusal> {
+        let call = call.paid_by(Some(self.tenant.account.clone()));
         let may_show_too_much = call.has_cache_hints() || call.era == Era::Legacy;
         match &self.rights {
             Some(rights) if may_show_too_much => {
@@ -142,7 +160,12 @@ impl Caller {
 
     /// Waits until the client's scope covers an audible filter.
     pub async fn join(&self, filter: &Filter) -> Result<Lease, Denial<Arc<Fault>>> {
-        let mut lease = self.server.audience.join(&self.credential, filter).await?;
+        let payer = Some(&self.tenant.account);
+        let mut lease = self
+            .server
+            .audience
+            .join(&self.credential, filter, payer)
+            .await?;
         if self.rights.is_some() {
             lease.look_through(self.rights.as_ref());
             lease.await_views().await;
@@ -151,16 +174,21 @@ impl Caller {
     }
 
     /// Admits the request as a call.
-    pub fn admit_call(&self, allowance: Allowance) -> Result<Share, Refusal> {
+    pub fn admit_call(&self, allowance: Allowance) -> Result<CallPermit, Refusal> {
         self.admission
-            .call(self.limits(), &self.server, self.identity, allowance)
+            .call(self.limits(), &self.server, &self.tenant, allowance)
     }
 
-    /// Admits the request as a stream, or says why it is shed.
-    pub fn admit_stream(&self) -> Result<(StreamPermit, Terms), Reason> {
-        let permit =
-            self.admission
-                .stream(self.limits(), &self.server, self.identity, self.is_socket)?;
+    /// Admits the request as a stream, or says why it is shed. A legacy stream has no filter.
+    pub fn admit_stream(&self, filter: Option<&Filter>) -> Result<(StreamPermit, Terms), Reason> {
+        let members = self.server.limited_members(filter, self.rights.as_deref());
+        let permit = self.admission.stream(
+            self.limits(),
+            &self.server,
+            &members,
+            &self.tenant,
+            self.is_socket,
+        )?;
         let max_age = self.limits().max_stream_age.map(|age| *age);
         let mut terms = Terms::new(self.principal.clone(), self.rights.clone(), max_age);
         terms.sharing = self.server.sharing;

@@ -7,7 +7,7 @@ use anyhow::bail;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
 use listenmux_config::{Address, Config, Origin, Source};
-use listenmux_runtime::threads;
+use listenmux_runtime::{reaper, threads};
 
 use crate::header_args::HeaderArgs;
 use crate::signals::Stop;
@@ -68,6 +68,9 @@ enum Command {
     },
     /// Print the JSON Schema of the config file
     Schema,
+    /// End the children of a gateway that has gone
+    #[command(hide = true, name = reaper::COMMAND)]
+    Reap,
     /// Run the example server alone
     #[command(hide = true)]
     DemoServer {
@@ -124,6 +127,10 @@ impl Cli {
                 "{:#}",
                 schemars::schema_for!(Config).as_value()
             )?),
+            Some(Command::Reap) => {
+                reaper::reap(std::io::stdin().lock());
+                Ok(())
+            }
             Some(Command::DemoServer { bind }) => {
                 let address = demo::spawn(*bind)?;
                 threads::block_on(async {

@@ -29,7 +29,7 @@ pub async fn serve(hubs: &Hubs, caller: &Caller, call: Call, id: Id) -> Outcome 
             .insert(CONNECTION, HeaderValue::from_static("close"));
         Ok(reply::with_answer(answer))
     };
-    let (permit, terms) = match caller.admit_stream() {
+    let (permit, terms) = match caller.admit_stream(Some(&filter)) {
         Ok(admitted) => admitted,
         Err(reason) => return shed(reason),
     };

@@ -43,6 +43,10 @@ pub struct Metrics {
     pub calls_in_flight: IntGauge,
     pub cache_bytes: IntGauge,
     pub accept_errors: IntCounter,
+    pub idle_connections_closed: IntCounter,
+    pub log_lines_dropped: IntCounter,
+    pub budget_used: IntGaugeVec,
+    pub budget_refusals: IntCounterVec,
     pub ready: IntGauge,
     pub limit: GaugeVec,
     pub limit_usage: GaugeVec,
@@ -115,6 +119,7 @@ impl Metrics {
             })
         }
         let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
         let gauges = |name, help, labels: &[&str]| {
             add(&registry, IntGaugeVec::new(opts(name, help), labels))
         };
@@ -184,9 +189,24 @@ impl Metrics {
             )?,
             calls_in_flight: gauge("calls_in_flight", "Calls that have not finished.")?,
             cache_bytes: gauge("cache_bytes", "The size of the results in the store.")?,
-            accept_errors: add(
-                &registry,
-                IntCounter::with_opts(opts("accept_errors_total", "Failures to accept.")),
+            accept_errors: counter("accept_errors_total", "Failures to accept.")?,
+            idle_connections_closed: counter(
+                "idle_connections_closed_total",
+                "Idle connections that were closed to make room.",
+            )?,
+            log_lines_dropped: counter(
+                "log_lines_dropped_total",
+                "Log lines lost because standard error was not read in time.",
+            )?,
+            budget_used: gauges(
+                "budget_used_bytes",
+                "The part of the memory budget in use.",
+                &["kind"],
+            )?,
+            budget_refusals: counters(
+                "budget_refusals_total",
+                "Times that the memory budget had no room.",
+                &["kind"],
             )?,
             ready: gauge("ready", "1 while serving, 0 once draining.")?,
             limit: floats(

@@ -26,12 +26,12 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     listen().with_context(|| format!("cannot listen on {address}"))
 }
 
-/// The next connection. With no descriptor left it waits for one, and clients wait in the backlog.
-pub async fn accept(listener: &TcpListener, errors: &IntCounter) -> TcpStream {
+/// The next connection. If the process has no descriptor left after all, it waits for one, and clients wait in the backlog.
+pub async fn accept(listener: &TcpListener, errors: &IntCounter) -> (TcpStream, SocketAddr) {
     let mut is_logged = false;
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => return socket,
+            Ok(accepted) => return accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 errors.inc();

@@ -9,21 +9,21 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
-use listenmux_config::{Config, Count, Size};
+use listenmux_config::{Config, Size};
 use listenmux_core::Retry;
 use listenmux_core::shed::Reason;
 use listenmux_hub::Hubs;
 use listenmux_runtime::lines::{self, MAX_LINE_BYTES};
-use listenmux_upstream::{Answer, Content, messages, rpc};
+use listenmux_upstream::{Answer, messages, rpc};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, Method, Request, RpcError, header};
 use tokio::io::{AsyncBufRead, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::reply::{self, Reply};
+use crate::embedded::Embedded;
 use crate::signals::Stop;
-use crate::stack::{Headerless, RequestBody, Stack};
+use crate::stack::Headerless;
 use crate::{telemetry, wiring};
 
 /// Requests and listens in flight. Beyond it, input waits.
@@ -33,8 +33,7 @@ const OUTPUT_QUEUE: usize = 64;
 /// The local client, as a client of the gateway.
 #[derive(Clone)]
 struct Local {
-    stack: Stack,
-    hubs: &'static Hubs,
+    gateway: Embedded,
     output: mpsc::Sender<String>,
     /// A legacy client's session, once it has one.
     session: Option<HeaderValue>,
@@ -51,25 +50,23 @@ struct InFlight {
 }
 
 pub async fn serve(mut config: Config) -> anyhow::Result<()> {
-    config.workers = Some(Count(0));
     config.limits.max_body_size = Size(MAX_LINE_BYTES);
     let patience = *config.drain.timeout;
     let mut stop = Stop::new()?;
-    telemetry::start_logs(&config.log);
-    let (stack, factory, status) = wiring::start(config)?;
-    let hubs = factory.hubs;
+    telemetry::start_logs(&config.log)?;
+    let parts = wiring::start(config, 0, None)?;
+    let hubs = parts.factory.hubs;
 
     let (output, lines) = mpsc::channel(OUTPUT_QUEUE);
     let read = async {
         let mut in_flight = Local {
-            stack,
-            hubs,
+            gateway: Embedded::of(&parts),
             output,
             session: None,
         }
         .read_input()
         .await;
-        status.phase.draining.cancel();
+        parts.status.phase.draining.cancel();
         let _ = tokio::time::timeout(patience, in_flight.finish(hubs)).await;
         in_flight.tasks.shutdown().await;
         std::future::pending().await
@@ -225,17 +222,12 @@ impl Local {
                     .map(|session| (header::SESSION_ID, session)),
             );
         }
-        let mut request = http::Request::new(RequestBody::Whole(body));
+        let mut request = http::Request::new(body);
         *request.method_mut() = verb;
         *request.uri_mut() = Uri::from_static("/mcp");
         *request.headers_mut() = headers;
         request.extensions_mut().insert(Headerless);
-        self.stack.handle(request).await.map(|reply| match reply {
-            Reply::Content(content) => content,
-            Reply::Stream(stream) => {
-                Content::Many(reply::items_of(self.hubs, *stream).map(Ok).boxed())
-            }
-        })
+        self.gateway.answer(request).await
     }
 
     async fn say(&self, line: String) {

@@ -75,6 +75,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             .map(|(name, value)| (name.0, value.0))
             .collect(),
         ACK_TIMEOUT,
+        None,
     );
     let (filter, mut stop) = (options.filter(), Stop::new()?);
     let mut retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));

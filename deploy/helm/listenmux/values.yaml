@@ -51,7 +51,7 @@ resources:
     cpu: 250m
     memory: 256Mi
   limits:
-    # The gateway sheds streams at 90% of this, so keep a limit.
+    # The gateway derives its memory budget from this, so keep a limit.
     memory: 1Gi
 
 ports:

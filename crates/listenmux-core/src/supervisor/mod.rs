@@ -104,6 +104,21 @@ impl<R: Clone> Supervisor<R> {
         join
     }
 
+    /// Whether a key is in the union, so that one more stream on it costs little.
+    pub fn has(&self, key: &Key) -> bool {
+        self.union.contains(key)
+    }
+
+    /// Whether a filter would leave the last eighth of the union, which is for clients that hold little.
+    pub fn has_ample_room_for(&self, filter: &Filter) -> bool {
+        self.union.has_room_for(filter, MAX_UNION_BYTES / 8 * 7)
+    }
+
+    /// Drops the keys that nobody wants at the next tick, where they would otherwise linger for a client's return.
+    pub fn stop_lingering(&mut self, now: Time) {
+        self.shrink_at = Some(now);
+    }
+
     /// A waiting client went away.
     pub fn cancel(&mut self, now: Time, ticket: Ticket) {
         self.union.cancel(ticket);
@@ -174,6 +189,7 @@ impl<R: Clone> Supervisor<R> {
                 .extend(released.into_iter().map(Action::Publish));
         }
         self.plan(now);
+        self.union.shrink();
         if !self.union.has_stale_keys() {
             self.gap_since = None;
         }

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use listenmux_wire::{Filter, Key};
 
 use super::{Grant, Join, ListenId, Ticket};
-use crate::Time;
+use crate::{Time, smaller_capacity};
 
 #[derive(Debug, Default)]
 pub(super) struct Union {
@@ -93,11 +93,26 @@ impl Union {
     }
 
     pub(super) fn has_room_for(&self, filter: &Filter, max_weight: usize) -> bool {
-        let new = filter
-            .keys()
-            .iter()
-            .filter(|key| !self.entries.contains_key(*key));
-        self.weight + new.map(Key::weight).sum::<usize>() <= max_weight
+        let new = filter.keys().iter().filter(|key| !self.contains(key));
+        let added: usize = new.map(Key::weight).sum();
+        added == 0 || self.weight + added <= max_weight
+    }
+
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        self.entries.contains_key(key)
+    }
+
+    /// Gives back the room that a crowd of keys has left behind.
+    pub(super) fn shrink(&mut self) {
+        if let Some(capacity) = smaller_capacity(self.entries.len(), self.entries.capacity()) {
+            self.entries.shrink_to(capacity);
+        }
+        if let Some(capacity) = smaller_capacity(self.needy.len(), self.needy.capacity()) {
+            self.needy.shrink_to(capacity);
+        }
+        if let Some(capacity) = smaller_capacity(self.declined.len(), self.declined.capacity()) {
+            self.declined.shrink_to(capacity);
+        }
     }
 
     pub(super) fn keys(&self) -> impl ExactSizeIterator<Item = (&Key, u32)> {

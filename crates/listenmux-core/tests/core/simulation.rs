@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 
 use crate::sim::schedule::{run_bytes, run_seed};
-use crate::sim::{group, parts};
+use crate::sim::{group, parts, tenants};
 
 const QUICK: Range<u64> = 0..3_000;
 
@@ -59,6 +59,23 @@ fn seeded_replicas_and_members_fail_alone() {
     );
     assert!(
         seeds != QUICK || notifications.min(gaps).min(returns) > 300,
+        "the schedules exercise too little"
+    );
+}
+
+#[test]
+fn seeded_tenants_cost_a_polite_one_nothing() {
+    let (seeds, mut refusals, mut restrained, mut evictions) = (seeds(), 0, 0, 0);
+    for tally in outcomes(tenants::run_seed) {
+        refusals += tally.refusals;
+        restrained += tally.restrained_periods;
+        evictions += tally.evictions as u64;
+    }
+    println!(
+        "{seeds:?}: {refusals} refusals, {restrained} periods of restraint, {evictions} evictions"
+    );
+    assert!(
+        seeds != QUICK || refusals.min(restrained).min(evictions) > 20,
         "the schedules exercise too little"
     );
 }

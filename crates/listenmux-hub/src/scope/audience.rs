@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use listenmux_core::budget::{Account, Kind};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Ending, Policy};
 use listenmux_core::{Change, Time};
@@ -14,6 +15,7 @@ use listenmux_wire::{Filter, Key};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::costs::SCOPE_BYTES;
 use super::{Lease, Scope};
 use crate::metrics::StreamMetrics;
 use crate::occupancy::Occupancy;
@@ -38,6 +40,7 @@ pub struct Settings {
     pub stall_timeout: Duration,
     /// Whether streams end without the closing result.
     pub has_abrupt_endings: bool,
+    pub is_group: bool,
 }
 
 /// What a reload means for a server's listens.
@@ -96,28 +99,41 @@ impl Audience {
         })
     }
 
-    /// Waits until the scope's union covers `filter`.
+    /// Waits until the scope's union covers `filter`. There is no payer where a group's clients have paid.
     pub async fn join(
         self: &Arc<Self>,
         credential: &Credential,
         filter: &Filter,
+        payer: Option<&Account>,
     ) -> Result<Lease, Denial<Arc<Fault>>> {
         loop {
+            let scope = self.scope_or_new(credential, payer).map_err(Denial::Shed)?;
             // A scope that retired in between is no longer in the map.
-            if let Some(outcome) = self.scope_or_new(credential).join(filter).await {
+            if let Some(outcome) = scope.join(filter, payer).await {
                 return outcome;
             }
         }
     }
 
-    fn scope_or_new(self: &Arc<Self>, credential: &Credential) -> Arc<Scope> {
+    fn scope_or_new(
+        self: &Arc<Self>,
+        credential: &Credential,
+        payer: Option<&Account>,
+    ) -> Result<Arc<Scope>, Reason> {
         let mut scopes = self.scopes.lock();
         if let Some(scope) = scopes.get(credential) {
-            return scope.clone();
+            return Ok(scope.clone());
         }
-        let scope = Scope::new(self.clone(), credential.detached());
+        // The config bounds the scopes without a credential, and clients decide how many others there are.
+        if !credential.is_empty() && !self.occupancy.has_descriptor() {
+            return Err(Reason::Overloaded);
+        }
+        let size = SCOPE_BYTES + 4 * credential.size();
+        let charge = payer.map(|payer| payer.charge(Kind::Streams, size));
+        let charge = charge.transpose().map_err(|_| Reason::Memory)?;
+        let scope = Scope::new(self.clone(), credential.detached(), charge);
         scopes.insert(scope.credential.clone(), scope.clone());
-        scope
+        Ok(scope)
     }
 
     /// `None` unless some client listens with that credential.

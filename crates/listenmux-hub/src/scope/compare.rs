@@ -6,7 +6,7 @@ use std::time::Duration;
 use listenmux_core::Time;
 use listenmux_core::listen::{Cause, Failure};
 use listenmux_runtime::{clock, fingerprint};
-use listenmux_upstream::rpc;
+use listenmux_upstream::{Pages, rpc};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Filter, Key, List, Method};
 use tracing::{info, warn};
@@ -136,10 +136,8 @@ impl Scope {
         let upstream = self.audience.upstream();
         let mut sum = 0u64;
         for catalog in Catalog::of_list(list) {
-            let items = rpc::list(&*upstream, &self.credential, catalog)
-                .await
-                .ok()?;
-            sum = sum.wrapping_add(fingerprint::of_items(&items));
+            let fetched = Pages::fetch(&*upstream, &self.credential, catalog, Object::default());
+            sum = sum.wrapping_add(fingerprint::of_items(fetched.await.ok()?.items()));
         }
         Some(sum)
     }

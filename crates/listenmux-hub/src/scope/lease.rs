@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use listenmux_auth::Rights;
+use listenmux_core::budget::{Account, Charge};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Grant, Join, Ticket};
 use listenmux_runtime::clock;
@@ -12,6 +13,7 @@ use listenmux_wire::{Filter, Key, List};
 use tokio::sync::oneshot;
 
 use super::compare::FIRST_FETCH_WAIT;
+use super::costs::Deposit;
 use super::views::View;
 use super::{PARTIAL, Scope, Verdict};
 
@@ -19,20 +21,34 @@ use super::{PARTIAL, Scope, Verdict};
 pub struct Lease {
     pub(super) scope: Arc<Scope>,
     pub(super) grant: Grant,
-    /// The lists of which the stream sees only part, each with its view and the wakes that it has had of it.
-    views: Box<[(List, Arc<View>, u64)]>,
+    /// Boxed, since most streams have none.
+    views: Option<Box<PartialLists>>,
+    charge: Option<Charge>,
+    has_added_keys: bool,
     /// The thread whose inbox gets the scope's changes.
     thread: Option<u16>,
 }
 
+/// The lists of which a stream sees only part, each with its view and the wakes that it has had of it.
+struct PartialLists(Vec<(List, Arc<View>, u64)>);
+
 impl Lease {
+    /// The bytes of the budget that it holds.
+    pub(crate) fn charged(&self) -> usize {
+        self.charge.as_ref().map_or(0, Charge::bytes)
+    }
+
+    fn views(&self) -> &[(List, Arc<View>, u64)] {
+        self.views.as_ref().map_or(&[], |views| &views.0)
+    }
+
     /// The keys that the stream's ack names.
     pub fn honoured(&self) -> &Filter {
         &self.grant.honoured
     }
 
     fn view(&self, list: List) -> Option<&View> {
-        self.views
+        self.views()
             .iter()
             .find(|(viewed, ..)| *viewed == list)
             .map(|(_, view, _)| &**view)
@@ -47,17 +63,18 @@ impl Lease {
         }
     }
 
-    fn lists(&self) -> impl Iterator<Item = List> + use<> {
-        let held = List::ALL.map(|list| self.honoured().keys().contains(&Key::List(list)));
+    pub(crate) fn lists(&self) -> impl Iterator<Item = List> + use<> {
+        let is_held = |list: &List| self.honoured().keys().contains(&Key::List(*list));
         List::ALL
+            .map(|list| Some(list).filter(is_held))
             .into_iter()
-            .filter(move |list| held[*list as usize])
+            .flatten()
     }
 
     /// Whether its views are those that `rights` give.
     pub(crate) fn looks_through(&self, rights: Option<&Arc<Rights>>) -> bool {
         if rights.is_none() {
-            return self.views.is_empty();
+            return self.views.is_none();
         }
         let is_current = |list| {
             self.view(list).map(|view| view.id) == rights.and_then(|rights| rights.view(list))
@@ -81,7 +98,8 @@ impl Lease {
                 changed.push(list);
             }
         }
-        self.views = views.into();
+        views.shrink_to_fit();
+        self.views = (!views.is_empty()).then(|| Box::new(PartialLists(views)));
         changed
     }
 
@@ -90,7 +108,7 @@ impl Lease {
         let known = async {
             loop {
                 let fingerprinted = self.scope.fingerprinted.notified();
-                if self.views.iter().all(|(_, view, _)| view.has_baseline()) {
+                if self.views().iter().all(|(_, view, _)| view.has_baseline()) {
                     return;
                 }
                 fingerprinted.await;
@@ -101,8 +119,8 @@ impl Lease {
 
     /// Whether the stream's part of a list has changed since it was last told.
     pub(crate) fn take_wake(&mut self, list: List) -> bool {
-        let Some((_, view, seen)) = self.views.iter_mut().find(|(viewed, ..)| *viewed == list)
-        else {
+        let mut views = self.views.iter_mut().flat_map(|views| &mut views.0);
+        let Some((_, view, seen)) = views.find(|(viewed, ..)| *viewed == list) else {
             return false;
         };
         let wakes = view.wakes.load(Ordering::SeqCst);
@@ -112,7 +130,9 @@ impl Lease {
     /// Directs changes and endings to a thread from now on. Returns false if an ending was already missed.
     pub(crate) fn attach(&mut self, thread: usize) -> bool {
         let mut state = self.scope.state.lock();
-        state.streams_by_thread[thread] += 1;
+        if let Some(streams) = state.streams_by_thread.get_mut(thread) {
+            *streams += 1;
+        }
         self.thread = Some(thread as u16);
         state.supervisor.upholds(&self.grant)
     }
@@ -121,11 +141,16 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let (mut state, now) = (self.scope.state.lock(), clock::now());
-        if let Some(thread) = self.thread {
-            state.streams_by_thread[usize::from(thread)] -= 1;
+        if let Some(thread) = self.thread
+            && let Some(streams) = state.streams_by_thread.get_mut(usize::from(thread))
+        {
+            *streams -= 1;
         }
         if state.supervisor.leave(now, &self.grant) {
             self.scope.settle(&mut state, now);
+        }
+        if let Some(charge) = self.charge.take_if(|_| self.has_added_keys) {
+            self.scope.refund_later(&mut state, now, charge);
         }
     }
 }
@@ -135,6 +160,7 @@ struct Waiting<'a> {
     scope: &'a Arc<Scope>,
     ticket: Option<Ticket>,
     verdict: oneshot::Receiver<Verdict>,
+    deposit: Option<Deposit>,
 }
 
 impl Drop for Waiting<'_> {
@@ -146,6 +172,9 @@ impl Drop for Waiting<'_> {
                 Ok(Ok(grant)) => _ = state.supervisor.leave(now, &grant),
                 _ => state.supervisor.cancel(now, ticket),
             }
+            if let Some(deposit) = self.deposit.take() {
+                self.scope.refund_later(state, now, deposit.charge);
+            }
         });
     }
 }
@@ -155,16 +184,24 @@ impl Scope {
     pub(super) async fn join(
         self: &Arc<Self>,
         filter: &Filter,
+        payer: Option<&Account>,
     ) -> Option<Result<Lease, Denial<Arc<Fault>>>> {
+        let mut deposit = None;
         let joined = {
             let (mut state, now) = (self.state.lock(), clock::now());
             if state.is_retired {
                 return None;
             }
-            let joined = match state.supervisor.join(now, filter) {
-                Join::Granted(grant) => Ok(Ok(grant)),
-                Join::Full => Ok(Err(Denial::Shed(Reason::Overloaded))),
-                Join::Waiting(ticket) => {
+            let paid = payer.map(|payer| self.deposit(&state, payer, filter));
+            let joining = paid.transpose().map(|paid| {
+                deposit = paid;
+                state.supervisor.join(now, filter)
+            });
+            let joined = match joining {
+                Err(reason) => Ok(Err(Denial::Shed(reason))),
+                Ok(Join::Granted(grant)) => Ok(Ok(grant)),
+                Ok(Join::Full) => Ok(Err(Denial::Shed(Reason::Overloaded))),
+                Ok(Join::Waiting(ticket)) => {
                     let (sender, verdict) = oneshot::channel();
                     state.waiting.insert(ticket, sender);
                     Err((ticket, verdict))
@@ -182,16 +219,20 @@ impl Scope {
                     scope: self,
                     ticket: Some(ticket),
                     verdict,
+                    deposit,
                 };
                 let verdict = (&mut waiting.verdict).await.unwrap_or(Err(Denial::Timeout));
                 waiting.ticket = None;
+                deposit = waiting.deposit.take();
                 verdict
             }
         };
         let lease = verdict.map(|grant| Lease {
             scope: self.clone(),
             grant,
-            views: Box::default(),
+            views: None,
+            has_added_keys: deposit.as_ref().is_some_and(|paid| paid.has_added_keys),
+            charge: deposit.map(|paid| paid.charge),
             thread: None,
         });
         if let Ok(lease) = &lease {

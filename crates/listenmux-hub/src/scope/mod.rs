@@ -5,18 +5,20 @@
 
 mod audience;
 mod compare;
+mod costs;
 mod lease;
 mod reader;
 mod tap;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use listenmux_core::budget::Charge;
 use listenmux_core::supervisor::{Action, Denial, Ending, Grant, ListenId, Ticket};
 use listenmux_core::{Change, Comparisons, Supervisor, Time};
-use listenmux_runtime::clock;
+use listenmux_runtime::{Share, clock};
 use listenmux_upstream::{Credential, Fault};
 use listenmux_wire::Key;
 use parking_lot::Mutex;
@@ -29,7 +31,7 @@ pub use self::audience::{Audience, Reload, Settings};
 pub use self::lease::Lease;
 use self::tap::Taps;
 pub(crate) use self::views::PARTIAL;
-use self::views::Views;
+use self::views::ViewsByList;
 
 type Verdict = Result<Grant, Denial<Arc<Fault>>>;
 
@@ -42,6 +44,9 @@ pub struct Scope {
     /// Wakes the timer task to look at its deadline again.
     timer: Notify,
     fingerprinted: Notify,
+    /// On the account of the client that caused it.
+    _charge: Option<Charge>,
+    _counted: Share,
 }
 
 struct State {
@@ -50,13 +55,14 @@ struct State {
     fetches: usize,
     /// Whether the lists are to be compared once a new listen is acknowledged.
     is_comparison_owed: bool,
-    /// By [`listenmux_wire::List`].
-    views: [Views; 3],
+    views: ViewsByList,
     taps: Taps,
     readers: HashMap<ListenId, AbortHandle>,
     waiting: HashMap<Ticket, oneshot::Sender<Verdict>>,
     /// How many of the scope's streams each thread holds. Only those threads get its changes.
     streams_by_thread: Vec<u32>,
+    /// The charges of streams that have gone, by when their keys will have.
+    refunds: BTreeMap<Time, Vec<Charge>>,
     timer_at: Option<Time>,
     has_timer: bool,
     is_retired: bool,
@@ -73,7 +79,7 @@ pub struct Summary {
 }
 
 impl Scope {
-    fn new(audience: Arc<Audience>, credential: Credential) -> Arc<Self> {
+    fn new(audience: Arc<Audience>, credential: Credential, charge: Option<Charge>) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let settings = audience.settings.load_full();
         let state = State {
@@ -86,6 +92,7 @@ impl Scope {
             readers: HashMap::new(),
             waiting: HashMap::new(),
             streams_by_thread: vec![0; audience.courier.threads()],
+            refunds: BTreeMap::new(),
             timer_at: None,
             has_timer: false,
             is_retired: false,
@@ -93,6 +100,8 @@ impl Scope {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
+            _charge: charge,
+            _counted: Share::take(&audience.occupancy.scopes).0,
             audience,
             credential,
             state: state.into(),
@@ -182,6 +191,7 @@ impl Scope {
             .next_deadline()
             .into_iter()
             .chain(state.next_comparison())
+            .chain(state.make_refunds(now))
             .min();
         let is_sooner =
             deadline.is_some_and(|deadline| state.timer_at.is_none_or(|set| deadline < set));

@@ -73,7 +73,7 @@ impl Scope {
             last.take_if(|_| matches!(event, Some(Event::Ended(_))));
             event.into()
         });
-        let mut batches = events.ready_chunks(BATCH);
+        let mut batches = events.map(|event| self.charged(event)).ready_chunks(BATCH);
         while let Some(batch) = batches.next().await {
             let is_full = batch.len() == BATCH;
             self.note(&batch);

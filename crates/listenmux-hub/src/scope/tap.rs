@@ -23,16 +23,16 @@ impl Audience {
             let source = self.settings.load().source();
             return source.listen(ask).await;
         }
-        let lease =
-            self.join(&ask.credential, &ask.filter)
-                .await
-                .map_err(|denial| match denial {
-                    Denial::Refused(fault) => Fault::clone(&fault),
-                    Denial::Timeout => Fault::ack_timed_out(),
-                    Denial::Shed(reason) => {
-                        Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, reason.name()).into()
-                    }
-                })?;
+        let lease = self
+            .join(&ask.credential, &ask.filter, None)
+            .await
+            .map_err(|denial| match denial {
+                Denial::Refused(fault) => Fault::clone(&fault),
+                Denial::Timeout => Fault::ack_timed_out(),
+                Denial::Shed(reason) => {
+                    Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, reason.name()).into()
+                }
+            })?;
         let honoured = lease.honoured().clone().into();
         let events = stream::unfold(Tap::new(lease), async |tap| Some((tap.next().await, tap)));
         Ok(Listen {

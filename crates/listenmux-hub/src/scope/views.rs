@@ -9,9 +9,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use listenmux_auth::Rights;
+use listenmux_core::budget::Kind;
 use listenmux_core::{Change, Seen, Sight};
-use listenmux_runtime::{clock, fingerprint};
-use listenmux_upstream::rpc;
+use listenmux_runtime::{Meter, clock, fingerprint};
+use listenmux_upstream::Pages;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Key, List};
 use parking_lot::Mutex;
@@ -48,8 +49,29 @@ pub(super) struct Views {
     wants_relist: bool,
 }
 
-/// The name and the fingerprint of each item, by page.
-struct Listing(List, Vec<(u64, Vec<(String, u64)>)>);
+#[derive(Default)]
+pub(super) struct ViewsByList {
+    tools: Views,
+    prompts: Views,
+    resources: Views,
+}
+
+impl ViewsByList {
+    fn of(&mut self, list: List) -> &mut Views {
+        match list {
+            List::Tools => &mut self.tools,
+            List::Prompts => &mut self.prompts,
+            List::Resources => &mut self.resources,
+        }
+    }
+}
+
+struct Listing {
+    list: List,
+    /// The name and the fingerprint of each item, by page.
+    pages: Vec<(u64, Vec<(String, u64)>)>,
+    _meter: Meter,
+}
 
 fn page_name(catalog: Catalog, cursor: Option<&str>) -> u64 {
     fingerprint::of(&(catalog, cursor))
@@ -61,10 +83,10 @@ impl Listing {
         let visible = |items: &[(String, u64)]| {
             let items = items
                 .iter()
-                .filter(|(name, _)| rights.is_none_or(|rights| rights.allows(self.0, name)));
+                .filter(|(name, _)| rights.is_none_or(|rights| rights.allows(self.list, name)));
             items.fold(0u64, |sum, (_, item)| sum.wrapping_add(*item))
         };
-        self.1
+        self.pages
             .iter()
             .map(|(page, items)| (*page, visible(items)))
             .collect()
@@ -93,7 +115,7 @@ impl Scope {
     ) -> Option<Arc<View>> {
         let (rights, id) = rights.and_then(|rights| Some((rights, rights.view(list)?)))?;
         let mut state = self.state.lock();
-        let views = &mut state.views[list as usize];
+        let views = state.views.of(list);
         if let Some(view) = views.by_id.get(&id).and_then(Weak::upgrade) {
             return Some(view);
         }
@@ -124,14 +146,14 @@ impl Scope {
 
     /// Whether two views are known to show the same just now. `None` is the whole list.
     pub(super) fn show_the_same(&self, list: List, a: Option<&View>, b: Option<&View>) -> bool {
-        let listing = self.state.lock().views[list as usize].listing.clone();
+        let listing = self.state.lock().views.of(list).listing.clone();
         listing.is_some_and(|listing| {
             listing.seen(a.map(|view| &*view.rights)) == listing.seen(b.map(|view| &*view.rights))
         })
     }
 
     pub(super) fn announce_to_views(self: &Arc<Self>, state: &mut State, list: List) {
-        let views = &mut state.views[list as usize];
+        let views = state.views.of(list);
         views.announcements += 1;
         views.listing = None;
         if !views.by_id.is_empty() {
@@ -141,7 +163,7 @@ impl Scope {
 
     /// How many changes to a list have been announced.
     pub fn announcements(&self, list: List) -> u64 {
-        self.state.lock().views[list as usize].announcements
+        self.state.lock().views.of(list).announcements
     }
 
     /// Notes the narrowed page that a client was served. `announcements` is the count from before it was asked for.
@@ -154,10 +176,10 @@ impl Scope {
         announcements: u64,
     ) {
         let list = catalog.list();
-        let page = fingerprint::of_items(items);
+        let page = fingerprint::of_items(items.iter().map(AsRef::as_ref));
         let Some(id) = rights.view(list) else { return };
         let mut state = self.state.lock();
-        let views = &state.views[list as usize];
+        let views = state.views.of(list);
         let Some(view) = views.by_id.get(&id).and_then(Weak::upgrade) else {
             return;
         };
@@ -180,7 +202,8 @@ impl Scope {
         let (mut echoes, mut previous) = (0, None);
         loop {
             let (watching, before) = {
-                let views = &mut self.state.lock().views[list as usize];
+                let mut state = self.state.lock();
+                let views = state.views.of(list);
                 let watching = views.alive();
                 views.is_relisting =
                     std::mem::take(&mut views.wants_relist) && !watching.is_empty();
@@ -218,7 +241,7 @@ impl Scope {
             previous = whole;
             {
                 let mut state = self.state.lock();
-                let views = &mut state.views[list as usize];
+                let views = state.views.of(list);
                 views.listing = listing.filter(|_| views.announcements == before);
                 if is_anyone_woken {
                     let change = Change::bare(Key::List(list));
@@ -240,23 +263,27 @@ impl Scope {
     async fn fetch_listing(&self, list: List) -> Option<Listing> {
         let upstream = self.audience.upstream();
         let mut pages = Vec::new();
+        let mut meter = Meter::new(upstream.account().cloned(), Kind::Answers);
         for catalog in Catalog::of_list(list) {
             let name_and_fingerprint = |item: &RawValue| {
                 let name = Object::parse(item.get().as_bytes())?.get(catalog.name_field())?;
                 Some((name, fingerprint::of_json(item)))
             };
-            for page in rpc::pages(&*upstream, &self.credential, catalog, Object::default())
-                .await
-                .ok()?
-            {
-                let items = page
-                    .items
-                    .iter()
+            let fetched = Pages::fetch(&*upstream, &self.credential, catalog, Object::default());
+            for page in fetched.await.ok()?.pages {
+                let items = page.items.iter();
+                let items: Vec<(String, u64)> = items
                     .filter_map(|item| name_and_fingerprint(item))
                     .collect();
+                let sizes = items.iter().map(|item| size_of_val(item) + item.0.len());
+                meter.add(sizes.sum()).ok()?;
                 pages.push((page_name(catalog, page.cursor.as_deref()), items));
             }
         }
-        Some(Listing(list, pages))
+        Some(Listing {
+            list,
+            pages,
+            _meter: meter,
+        })
     }
 }

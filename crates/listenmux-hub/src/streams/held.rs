@@ -2,12 +2,15 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use listenmux_core::{Pending, Time};
+use listenmux_core::backlog::{Backlog, Behind, Step};
+use listenmux_core::{Change, Pending, Time};
 
 use super::Stream;
-use super::output::{Batch, Framing, Output};
+use super::batch::{Batch, Framing};
+use super::output::Output;
 
 /// The Rust client ends a subscription that is 64 notifications behind.
 const MAX_FRAMES: u64 = 32;
@@ -31,8 +34,8 @@ pub(super) struct Held {
     output: Output,
     pub(super) waker: Waker,
     pub(super) stage: Stage,
-    /// Empty until the stream is ending. Inside [`Stage`] it would cost every stream a word more.
-    pub(super) last_frame: Box<str>,
+    /// Boxed, since an idle stream has none.
+    debt: Option<Box<Debt>>,
     pub(super) keep_alive_at: Coarse,
     /// Since when the sink has accepted no bytes.
     pub(super) stalled_since: Option<Coarse>,
@@ -40,6 +43,12 @@ pub(super) struct Held {
     pub(super) is_queued: bool,
     /// Whether the sink has news, which may be that its reader has gone.
     pub(super) is_woken: bool,
+}
+
+/// What a stream is to be sent after its pending changes.
+enum Debt {
+    Backlog(Behind),
+    LastFrame(String),
 }
 
 pub(super) enum Stage {
@@ -68,7 +77,7 @@ impl Held {
             output,
             waker,
             stage: Stage::Open,
-            last_frame: Box::default(),
+            debt: None,
             keep_alive_at,
             stalled_since: None,
             is_queued: false,
@@ -80,6 +89,30 @@ impl Held {
         matches!(self.stage, Stage::Open)
     }
 
+    pub(super) fn is_behind(&self) -> bool {
+        matches!(self.debt.as_deref(), Some(Debt::Backlog(_)))
+    }
+
+    /// From now on its changes wait in the backlog, until it has caught up. `None` if it is ending.
+    pub(super) fn fall_behind(&mut self, backlog: &Backlog) -> Option<&mut Behind> {
+        let new = || Box::new(Debt::Backlog(backlog.fall_behind()));
+        match &mut **self.debt.get_or_insert_with(new) {
+            Debt::Backlog(behind) => Some(behind),
+            Debt::LastFrame(_) => None,
+        }
+    }
+
+    pub(super) fn keys_have_moved(&mut self) {
+        if let Some(Debt::Backlog(behind)) = self.debt.as_deref_mut() {
+            behind.start_again();
+        }
+    }
+
+    /// The ending tells its client that it may have missed something, so the backlog is not needed.
+    pub(super) fn end_with(&mut self, last_frame: String) {
+        self.debt = Some(Box::new(Debt::LastFrame(last_frame)));
+    }
+
     pub(super) fn framing(&self) -> Framing {
         self.output.framing
     }
@@ -87,11 +120,12 @@ impl Held {
     pub(super) fn take_turn(
         &mut self,
         pending: &mut Pending,
+        backlog: &Backlog,
         batch: &mut Batch,
         now: Time,
     ) -> Turn {
         let mut progressed = false;
-        let turn = self.poll_turn(pending, batch, now, &mut progressed);
+        let turn = self.poll_turn(pending, backlog, batch, now, &mut progressed);
         self.stalled_since = turn.is_pending().then(|| {
             self.stalled_since
                 .filter(|_| !progressed)
@@ -106,6 +140,7 @@ impl Held {
     fn poll_turn(
         &mut self,
         pending: &mut Pending,
+        backlog: &Backlog,
         batch: &mut Batch,
         now: Time,
         progressed: &mut bool,
@@ -116,18 +151,27 @@ impl Held {
         }
         ready!(self.output.poll_drain(cx, progressed))?;
         if !matches!(self.stage, Stage::Finishing) {
-            fill(batch, &mut self.stream, self.output.framing, pending);
+            let framing = self.output.framing;
+            batch.reset();
+            if let Some(unsaid) =
+                (self.stream.legacy.as_mut()).and_then(|legacy| legacy.unsaid.take())
+            {
+                batch.push(framing.steering(unsaid).as_bytes());
+            }
+            let next =
+                || (pending.pop()).or_else(|| catch_up(&mut self.debt, &self.stream, backlog));
+            fill(batch, &self.stream, framing, next);
             match self.stage {
                 Stage::Ending if pending.is_empty() => {
-                    batch.0.extend_from_slice(self.last_frame.as_bytes());
+                    if let Some(Debt::LastFrame(frame)) = self.debt.as_deref() {
+                        batch.push(frame.as_bytes());
+                    }
                     self.stage = Stage::Finishing;
                 }
                 Stage::Open if batch.len() == 0 && self.keep_alive_at > now.into() => {
-                    return Poll::Ready(Ok(Turn::Idle));
+                    return Poll::Ready(Ok(self.rest(pending)));
                 }
-                Stage::Open if batch.len() == 0 => {
-                    batch.0.extend_from_slice(self.output.framing.keep_alive())
-                }
+                Stage::Open if batch.len() == 0 => batch.push(framing.keep_alive()),
                 _ => {}
             }
             self.keep_alive_at = next_keep_alive(now);
@@ -137,34 +181,50 @@ impl Held {
         }
         match self.stage {
             Stage::Finishing => self.output.sink.poll_finish(cx).map_ok(|()| Turn::Done),
-            _ => Poll::Ready(Ok(if pending.is_empty() {
-                Turn::Idle
-            } else {
-                Turn::Paused
-            })),
+            _ => Poll::Ready(Ok(self.rest(pending))),
+        }
+    }
+
+    fn rest(&self, pending: &Pending) -> Turn {
+        if pending.is_empty() && !self.is_behind() {
+            Turn::Idle
+        } else {
+            Turn::Paused
         }
     }
 }
 
-/// Starts a batch with as much of what is pending as one write may have.
-fn fill(batch: &mut Batch, stream: &mut Stream, framing: Framing, pending: &mut Pending) {
-    batch.reset();
-    if let Some(unsaid) = stream
-        .legacy
-        .as_mut()
-        .and_then(|legacy| legacy.unsaid.take())
-    {
-        batch
-            .0
-            .extend_from_slice(framing.steering(unsaid).as_bytes());
+/// The stream's next change from the backlog, if it is behind.
+fn catch_up(
+    debt: &mut Option<Box<Debt>>,
+    stream: &Stream,
+    backlog: &Backlog,
+) -> Option<Arc<Change>> {
+    let Debt::Backlog(behind) = debt.as_deref_mut()? else {
+        return None;
+    };
+    match backlog.step(behind, |position| stream.key_at(position)) {
+        Step::Change(change) => return Some(change),
+        Step::Later => {}
+        Step::CaughtUp => *debt = None,
     }
+    None
+}
+
+/// Adds as many changes as one write may have.
+fn fill(
+    batch: &mut Batch,
+    stream: &Stream,
+    framing: Framing,
+    mut next: impl FnMut() -> Option<Arc<Change>>,
+) {
     let id = stream.legacy.is_none().then_some(&stream.id);
     let mut frames = 0;
     while frames < MAX_FRAMES
         && batch.len() < MAX_BATCH_BYTES
-        && let Some(change) = pending.pop()
+        && let Some(change) = next()
     {
-        framing.write(&change.notice, id, &mut batch.0);
+        framing.write(&change.notice, id, batch);
         frames += 1;
     }
     stream.audience().metrics.deliveries.inc_by(frames);

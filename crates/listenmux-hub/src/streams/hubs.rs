@@ -13,8 +13,9 @@ use listenmux_upstream::Fault;
 use listenmux_wire::{Key, frame};
 use tokio::runtime::Handle;
 
+use super::batch::Framing;
 use super::inbox::Inbox;
-use super::output::{Framing, Output};
+use super::output::Output;
 use super::sink::{Channel, Sink};
 use super::{Reviewer, Stream, hub};
 use crate::metrics::{HubMetrics, StreamMetrics};
@@ -31,10 +32,15 @@ pub struct Hubs {
 
 impl Hubs {
     /// `control` is the runtime on which listens are read.
-    pub fn new(threads: usize, metrics: HubMetrics, control: Handle) -> Self {
+    pub fn new(
+        threads: usize,
+        max_descriptors: usize,
+        metrics: HubMetrics,
+        control: Handle,
+    ) -> Self {
         let inboxes = (0..threads).map(|_| Arc::default()).collect();
         Self {
-            occupancy: Occupancy::default(),
+            occupancy: Occupancy::new(max_descriptors),
             inboxes,
             metrics,
             control,
@@ -46,11 +52,16 @@ impl Hubs {
         let thread = threads::index();
         hub::run(
             thread,
-            self.inboxes[thread].clone(),
+            self.inbox(thread).clone(),
             self.metrics.clone(),
             reviewer,
         )
         .await;
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "there is one for each thread")]
+    fn inbox(&self, thread: usize) -> &Arc<Inbox> {
+        &self.inboxes[thread]
     }
 
     /// The audience of a new server.
@@ -83,7 +94,7 @@ impl Hubs {
             _ => String::new(),
         };
         let output = Output::new(Box::new(sink), head, ack.as_bytes(), framing);
-        self.inboxes[threads::index()].attach(stream, output);
+        self.inbox(threads::index()).attach(stream, output);
     }
 
     /// The stream for a reader within the process: whole lines, in batches. An empty line is a keep-alive.
@@ -110,7 +121,7 @@ impl Hubs {
 
     /// Ends up to `count` of one thread's streams, stalled ones first.
     pub fn evict(&self, thread: usize, count: usize, reason: Reason) {
-        self.inboxes[thread].evict(count, reason);
+        self.inbox(thread).evict(count, reason);
     }
 
     /// Ends every stream.
@@ -127,10 +138,10 @@ impl Courier for Hubs {
     }
 
     fn publish(&self, thread: usize, channel: u64, change: &Arc<Change>, now: Time) {
-        self.inboxes[thread].publish(channel, change.clone(), now);
+        self.inbox(thread).publish(channel, change.clone(), now);
     }
 
     fn end(&self, thread: usize, channel: u64, keys: &[Key], ending: &Ending<Arc<Fault>>) {
-        self.inboxes[thread].end(channel, keys, ending);
+        self.inbox(thread).end(channel, keys, ending);
     }
 }

@@ -1,9 +1,9 @@
 //! What a legacy GET stream has that others do not: subscriptions that come and go while it is open.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
 
+use indexmap::IndexMap;
 use listenmux_wire::Key;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -51,7 +51,7 @@ impl Mailbox {
 /// The hub's side of a legacy stream.
 pub struct Legacy {
     mailbox: Arc<Mailbox>,
-    pub(super) leases: HashMap<Key, Lease>,
+    pub(super) leases: IndexMap<Key, Lease>,
     pub(super) unsaid: Option<String>,
     /// Keeps the session from expiring.
     _session: Arc<dyn Send + Sync>,
@@ -61,7 +61,7 @@ impl Legacy {
     pub fn new(mailbox: Arc<Mailbox>, session: Arc<dyn Send + Sync>) -> Box<Self> {
         Box::new(Self {
             mailbox,
-            leases: HashMap::new(),
+            leases: IndexMap::new(),
             unsaid: None,
             _session: session,
         })

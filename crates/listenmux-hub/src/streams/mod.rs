@@ -1,5 +1,6 @@
 //! Clients' streams, and the hubs that hold them.
 
+mod batch;
 pub mod endings;
 mod held;
 mod hub;
@@ -10,11 +11,11 @@ mod output;
 pub mod sink;
 mod terms;
 
-use listenmux_wire::Id;
+use listenmux_wire::{Id, Key};
 
+pub use self::batch::Framing;
 pub use self::hubs::Hubs;
 use self::legacy::Legacy;
-pub use self::output::Framing;
 pub use self::terms::{Reviewer, Terms};
 use crate::permit::StreamPermit;
 use crate::scope::{Audience, Lease};
@@ -33,6 +34,22 @@ pub struct Stream {
 impl Stream {
     fn audience(&self) -> &Audience {
         &self.permit.audience
+    }
+
+    /// The bytes of the budget that it holds.
+    fn charged(&self) -> usize {
+        self.leases().map(Lease::charged).sum()
+    }
+
+    /// Its keys by position, each with the channel that it is indexed under.
+    fn key_at(&self, position: usize) -> Option<(u64, &Key)> {
+        let lease = self.lease.as_ref()?;
+        let own = lease.honoured().keys();
+        let (key, lease) = match own.get(position) {
+            Some(key) => (key, lease),
+            None => (self.legacy.as_ref()?.leases).get_index(position - own.len())?,
+        };
+        Some((lease.channel(key), key))
     }
 
     fn leases(&self) -> impl Iterator<Item = &Lease> {

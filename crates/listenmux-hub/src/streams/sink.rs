@@ -23,10 +23,10 @@ pub trait Sink: Send {
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 }
 
-/// A connection that carries one stream and nothing else.
-pub struct Socket<T>(pub T);
+/// A connection that carries one stream and nothing else, with whatever must last as long.
+pub struct Socket<T, Guard>(pub T, pub Guard);
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Sink for Socket<T> {
+impl<T: AsyncRead + AsyncWrite + Unpin + Send, Guard: Send> Sink for Socket<T, Guard> {
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }
@@ -76,7 +76,10 @@ impl Sink for Http2 {
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let room = ready!(self.poll_room(cx, bytes.len()))?;
         self.0
-            .send_data(Bytes::copy_from_slice(&bytes[..room]), false)
+            .send_data(
+                Bytes::copy_from_slice(bytes.get(..room).unwrap_or(bytes)),
+                false,
+            )
             .map_err(io::Error::other)?;
         Poll::Ready(Ok(room))
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use listenmux_config::ChildBackend;
-use listenmux_runtime::lines;
+use listenmux_runtime::{lines, start_of};
 use tokio::io::{AsyncRead, BufReader};
 
 const MAX_LOGGED_BYTES: usize = 4096;
@@ -54,13 +54,11 @@ impl Log {
 
     pub(super) fn redacted(&self, line: &[u8]) -> String {
         let text =
-            String::from_utf8_lossy(&line[..line.len().min(MAX_REDACTED_BYTES)]).into_owned();
+            String::from_utf8_lossy(line.get(..MAX_REDACTED_BYTES).unwrap_or(line)).into_owned();
         let text = self
             .secrets
             .iter()
             .fold(text, |text, secret| text.replace(secret, "[redacted]"));
-        text[..text.floor_char_boundary(MAX_LOGGED_BYTES)]
-            .trim_end()
-            .to_owned()
+        start_of(&text, MAX_LOGGED_BYTES).trim_end().to_owned()
     }
 }

@@ -13,6 +13,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use http::{Method, StatusCode};
 use listenmux_config::ChildBackend;
+use listenmux_core::budget::Account;
 use listenmux_wire::{Era, Id, header};
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
@@ -34,6 +35,7 @@ pub(crate) struct Child {
     name: Arc<str>,
     state: watch::Receiver<State>,
     timeout: Duration,
+    account: Account,
     stop: DropGuard,
 }
 
@@ -42,13 +44,13 @@ impl Child {
         let (sender, state) = watch::channel(State::Starting);
         let tasks = &context.tasks;
         let stop = tasks.stopping.child_token();
-        let supervising =
-            process::supervise(Program::new(&context.name, backend), sender, stop.clone());
+        let supervising = process::supervise(Program::new(context, backend), sender, stop.clone());
         tasks.children.spawn_on(supervising, &tasks.control);
         Self {
             name: context.name.clone(),
             state,
             timeout: backend.timeout,
+            account: context.account.clone(),
             stop: stop.drop_guard(),
         }
     }
@@ -82,8 +84,9 @@ impl Child {
             );
         }
         if call.verb == Method::GET {
-            return Ok(answer::many(pipe.unclaimed()));
+            return Ok(answer::many(pipe.unclaimed(&self.account)));
         }
+        let payer = call.payer.as_ref().unwrap_or(&self.account);
         let mut message = call.request.to_object();
         let Some(id) = message
             .raw("id")
@@ -92,16 +95,16 @@ impl Child {
         else {
             // A modern client's notification could not be told from another's.
             if is_legacy && call.verb == Method::POST {
-                pipe.write(&message).await;
+                pipe.write(&message, payer).await?;
             }
             return Ok(answer::empty(StatusCode::ACCEPTED));
         };
         // Legacy requests come only from the gateway's own session, which numbers and cancels them itself.
         let answers = if is_legacy {
-            pipe.request(&message, false).await
+            pipe.request(&message, payer, false).await?
         } else {
             let alias = Alias::give(id.clone(), &mut message);
-            let aliased = pipe.request(&message, true).await;
+            let aliased = pipe.request(&message, payer, true).await?;
             aliased
                 .filter_map(move |answer| std::future::ready(alias.restore(answer)))
                 .boxed()
@@ -126,6 +129,10 @@ impl Child {
 }
 
 impl Calls for Child {
+    fn account(&self) -> Option<&Account> {
+        Some(&self.account)
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         Box::pin(async {
             tokio::time::timeout(self.timeout, self.send(call))

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use listenmux_config::ChildBackend;
 use listenmux_core::Retry;
 use listenmux_runtime::lines::{self, MAX_LINE_BYTES};
+use listenmux_runtime::reaper::Reaper;
 use listenmux_wire::json::Object;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
@@ -19,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::log::Log;
-use super::pipe::Pipe;
+use super::pipe::{Pipe, Queued};
+use crate::seams::Context;
 
 /// How long a child has to exit after the end of its input, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -39,6 +41,7 @@ pub(super) struct Program {
     environment: Vec<(String, String)>,
     directory: Option<PathBuf>,
     log: Log,
+    reaper: Option<Arc<Reaper>>,
 }
 
 /// Kills whatever is left of a child's process group, however its run ends.
@@ -91,8 +94,10 @@ pub(super) async fn supervise(
 }
 
 impl Program {
-    pub(super) fn new(name: &str, config: &ChildBackend) -> Self {
+    pub(super) fn new(context: &Context, config: &ChildBackend) -> Self {
+        let name = &*context.name;
         Self {
+            reaper: context.tasks.reaper.clone(),
             name: name.to_owned(),
             arguments: config
                 .command
@@ -141,6 +146,7 @@ impl Program {
             .stderr(Stdio::piped())
             .spawn()?;
         let group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let _watched = (self.reaper.as_ref().zip(group.0)).map(|(reaper, id)| reaper.watch(id));
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -222,8 +228,8 @@ impl Program {
 }
 
 /// Returns when the child no longer takes input.
-async fn write(mut stdin: ChildStdin, mut lines: mpsc::Receiver<String>) {
-    while let Some(line) = lines.recv().await {
+async fn write(mut stdin: ChildStdin, mut lines: mpsc::Receiver<Queued<String>>) {
+    while let Some((line, _charge)) = lines.recv().await {
         if stdin.write_all((line + "\n").as_bytes()).await.is_err() {
             return;
         }

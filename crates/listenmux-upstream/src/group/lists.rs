@@ -5,18 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use listenmux_core::budget::{Account, Charge, Kind};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, List, RpcError, meta};
 
 use super::memory::Items;
 use super::prefixes::prefix_app;
 use super::{Group, Member};
+use crate::refusal::Refusal;
 use crate::rpc::Hints;
 
 /// How long a list waits for its slowest member.
 pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 /// Many clients read only the first page, so pages are long.
 const PAGE_ITEMS: usize = 10_000;
+/// The task that asks one member, which may outlast the client.
+const FETCH_BYTES: usize = 2 << 10;
 const CURSOR_PREFIX: &str = "listenmux-group-";
 
 /// The parameters of a client's request, less what could not be answered from several members.
@@ -43,14 +47,22 @@ fn page_start(params: &Object) -> Option<usize> {
 }
 
 impl Group {
-    pub(super) async fn list(&self, catalog: Catalog, params: &Object) -> Result<Object, RpcError> {
+    pub(super) async fn list(
+        &self,
+        catalog: Catalog,
+        params: &Object,
+        client: Option<&Account>,
+    ) -> Result<Object, Refusal> {
         let foreign = || RpcError::invalid_params("this cursor is not one of the group's");
         let start = page_start(params).ok_or_else(foreign)?;
-        let fetches: Vec<_> = self
-            .members
-            .iter()
-            .map(|member| self.part_of(member, catalog, params))
-            .collect();
+        let params = passed_on(params);
+        let mut fetches = Vec::new();
+        for member in &self.members {
+            let payer = client.unwrap_or(&self.account);
+            let charge = payer.charge(Kind::Requests, FETCH_BYTES + 2 * params.weight())?;
+            let is_admitted = client.is_none() || member.admit_call().is_ok();
+            fetches.push(self.part_of(member, catalog, &params, is_admitted.then_some(charge)));
+        }
         let parts = join_all(fetches).await;
         self.memory.forget_all_but(&self.naming);
 
@@ -64,16 +76,24 @@ impl Group {
         Ok(Hints::narrowest(parts.iter().map(|(_, hints)| *hints)).complete(result))
     }
 
+    /// Without a charge the member is over its rate, and is not asked.
     async fn part_of(
         &self,
         member: &Arc<dyn Member>,
         catalog: Catalog,
         params: &Object,
+        charge: Option<Charge>,
     ) -> (Items, Hints) {
+        if charge.is_none() {
+            return self.memory.stand_in(member.name(), catalog);
+        }
         // On a task of its own, so that a late answer is still remembered.
         let fetching = tokio::spawn({
-            let (memory, member, params) = (self.memory.clone(), member.clone(), passed_on(params));
-            async move { memory.fetch(&*member, catalog, params).await }
+            let (memory, member, params) = (self.memory.clone(), member.clone(), params.clone());
+            async move {
+                let _charge = charge;
+                memory.fetch(&*member, catalog, params).await
+            }
         });
         match tokio::time::timeout(DEADLINE, fetching).await {
             Ok(Ok(Some(part))) => part,
@@ -87,7 +107,7 @@ impl Group {
         let mut names = HashSet::new();
         for (member, (items, _)) in self.members.iter().zip(parts) {
             for mut item in items
-                .iter()
+                .all()
                 .filter_map(|item| Object::parse(item.get().as_bytes()))
             {
                 let Some(own) = item.string(catalog.name_field()) else {

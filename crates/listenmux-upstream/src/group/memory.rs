@@ -13,7 +13,8 @@ use serde_json::value::RawValue;
 
 use super::Member;
 use crate::call::Credential;
-use crate::rpc::{self, Hints};
+use crate::pages::Pages;
+use crate::rpc::Hints;
 
 /// How long a member that missed a list's deadline may still take. Its answer is remembered for the next list.
 const LATE_DEADLINE: Duration = Duration::from_secs(30);
@@ -23,7 +24,25 @@ const SHORT_OUTAGE: Duration = Duration::from_secs(60);
 const LONGEST_NAME: usize = 64;
 const MAX_REPORTED_NAMES: usize = 1_000;
 
-pub(super) type Items = Arc<[Box<RawValue>]>;
+/// A member's catalog. The default has no items.
+#[derive(Clone, Default)]
+pub(super) struct Items {
+    pages: Option<Arc<Pages>>,
+    fingerprint: u64,
+}
+
+impl Items {
+    fn new(pages: Pages) -> Self {
+        Self {
+            fingerprint: fingerprint::of_items(pages.items()),
+            pages: Some(Arc::new(pages)),
+        }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &RawValue> {
+        self.pages.iter().flat_map(|pages| pages.items())
+    }
+}
 
 /// What a group remembers of its members, by name. It outlives reloads.
 #[derive(Default)]
@@ -48,7 +67,7 @@ impl Remembered {
         }
         self.times_stood_in += 1;
         // Two that differ are enough to call for a notification.
-        let served = fingerprint::of_items(&*self.items);
+        let served = self.items.fingerprint;
         if self.stand_ins.len() < 2 && !self.stand_ins.contains(&served) {
             self.stand_ins.push(served);
         }
@@ -65,18 +84,25 @@ impl Memory {
         params: Object,
     ) -> Option<(Items, Hints)> {
         let nobody = Credential::default();
-        let pages =
-            tokio::time::timeout(LATE_DEADLINE, rpc::pages(member, &nobody, catalog, params)).await;
+        let pages = tokio::time::timeout(
+            LATE_DEADLINE,
+            Pages::fetch(member, &nobody, catalog, params),
+        )
+        .await;
         let pages = pages.ok()?.ok()?;
-        let hints = Hints::narrowest(pages.iter().map(|page| page.hints));
-        let items: Items = pages.into_iter().flat_map(|page| page.items).collect();
+        let hints = Hints::narrowest(pages.pages.iter().map(|page| page.hints));
+        let items = Items::new(pages);
         let mut lists = self.lists.lock();
         let remembered = lists
             .entry((member.name().to_owned(), catalog))
             .or_default();
-        remembered.items = items.clone();
+        // However many clients wait for a slower member, they then hold one copy.
+        let texts = items.all().map(RawValue::get);
+        if !texts.eq(remembered.items.all().map(RawValue::get)) {
+            remembered.items = items;
+        }
         remembered.failing_since = None;
-        Some((items, hints))
+        Some((remembered.items.clone(), hints))
     }
 
     pub(super) fn stand_in(&self, member: &str, catalog: Catalog) -> (Items, Hints) {
@@ -86,7 +112,7 @@ impl Memory {
             tracing::warn!(
                 server = member,
                 method = catalog.method(),
-                "a group's member did not list in time"
+                "a group's member did not list in time, or is over its max_rate"
             );
         }
         (remembered.stand_in(Instant::now()), Hints::NONE)
@@ -120,7 +146,7 @@ impl Memory {
                 .times_stood_in
         };
         let (items, _) = self.fetch(member, catalog, Object::default()).await?;
-        let actual = fingerprint::of_items(&*items);
+        let actual = items.fingerprint;
         let mut lists = self.lists.lock();
         let remembered = lists.get_mut(&key)?;
         let is_wrong = remembered.stand_ins.iter().any(|served| *served != actual);
@@ -148,13 +174,23 @@ impl Memory {
 
 #[cfg(test)]
 mod tests {
+    use listenmux_core::budget::Kind;
+    use listenmux_runtime::Meter;
+
     use super::*;
+    use crate::pages::Page;
 
     #[test]
     fn a_last_list_stands_in_for_a_minute_from_the_first_failure() {
-        let items = serde_json::from_str::<Vec<_>>(r#"[{"name":"search"}]"#)
-            .unwrap()
-            .into();
+        let page = Page {
+            cursor: None,
+            items: serde_json::from_str(r#"[{"name":"search"}]"#).unwrap(),
+            hints: Hints::NONE,
+        };
+        let items = Items::new(Pages {
+            pages: vec![page],
+            meter: Meter::new(None, Kind::Answers),
+        });
         let mut remembered = Remembered {
             items,
             ..Remembered::default()
@@ -163,7 +199,8 @@ mod tests {
         let served = [0, 30, 60, 61].map(|seconds| {
             remembered
                 .stand_in(start + Duration::from_secs(seconds))
-                .len()
+                .all()
+                .count()
         });
         assert_eq!(served, [1, 1, 1, 0]);
         assert_eq!(

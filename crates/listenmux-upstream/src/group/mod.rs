@@ -9,8 +9,9 @@ mod prefixes;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use listenmux_config::Naming;
+use listenmux_core::budget::Account;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Key, List, Method, RpcError, code};
 
@@ -19,7 +20,7 @@ use crate::answer::{self, Answer};
 use crate::call::{Call, RequestParts};
 use crate::fault::Fault;
 use crate::refusal::Refusal;
-use crate::seams::{Ask, Calls, Listen, Source, Upstream};
+use crate::seams::{Ask, Calls, Context, Listen, Source, Upstream};
 use crate::{messages, rpc};
 
 /// A server as its group uses it: through its cache, and on the listen that all its clients share.
@@ -29,7 +30,7 @@ pub trait Member: Calls + Source {
     /// Whether the server's listen already covers a key.
     fn covers(&self, key: &Key) -> bool;
 
-    /// Counts a call that is routed to it against its own limits.
+    /// Counts a client's call or list against its own limits.
     fn admit_call(&self) -> Result<(), Refusal>;
 }
 
@@ -40,18 +41,20 @@ pub struct Group {
     /// In the order of `naming.members`.
     members: Vec<Arc<dyn Member>>,
     memory: Arc<Memory>,
+    account: Account,
 }
 
 impl Group {
     /// `memory` may come from the group that this one replaces.
     pub fn new(
-        name: Arc<str>,
+        context: &Context,
         naming: Arc<Naming>,
         members: Vec<Arc<dyn Member>>,
         memory: Arc<Memory>,
     ) -> Self {
         Self {
-            name,
+            name: context.name.clone(),
+            account: context.account.clone(),
             naming,
             members,
             memory,
@@ -89,13 +92,16 @@ impl Group {
             return Ok(answer::empty(StatusCode::ACCEPTED));
         };
         let result = match request.method {
-            Method::List(catalog) => self.list(catalog, &request.params).await?,
+            Method::List(catalog) => {
+                self.list(catalog, &request.params, call.payer.as_ref())
+                    .await?
+            }
             Method::Discover => self.discover(&request.params).await,
             Method::Listen => {
                 let listen = self.open(crate::listen::ask_in(&call)?).await?;
                 return Ok(crate::listen::into_answer(request.id, listen));
             }
-            _ => return self.route(request, call.headers).await,
+            _ => return self.route(request, call).await,
         };
         Ok(answer::one(
             StatusCode::OK,
@@ -104,7 +110,7 @@ impl Group {
     }
 
     /// Sends a request to the member that its name, URI or task belongs to.
-    async fn route(&self, request: RequestParts, headers: HeaderMap) -> Result<Answer, Fault> {
+    async fn route(&self, request: RequestParts, call: Call) -> Result<Answer, Fault> {
         let RequestParts {
             id,
             method,
@@ -129,7 +135,7 @@ impl Group {
         }?;
         member.admit_call()?;
         let answer = member
-            .call(rpc::modern(headers, id, &method, params))
+            .call(rpc::modern(call.headers, id, &method, params).paid_by(call.payer))
             .await?;
         let name = member.name().to_owned();
         let add_prefixes = move |message: &mut Object| {
@@ -143,6 +149,10 @@ impl Group {
 }
 
 impl Calls for Group {
+    fn account(&self) -> Option<&Account> {
+        Some(&self.account)
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         Box::pin(self.serve(call))
     }

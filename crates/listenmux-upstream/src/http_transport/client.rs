@@ -21,7 +21,7 @@ use hyper::client::conn::http1;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use listenmux_config::{ClientTls, InvalidKey, tls};
-use listenmux_runtime::threads;
+use listenmux_runtime::{Coalescing, threads};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -36,6 +36,12 @@ use crate::body::{Body, BoxError};
 const IDLE_TIMEOUT: Duration = Duration::from_millis(3_500);
 const REAP_EVERY: Duration = Duration::from_secs(1);
 const MAX_IDLE_PER_THREAD: usize = 1024;
+/// The largest head of a response, and the most of its body that is read ahead.
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+/// A chunk above this has made the connection's buffer grow, and hyper does not shrink it.
+const LARGE_CHUNK_BYTES: usize = 16 << 10;
+/// A pool that has this many takes no connection whose buffer has grown.
+const MAX_IDLE_WITH_LARGE_BUFFER: usize = 16;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Names the cause, and nothing of the request.
@@ -86,12 +92,13 @@ struct Idle {
     has_reaper: bool,
 }
 
-type Io = TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+type Io = TokioIo<Coalescing<Either<TcpStream, Box<TlsStream<TcpStream>>>>>;
 
 struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once it has closed. Dropping it is what tells a waiting request or body.
     driver: Option<http1::Connection<Io, Full<Bytes>>>,
+    has_large_buffer: bool,
 }
 
 impl Connection {
@@ -138,7 +145,12 @@ impl Pool {
 
     fn put(self: &Arc<Self>, connection: Box<Connection>) {
         let mut idle = self.0.lock();
-        if connection.driver.is_some() && idle.connections.len() < MAX_IDLE_PER_THREAD {
+        let limit = if connection.has_large_buffer {
+            MAX_IDLE_WITH_LARGE_BUFFER
+        } else {
+            MAX_IDLE_PER_THREAD
+        };
+        if connection.driver.is_some() && idle.connections.len() < limit {
             idle.connections.push_back((Instant::now(), connection));
             if !std::mem::replace(&mut idle.has_reaper, true) {
                 tokio::spawn(Self::reap(Arc::downgrade(self)));
@@ -256,12 +268,13 @@ impl Client {
             .await
             .map_err(|_| "connecting timed out")??;
         let (sender, driver) = http1::Builder::new()
-            .writev(false)
-            .handshake(TokioIo::new(io))
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .handshake(TokioIo::new(Coalescing(io)))
             .await?;
         Ok(Box::new(Connection {
             sender,
             driver: Some(driver),
+            has_large_buffer: false,
         }))
     }
 }
@@ -301,6 +314,8 @@ impl hyper::body::Body for Pooled {
         let frame =
             ready!(connection.poll_driven(cx, |cx| Pin::new(&mut *incoming).poll_frame(cx)))
                 .transpose()?;
+        let chunk = frame.as_ref().and_then(Frame::data_ref);
+        connection.has_large_buffer |= chunk.is_some_and(|chunk| chunk.len() > LARGE_CHUNK_BYTES);
         self.release_if_done(frame.is_none());
         Poll::Ready(frame.map(Ok))
     }

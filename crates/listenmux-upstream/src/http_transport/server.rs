@@ -4,15 +4,20 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, Method, Request, StatusCode, Uri};
+use hyper::body::Body;
+use listenmux_core::budget::Account;
 
 use super::Client;
 use crate::answer::{Answer, Content};
 use crate::call::Call;
 use crate::fault::Fault;
+use crate::payer::Payer;
 use crate::seams::Calls;
 
 /// Where OAuth protected-resource metadata is (RFC 9728).
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+/// The call's own charge covers an answer of this size, so most answers need no payer.
+const SMALL_ANSWER_BYTES: u64 = 4 << 10;
 
 /// Sends calls as they are, with the configured headers.
 pub struct HttpServer {
@@ -21,11 +26,18 @@ pub struct HttpServer {
     target: Uri,
     headers: HeaderMap,
     timeout: Duration,
+    account: Option<Account>,
 }
 
 impl HttpServer {
     /// `timeout` is for the head of each response.
-    pub fn new(client: Client, url: &Uri, headers: HeaderMap, timeout: Duration) -> Self {
+    pub fn new(
+        client: Client,
+        url: &Uri,
+        headers: HeaderMap,
+        timeout: Duration,
+        account: Option<Account>,
+    ) -> Self {
         let target = url
             .path_and_query()
             .cloned()
@@ -36,6 +48,7 @@ impl HttpServer {
             target,
             headers,
             timeout,
+            account,
         }
     }
 
@@ -48,7 +61,15 @@ impl HttpServer {
             request.headers_mut().insert(name, value.clone());
         }
         match tokio::time::timeout(self.timeout, self.client.send(request)).await {
-            Ok(Ok(response)) => Ok(response.map(Content::Bytes)),
+            Ok(Ok(mut response)) => {
+                let size = response.body().size_hint().upper();
+                if size.is_none_or(|size| size > SMALL_ANSWER_BYTES)
+                    && let Some(payer) = call.payer.or_else(|| self.account.clone())
+                {
+                    response.extensions_mut().insert(Payer(payer));
+                }
+                Ok(response.map(Content::Bytes))
+            }
             Ok(Err(error)) => {
                 let fault = Fault::unreachable(format!("the upstream is unreachable: {error}"));
                 Err(Fault {
@@ -84,6 +105,10 @@ impl HttpServer {
 }
 
 impl Calls for HttpServer {
+    fn account(&self) -> Option<&Account> {
+        self.account.as_ref()
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         Box::pin(self.send(self.target.clone(), call))
     }

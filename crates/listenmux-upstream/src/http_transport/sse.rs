@@ -5,8 +5,9 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http_body_util::BodyExt;
+use listenmux_runtime::Meter;
 use listenmux_wire::frame;
-use listenmux_wire::json::Object;
+use listenmux_wire::json::{self, Object};
 use listenmux_wire::sse::{self, Decoder};
 
 use crate::answer::{Content, Item, ReadError};
@@ -57,14 +58,16 @@ pub(crate) struct EventReader {
     parser: Parser,
     /// Whether a chunk has been read since the last [`Item::Drained`].
     has_news: bool,
+    meter: Meter,
 }
 
 impl EventReader {
-    pub(crate) fn new(body: Body, max_event_bytes: usize) -> Self {
+    pub(crate) fn new(body: Body, max_event_bytes: usize, meter: Meter) -> Self {
         Self {
             body,
             parser: Parser::new(max_event_bytes),
             has_news: false,
+            meter,
         }
     }
 
@@ -76,22 +79,26 @@ impl EventReader {
     pub(crate) async fn next(&mut self) -> Result<Option<Item>, ReadError> {
         loop {
             if let Some(item) = self.parser.next()? {
+                // A comment in the middle of an event frees nothing.
+                if !self.parser.decoder.is_mid_event() {
+                    self.meter.clear();
+                }
                 return Ok(Some(item));
             }
             if std::mem::take(&mut self.has_news) {
-                return Ok(Some(Item::Drained {
-                    is_mid_event: self.parser.decoder.is_mid_event(),
-                }));
+                let is_mid_event = self.parser.decoder.is_mid_event();
+                if !is_mid_event {
+                    self.meter.clear();
+                }
+                return Ok(Some(Item::Drained { is_mid_event }));
             }
             let Some(frame) = self.body.frame().await else {
                 return Ok(None);
             };
-            self.parser.feed(
-                frame
-                    .map_err(ReadError::Broken)?
-                    .into_data()
-                    .unwrap_or_default(),
-            );
+            let chunk = frame.map_err(ReadError::Broken)?;
+            let chunk = chunk.into_data().unwrap_or_default();
+            self.meter.add(json::parsed_size(&chunk))?;
+            self.parser.feed(chunk);
             self.has_news = true;
         }
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
+use listenmux_core::budget::Account;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, LOG_LEVELS, Method, RpcError, VERSION, code, meta};
 
@@ -25,6 +26,10 @@ const PER_REQUEST_META: [&str; 4] = [
 
 impl Errand for Call {
     type Output = Answer;
+
+    fn payer(&self) -> Option<&Account> {
+        self.payer.as_ref()
+    }
 
     async fn run(&self, session: &Arc<Session>) -> Result<Answer, SessionError> {
         let Some(request) = self.parts().map_err(Fault::from)? else {
@@ -52,7 +57,7 @@ impl Errand for Call {
                 );
                 messages::error(&request.id, &error)
             }
-            _ => return relay(session, request, &self.headers).await,
+            _ => return relay(session, request, self).await,
         };
         Ok(messages::with_status(reply, Era::Modern))
     }
@@ -97,7 +102,7 @@ impl Drop for Relayed {
 async fn relay(
     session: &Arc<Session>,
     request: RequestParts,
-    headers: &HeaderMap,
+    original: &Call,
 ) -> Result<Answer, SessionError> {
     let RequestParts {
         id,
@@ -112,8 +117,9 @@ async fn relay(
     });
     let mut message = messages::notification(method.name(), params);
     let alias = Alias::give(id.clone(), &mut message);
-    let mut call = session.link.post(&message);
-    let trace = headers
+    let mut call = session.link.post(&message).paid_by(original.payer.clone());
+    let trace = original
+        .headers
         .iter()
         .filter(|(name, _)| meta::TRACE_CONTEXT.contains(&name.as_str()));
     call.headers

@@ -8,6 +8,7 @@ use http::header::ACCEPT;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Method, RpcError, code, header};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use crate::answer::Answer;
 use crate::call::{Call, Credential};
@@ -18,6 +19,8 @@ use crate::{messages, rpc};
 
 /// How long a message that nobody waits for may take.
 const ASIDE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many of those one server may have in flight. A server can cause one with each request of its own.
+const MAX_ASIDES: usize = 256;
 
 /// Why a message on a session got no answer.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,7 @@ pub(super) struct Link {
     pub(super) control: Handle,
     pub(super) name: Arc<str>,
     transport: Arc<dyn Calls>,
+    asides: Arc<Semaphore>,
     /// The scope's credential, and once there is a session, its id and revision.
     pub(super) headers: HeaderMap,
 }
@@ -51,6 +55,7 @@ impl Link {
             control,
             name: context.name.clone(),
             transport,
+            asides: Arc::new(Semaphore::new(MAX_ASIDES)),
             headers: HeaderMap::new(),
         }
     }
@@ -130,8 +135,12 @@ impl Link {
 
     /// Sends something whose fate changes nothing for the gateway.
     pub(super) fn aside(&self, call: Call) {
+        let Ok(place) = self.asides.clone().try_acquire_owned() else {
+            return;
+        };
         let link = self.clone();
         self.control.spawn(async move {
+            let _place = place;
             tokio::time::timeout(ASIDE_TIMEOUT, link.send(call))
                 .await
                 .is_ok()

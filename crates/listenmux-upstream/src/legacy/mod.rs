@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
+use listenmux_core::budget::{Account, Charge, Kind};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
@@ -24,6 +25,8 @@ use crate::refusal::Refusal;
 use crate::seams::{Calls, Context};
 
 const MAX_SESSIONS: usize = 10_000;
+/// A session with its GET stream and its backlog of changes.
+const SESSION_BYTES: usize = 64 << 10;
 /// A session that nothing has used for this long is ended when another is made.
 const IDLE: Duration = Duration::from_secs(600);
 /// How long a call waits for a session.
@@ -34,6 +37,11 @@ const LATE_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Something to do on a session: a call, or a listen. It is tried again if the session turns out to be lost.
 pub(crate) trait Errand: Sync {
     type Output: Send;
+
+    /// The client that it is for, which pays for a session that has to be opened.
+    fn payer(&self) -> Option<&Account> {
+        None
+    }
 
     fn run(
         &self,
@@ -54,8 +62,14 @@ type Slot = Arc<tokio::sync::Mutex<Option<Arc<Session>>>>;
 /// One server's shared sessions.
 pub(crate) struct Sessions {
     link: Link,
-    /// Each with the time of its last use.
-    slots: Mutex<HashMap<Credential, (Slot, Instant)>>,
+    slots: Mutex<HashMap<Credential, Entry>>,
+    account: Account,
+}
+
+struct Entry {
+    slot: Slot,
+    used_at: Instant,
+    _charge: Charge,
 }
 
 impl Sessions {
@@ -63,6 +77,7 @@ impl Sessions {
         Self {
             link: Link::new(context, transport),
             slots: Mutex::default(),
+            account: context.account.clone(),
         }
     }
 
@@ -72,7 +87,7 @@ impl Sessions {
         errand: &E,
     ) -> Result<E::Output, Unserved> {
         let slot = self
-            .slot(credential)
+            .slot(credential, errand.payer().unwrap_or(&self.account))
             .map_err(|full| Unserved::Failed(full.into()))?;
         let mut forgotten = None;
         // A server that has forgotten the session has not run the request, so it is safe to send once more.
@@ -97,20 +112,25 @@ impl Sessions {
         Err(Unserved::Failed(self.link.forgetful()))
     }
 
-    fn slot(&self, credential: &Credential) -> Result<Slot, Refusal> {
+    fn slot(&self, credential: &Credential, payer: &Account) -> Result<Slot, Refusal> {
         let now = Instant::now();
         let mut slots = self.slots.lock();
-        if let Some((slot, used_at)) = slots.get_mut(credential) {
+        if let Some(Entry { slot, used_at, .. }) = slots.get_mut(credential) {
             *used_at = now;
             return Ok(slot.clone());
         }
-        slots.retain(|_, (slot, used_at)| is_worth_keeping(slot, now - *used_at));
+        slots.retain(|_, entry| is_worth_keeping(&entry.slot, now - entry.used_at));
         if slots.len() >= MAX_SESSIONS {
             let message = format!("over the limit of {MAX_SESSIONS} shared sessions");
             return Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, message));
         }
         let slot = Slot::default();
-        slots.insert(credential.detached(), (slot.clone(), now));
+        let entry = Entry {
+            slot: slot.clone(),
+            used_at: now,
+            _charge: payer.charge(Kind::Sessions, SESSION_BYTES)?,
+        };
+        slots.insert(credential.detached(), entry);
         Ok(slot)
     }
 

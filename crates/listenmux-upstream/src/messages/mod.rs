@@ -14,7 +14,8 @@ use tokio::sync::mpsc;
 
 pub use self::peek::peek_reply;
 pub use self::reader::Reader;
-use crate::answer::{self, Answer, Content, Item};
+use crate::answer::{self, Answer, Content, Item, ReadError};
+use crate::payer::Prepaid;
 use crate::refusal::Refusal;
 
 /// The largest answer that the gateway reads whole, and the largest list over all its pages.
@@ -53,8 +54,18 @@ pub fn ack(id: &Id, honoured: &Filter) -> Object {
 
 /// The messages of an answer. They stop early if it is broken or malformed.
 pub fn of(answer: Answer) -> BoxStream<'static, Object> {
-    let next = async |mut reader: Reader| Some((reader.next_message().await.ok()??, reader));
-    stream::unfold(Reader::new(answer, MAX_ANSWER_BYTES), next).boxed()
+    let next = async |reader: Option<Reader>| {
+        let mut reader = reader?;
+        match reader.next_message().await {
+            Ok(message) => Some((message?, Some(reader))),
+            // The reply that stands in says why. Whoever passes it on gives it the request's id.
+            Err(ReadError::NoRoom(_)) => {
+                Some((error((), &Refusal::no_room_for_answer().error), None))
+            }
+            Err(_) => None,
+        }
+    };
+    stream::unfold(Some(Reader::new(answer, MAX_ANSWER_BYTES)), next).boxed()
 }
 
 /// Passes each message of an answer through `edit`, which returns false to drop it.
@@ -70,7 +81,8 @@ pub async fn rewrite(
     let (mut head, content) = answer.into_parts();
     head.headers.remove(CONTENT_LENGTH);
     head.headers.remove(ETAG);
-    let mut reader = Reader::of_content(&head.headers, content, MAX_ANSWER_BYTES);
+    head.extensions.remove::<Prepaid>();
+    let mut reader = Reader::of_content(&head, content, MAX_ANSWER_BYTES);
     if header::is_event_stream(&head.headers) {
         let edited = reader.into_stream().try_filter_map(move |mut item| {
             let is_kept = match &mut item {
@@ -81,8 +93,10 @@ pub async fn rewrite(
         });
         return Ok(Answer::from_parts(head, Content::Many(edited.boxed())));
     }
-    let unreadable =
-        |_| Refusal::bad_gateway("the upstream's answer is too large or not a JSON-RPC message");
+    let unreadable = |error| match error {
+        ReadError::NoRoom(_) => Refusal::no_room_for_answer(),
+        _ => Refusal::bad_gateway("the upstream's answer is too large or not a JSON-RPC message"),
+    };
     let mut message = reader.next_message().await.map_err(unreadable)?;
     message.take_if(|message| !edit(message));
     Ok(Answer::from_parts(
@@ -130,6 +144,9 @@ pub(crate) async fn respond(mut messages: BoxStream<'static, Object>, era: Era) 
 pub(crate) fn with_status(reply: Object, era: Era) -> Answer {
     let status = match reply.get::<RpcError>("error").map(|error| error.code) {
         Some(ours) if ours == code::gateway(StatusCode::BAD_GATEWAY) => StatusCode::BAD_GATEWAY,
+        Some(ours) if ours == code::gateway(StatusCode::SERVICE_UNAVAILABLE) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
         _ if era == Era::Legacy => StatusCode::OK,
         Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
         Some(code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION) => {

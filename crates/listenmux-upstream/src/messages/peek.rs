@@ -2,30 +2,50 @@
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http_body_util::BodyExt;
+use listenmux_runtime::Meter;
 use listenmux_wire::header;
-use listenmux_wire::json::Object;
+use listenmux_wire::json::{self, Object};
 
 use crate::answer::{Answer, Content, Item, ReadError};
 use crate::body::{self, Body};
 use crate::http_transport::sse::Parser;
+use crate::payer;
+
+/// How much more a search may keep.
+struct Allowance {
+    bytes_left: Option<usize>,
+    meter: Meter,
+}
+
+impl Allowance {
+    fn take(&mut self, bytes: usize, in_memory: usize) -> bool {
+        self.bytes_left = self.bytes_left.and_then(|left| left.checked_sub(bytes));
+        self.bytes_left.is_some() && self.meter.add(in_memory).is_ok()
+    }
+
+    fn take_for(&mut self, message: &Object) -> bool {
+        self.take(message.weight(), 2 * message.weight())
+    }
+}
 
 /// Reads an answer as far as its reply. Returns the answer as if untouched, and the reply if it was found.
 ///
-/// `may_hold` is told of all bytes that are kept meanwhile, and ends the search by returning false.
-pub async fn peek_reply(
-    answer: Answer,
-    mut may_hold: impl FnMut(usize) -> bool,
-) -> (Answer, Option<Object>) {
+/// The search ends after `max_bytes`, or when the answer's payer has no room for what is kept meanwhile.
+pub async fn peek_reply(answer: Answer, max_bytes: usize) -> (Answer, Option<Object>) {
     let (head, content) = answer.into_parts();
+    let mut allowance = Allowance {
+        bytes_left: Some(max_bytes),
+        meter: payer::meter_of(&head.extensions),
+    };
     let (content, reply) = match content {
         Content::Bytes(body) => {
-            in_bytes(body, header::is_event_stream(&head.headers), may_hold).await
+            in_bytes(body, header::is_event_stream(&head.headers), allowance).await
         }
         Content::One(message) => {
-            let reply = may_hold(message.weight()).then(|| message.clone());
+            let reply = allowance.take_for(&message).then(|| message.clone());
             (Content::One(message), reply)
         }
-        Content::Many(items) => in_items(items, may_hold).await,
+        Content::Many(items) => in_items(items, allowance).await,
     };
     (Answer::from_parts(head, content), reply)
 }
@@ -33,7 +53,7 @@ pub async fn peek_reply(
 async fn in_bytes(
     body: Body,
     is_event_stream: bool,
-    mut may_hold: impl FnMut(usize) -> bool,
+    mut allowance: Allowance,
 ) -> (Content, Option<Object>) {
     let mut parser = is_event_stream.then(|| Parser::new(usize::MAX));
     let mut chunks = body.into_data_stream().fuse();
@@ -49,7 +69,7 @@ async fn in_bytes(
             None => break Object::parse(&read),
         };
         read.extend_from_slice(&chunk);
-        if !may_hold(chunk.len()) {
+        if !allowance.take(chunk.len(), json::parsed_size(&chunk)) {
             break None;
         }
         if let Some(parser) = &mut parser {
@@ -59,7 +79,9 @@ async fn in_bytes(
             }
         }
     };
-    let replay = stream::iter([Ok(read.into())])
+    // Whoever takes the bytes charges for them anew, so the charge lasts only until then.
+    let kept = async move { Ok((allowance, read.into()).1) };
+    let replay = stream::once(kept)
         .chain(stream::iter(failure))
         .chain(chunks);
     (Content::Bytes(body::from_stream(replay)), reply)
@@ -78,14 +100,14 @@ fn next_reply(parser: &mut Parser) -> Result<Option<Object>, ReadError> {
 
 async fn in_items(
     items: BoxStream<'static, Result<Item, ReadError>>,
-    mut may_hold: impl FnMut(usize) -> bool,
+    mut allowance: Allowance,
 ) -> (Content, Option<Object>) {
     let mut items = items.fuse();
     let mut read = Vec::new();
     let mut reply = None;
     while let Some(item) = items.next().await {
         let goes_on = match &item {
-            Ok(Item::Message(message)) if !may_hold(message.weight()) => false,
+            Ok(Item::Message(message)) if !allowance.take_for(message) => false,
             Ok(Item::Message(message)) if message.has("method") => true,
             Ok(Item::Message(message)) => {
                 reply = Some(message.clone());
@@ -100,7 +122,7 @@ async fn in_items(
         }
     }
     (
-        Content::Many(stream::iter(read).chain(items).boxed()),
+        Content::Many(stream::iter(read).chain(items).boxed()).holding(allowance),
         reply,
     )
 }

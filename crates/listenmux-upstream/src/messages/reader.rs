@@ -2,13 +2,16 @@
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use http::HeaderMap;
+use http::response::Parts;
+use http_body_util::BodyExt;
+use listenmux_runtime::Meter;
 use listenmux_wire::header;
-use listenmux_wire::json::Object;
+use listenmux_wire::json::{self, Object};
 
 use crate::answer::{Answer, Content, Item, ReadError};
-use crate::body::{self, Body};
+use crate::body::Body;
 use crate::http_transport::sse::EventReader;
+use crate::payer;
 
 /// The items of one answer.
 pub struct Reader {
@@ -24,20 +27,17 @@ enum Form {
 impl Reader {
     pub fn new(answer: Answer, max_message_bytes: usize) -> Self {
         let (head, content) = answer.into_parts();
-        Self::of_content(&head.headers, content, max_message_bytes)
+        Self::of_content(&head, content, max_message_bytes)
     }
 
-    pub(super) fn of_content(
-        headers: &HeaderMap,
-        content: Content,
-        max_message_bytes: usize,
-    ) -> Self {
+    pub(super) fn of_content(head: &Parts, content: Content, max_message_bytes: usize) -> Self {
+        let meter = payer::meter_of(&head.extensions);
         let form = match content {
-            Content::Bytes(body) if header::is_event_stream(headers) => {
-                Form::Events(EventReader::new(body, max_message_bytes))
+            Content::Bytes(body) if header::is_event_stream(&head.headers) => {
+                Form::Events(EventReader::new(body, max_message_bytes, meter))
             }
             Content::Bytes(body) => {
-                let message = stream::once(read_whole(body, max_message_bytes));
+                let message = stream::once(read_whole(body, max_message_bytes, meter));
                 Form::Items(
                     message
                         .filter_map(async |message| message.transpose())
@@ -96,10 +96,15 @@ impl Reader {
     }
 }
 
-async fn read_whole(body: Body, limit: usize) -> Result<Option<Item>, ReadError> {
-    let bytes = body::collect(body, limit)
-        .await
-        .map_err(ReadError::Broken)?;
+async fn read_whole(body: Body, limit: usize, mut meter: Meter) -> Result<Option<Item>, ReadError> {
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.try_next().await.map_err(ReadError::Broken)? {
+        if bytes.len() + chunk.len() > limit {
+            return Err(ReadError::TooLarge(limit));
+        }
+        meter.add(json::parsed_size(&chunk))?;
+        bytes.extend_from_slice(&chunk);
+    }
     if bytes.is_empty() {
         return Ok(None);
     }

@@ -61,7 +61,7 @@ impl Set {
 }
 
 pub(super) struct Endpoints {
-    context: Context,
+    pub(super) context: Context,
     backend: HttpBackend,
     /// `None` until the name has been looked up once. Receivers also hear when an endpoint can be reached again.
     pub(super) set: watch::Sender<Option<Arc<Set>>>,

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 use listenmux_config::HttpBackend;
+use listenmux_core::budget::Account;
 use listenmux_wire::{Era, Method, header};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -94,6 +95,10 @@ fn affinity(call: &Call) -> Option<Vec<u8>> {
 }
 
 impl Calls for Replicas {
+    fn account(&self) -> Option<&Account> {
+        Some(&self.endpoints.context.account)
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         Box::pin(self.send(call))
     }

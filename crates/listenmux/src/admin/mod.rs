@@ -2,7 +2,6 @@
 
 mod status;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +13,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use listenmux_upstream::http_transport::into_body;
 use listenmux_upstream::{Answer, Refusal, answer};
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 
 pub use self::status::Status;
 use crate::{guard, sockets};
@@ -23,12 +24,20 @@ use crate::{guard, sockets};
 const MAX_CONNECTIONS: usize = 256;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
+/// Held from refreshing the gauges until they are read.
+static REPORTING: Mutex<()> = Mutex::new(());
+
 pub async fn serve(status: Status, listener: TcpListener) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let places = Arc::new(Semaphore::new(
+        (status.admission.descriptors.reserve() / 2).min(MAX_CONNECTIONS),
+    ));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let socket = sockets::accept(&listener, &status.metrics.accept_errors).await;
+        let (socket, _) = sockets::accept(&listener, &status.metrics.accept_errors).await;
         let service = service_fn(move |request: Request<_>| async move {
-            let mut response = respond(&status, &request.into_parts().0)
+            // A report reads files and looks at every scope, and this thread also reads the listens.
+            let head = request.into_parts().0;
+            let mut response = tokio::task::spawn_blocking(move || respond(&status, &head))
+                .await?
                 .unwrap_or_else(|refusal| refusal.into_answer(None));
             let headers = [
                 (CONTENT_SECURITY_POLICY, POLICY),
@@ -38,7 +47,7 @@ pub async fn serve(status: Status, listener: TcpListener) {
             response
                 .headers_mut()
                 .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-            Ok::<_, Infallible>(response.map(into_body))
+            Ok::<_, JoinError>(response.map(into_body))
         });
         let mut builder = Builder::new();
         let connection = builder
@@ -73,6 +82,7 @@ fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
         "/readyz" if status.phase.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/metrics" => {
+            let _reporting = REPORTING.lock();
             status.refresh_gauges();
             let metrics =
                 prometheus::TextEncoder::new().encode_to_string(&status.metrics.registry.gather());
@@ -85,7 +95,10 @@ fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
                 metrics,
             )
         }
-        "/status.json" => answer::json(StatusCode::OK, status.report().to_string()),
+        "/status.json" => {
+            let _reporting = REPORTING.lock();
+            answer::json(StatusCode::OK, status.report().to_string())
+        }
         "/" | "/status" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
         "/status.js" => asset(
             "text/javascript; charset=utf-8",

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
+use listenmux_core::budget::{Budget, Kind};
 use listenmux_core::listen::Cause;
 use listenmux_core::shed::Reason;
 use listenmux_hub::{Occupancy, Scope};
@@ -12,12 +13,11 @@ use serde_json::{Map, Value, json};
 
 use crate::admission::Admission;
 use crate::bridge::Sessions;
-use crate::buffers::{Buffered, MAX_BUFFERED_BYTES};
-use crate::memory;
 use crate::metrics::Metrics;
 use crate::phase::Phase;
 use crate::server::Server;
 use crate::snapshot::Current;
+use crate::{memory, telemetry};
 
 /// The report shows this many of a server's scopes, and this many keys of each, however many there are.
 const SHOWN_SCOPES: usize = 20;
@@ -29,7 +29,7 @@ pub struct Status {
     pub current: &'static Current,
     pub phase: &'static Phase,
     pub admission: &'static Admission,
-    pub buffered: &'static Buffered,
+    pub budget: &'static Budget,
     pub sessions: &'static Sessions,
     pub occupancy: &'static Occupancy,
     pub metrics: &'static Metrics,
@@ -56,8 +56,11 @@ impl Status {
     fn usages(&self) -> Vec<Usage> {
         let snapshot = self.current.load();
         let limits = &snapshot.config.limits;
-        let (memory, max_memory) =
-            memory::usage(limits).unwrap_or((memory::resident().unwrap_or(0), 0));
+        let (memory, max_memory) = match memory::reading(limits) {
+            Some(reading) => (reading.used, reading.limit),
+            None => (memory::resident().unwrap_or(0), 0),
+        };
+        let budget = self.budget;
         let mut usages = vec![
             Usage::new(
                 "streams",
@@ -67,7 +70,7 @@ impl Status {
             Usage::new(
                 "sockets",
                 self.occupancy.sockets.load(Relaxed),
-                self.admission.max_sockets,
+                self.occupancy.max_descriptors,
             ),
             Usage::new(
                 "calls",
@@ -76,8 +79,14 @@ impl Status {
             ),
             Usage::new(
                 "buffered_bytes",
-                self.buffered.load(Relaxed),
-                MAX_BUFFERED_BYTES,
+                budget.used_by(Kind::Requests) + budget.used_by(Kind::Answers),
+                budget.size(),
+            ),
+            Usage::new("budget_bytes", budget.used(), budget.size()),
+            Usage::new(
+                "connections",
+                self.admission.sockets().connections,
+                limits.max_connections.map_or(0, |limit| *limit),
             ),
             Usage::new("sessions", self.sessions.len(), *limits.max_sessions),
             Usage::new("memory", memory as usize, max_memory as usize),
@@ -99,6 +108,14 @@ impl Status {
         metrics
             .calls_in_flight
             .set(self.admission.calls.load(Relaxed) as i64);
+        for kind in Kind::ALL {
+            let label = &[kind.name()];
+            let used = self.budget.used_by(*kind) as i64;
+            metrics.budget_used.with_label_values(label).set(used);
+            let refusals = metrics.budget_refusals.with_label_values(label);
+            catch_up(&refusals, self.budget.refusals_of(*kind));
+        }
+        catch_up(&metrics.log_lines_dropped, telemetry::dropped_log_lines());
         metrics.limit.reset();
         metrics.limit_usage.reset();
         for Usage { name, used, limit } in self.usages() {
@@ -116,6 +133,7 @@ impl Status {
         let limited = self.usages().into_iter().filter(|usage| usage.limit > 0.0);
         let limits = limited
             .map(|Usage { name, used, limit }| json!({"name": name, "used": used, "limit": limit}));
+        let of_kind = |kind: &Kind| json!({"kind": kind.name(), "used": self.budget.used_by(*kind), "refusals_total": self.budget.refusals_of(*kind)});
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "now": clock::unix_seconds(),
@@ -123,9 +141,15 @@ impl Status {
             "ready": self.phase.is_ready(),
             "reload": {"ok": self.metrics.reload_success.get() == 1, "loaded_at": self.metrics.reload_time.get()},
             "limits": limits.collect::<Value>(),
+            "budget": {"size": self.budget.size(), "kinds": Kind::ALL.iter().map(of_kind).collect::<Value>()},
             "servers": self.current.load().servers.values().map(|server| server_report(server)).collect::<Value>(),
         })
     }
+}
+
+/// Brings a counter up to a count that is kept elsewhere.
+fn catch_up(counter: &prometheus::IntCounter, count: u64) {
+    counter.inc_by(count.saturating_sub(counter.get()));
 }
 
 fn refresh_server_gauges(server: &Server) {

@@ -59,7 +59,7 @@ pub async fn serve(sessions: &'static Sessions, caller: Caller, call: Call) -> O
             .map(reply::with_answer);
     }
     let (session_id, description) = named_session(&caller, &call.headers)?;
-    let session = sessions.resume(caller.limits(), session_id);
+    let session = sessions.resume(&caller, session_id);
     let answer = match call.verb {
         http::Method::GET => {
             // A legacy client never retries an error on its GET. One that has subscriptions to lose must hear of it.
@@ -78,7 +78,7 @@ pub async fn serve(sessions: &'static Sessions, caller: Caller, call: Call) -> O
             session?.delete();
             answer::empty(StatusCode::OK)
         }
-        _ => post(sessions, caller, session?, &description, call).await?,
+        _ => post(caller, session?, &description, call).await?,
     };
     Ok(reply::with_answer(answer))
 }
@@ -102,7 +102,6 @@ fn named_session<'a>(
 }
 
 async fn post(
-    sessions: &'static Sessions,
     caller: Caller,
     session: Arc<Session>,
     description: &Description,
@@ -117,9 +116,7 @@ async fn post(
     let outcome = match method {
         Method::Ping => Ok(()),
         Method::SetLogLevel => session.set_log_level(&params),
-        Method::Subscribe => {
-            stream::subscribe(sessions, &caller, &session, description, &params).await
-        }
+        Method::Subscribe => stream::subscribe(&caller, &session, description, &params).await,
         Method::Unsubscribe => stream::unsubscribe(&session, description, &params).await,
         _ => {
             let request = RequestParts { id, method, params };
@@ -180,7 +177,7 @@ async fn initialize(
         Err(refusal) => return refused(id, refusal),
     };
     let session_id = description.write(caller);
-    sessions.begin(caller.limits(), &session_id)?;
+    sessions.begin(caller, &session_id)?;
     let mut answer = with_result(id, greeting(&description, &discovery));
     answer
         .headers_mut()

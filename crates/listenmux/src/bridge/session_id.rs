@@ -3,6 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use listenmux_runtime::start_of;
 use listenmux_wire::json::{self, Object};
 use listenmux_wire::{LEGACY_VERSIONS, meta};
 use serde::{Deserialize, Serialize};
@@ -46,7 +47,7 @@ fn owner_mark(payload: &str, caller: &Caller) -> String {
         &SHA256,
         json::to_line(&(payload, &caller.server.name, subject)).as_bytes(),
     );
-    URL_SAFE_NO_PAD.encode(&owner.as_ref()[..16])
+    URL_SAFE_NO_PAD.encode(owner.as_ref().first_chunk::<16>().unwrap_or(&[0; 16]))
 }
 
 impl Description {
@@ -73,7 +74,7 @@ impl Description {
         let info = hello.object("clientInfo");
         let short = |key| {
             info.string(key)
-                .map(|text| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
+                .map(|text| start_of(&text, MAX_NAME_BYTES).to_owned())
                 .unwrap_or_default()
         };
         Self {
@@ -117,6 +118,7 @@ impl Description {
     }
 }
 
+#[expect(clippy::expect_used, reason = "it cannot fail")]
 pub(super) fn unguessable() -> String {
     let mut bytes = [0; 16];
     aws_lc_rs::rand::fill(&mut bytes).expect("AWS-LC aborts rather than fail to give random bytes");

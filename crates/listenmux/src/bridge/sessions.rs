@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use indexmap::IndexMap;
 use listenmux_config::Limits;
+use listenmux_core::budget::{Charge, Counted, Kind, Place, has_place};
+use listenmux_core::smaller_capacity;
 use listenmux_hub::legacy::{Edit, Mailbox};
-use listenmux_runtime::Share;
 use listenmux_upstream::Refusal;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, Key, LOG_LEVELS, RpcError};
@@ -18,14 +18,16 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::unknown_session;
+use crate::caller::Caller;
 use crate::snapshot::Current;
+
+/// A session without subscriptions, apart from its id.
+const SESSION_BYTES: usize = 640;
 
 /// The sessions of all servers' legacy clients.
 #[derive(Default)]
 pub struct Sessions {
     by_id: Mutex<HashMap<Box<str>, Arc<Session>>>,
-    /// The size of all their subscriptions.
-    pub(super) subscribed_bytes: AtomicUsize,
 }
 
 pub(super) struct Session {
@@ -34,12 +36,12 @@ pub(super) struct Session {
     pub(super) turn: tokio::sync::Mutex<()>,
     /// Tells this process's memory of the session from an earlier one that was lost.
     pub(super) incarnation: u64,
+    charge: Charge,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Each with its share of the bytes that all sessions may hold.
-    pub(super) uris: IndexMap<Key, Share>,
+    pub(super) uris: IndexMap<Key, Charge>,
     pub(super) stream: Option<Arc<Mailbox>>,
     /// Whether the client may have missed a change to a list.
     pub(super) has_history: bool,
@@ -49,6 +51,8 @@ pub(super) struct State {
     pub(super) questions: HashMap<Id, oneshot::Sender<Object>>,
     pub(super) is_deleted: bool,
     idle_since: Option<Instant>,
+    /// Counts it among its owner's until it is deleted.
+    _place: Option<Place>,
 }
 
 impl Sessions {
@@ -56,13 +60,13 @@ impl Sessions {
         self.by_id.lock().len()
     }
 
-    pub(super) fn begin(&self, limits: &Limits, id: &str) -> Result<(), Refusal> {
-        self.resume(limits, id)
+    pub(super) fn begin(&self, caller: &Caller, id: &str) -> Result<(), Refusal> {
+        self.resume(caller, id)
             .map(|session| session.state.lock().has_history = false)
     }
 
     /// A session that this process does not know is taken up from its id.
-    pub(super) fn resume(&self, limits: &Limits, id: &str) -> Result<Arc<Session>, Refusal> {
+    pub(super) fn resume(&self, caller: &Caller, id: &str) -> Result<Arc<Session>, Refusal> {
         let mut sessions = self.by_id.lock();
         if let Some(session) = sessions.get(id) {
             let mut state = session.state.lock();
@@ -73,25 +77,23 @@ impl Sessions {
                 Ok(session.clone())
             };
         }
-        let limit = *limits.max_sessions;
+        let limit = *caller.limits().max_sessions;
         // Below a crowd the sweep leaves the table alone, so a small one is tidied here.
         if sessions.len() >= limit && limit < 100 {
             sessions.retain(|_, session| !session.state.lock().is_deleted);
         }
-        if sessions.len() >= limit {
-            return Err(Refusal::busy(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many legacy sessions: over limits.max_sessions",
-            ));
-        }
+        check_room(caller, sessions.len())?;
+        let account = &caller.tenant.account;
         let state = State {
             has_history: true,
+            _place: Some(account.occupy(Counted::Sessions)),
             ..State::default()
         };
         let session = Arc::new(Session {
             state: state.into(),
             turn: ().into(),
             incarnation: fastrand::u64(..),
+            charge: account.charge(Kind::Sessions, SESSION_BYTES + id.len())?,
         });
         sessions.insert(id.into(), session.clone());
         Ok(session)
@@ -108,7 +110,7 @@ impl Sessions {
 
     fn expire(&self, limits: &Limits, now: Instant) {
         let mut sessions = self.by_id.lock();
-        let is_crowded = sessions.len() > *limits.max_sessions - *limits.max_sessions / 10;
+        let is_crowded = sessions.len() >= *limits.max_sessions - *limits.max_sessions / 10;
         sessions.retain(|_, session| {
             let mut state = session.state.lock();
             let is_in_use = Arc::strong_count(session) > 1;
@@ -117,10 +119,32 @@ impl Sessions {
                 return true;
             };
             // A session without subscriptions loses nothing that its id cannot restore.
-            let can_go_early = is_crowded && state.uris.is_empty();
+            let owner = session.charge.account();
+            let is_owner_full = (limits.max_sessions_per_identity)
+                .is_some_and(|limit| owner.count(Counted::Sessions) >= *limit);
+            let is_room_short = is_crowded || is_owner_full || owner.is_crowded();
+            let can_go_early = is_room_short && state.uris.is_empty();
             !can_go_early && now - idle_since < *limits.session_timeout
         });
+        if let Some(capacity) = smaller_capacity(sessions.len(), sessions.capacity()) {
+            sessions.shrink_to(capacity);
+        }
     }
+}
+
+fn check_room(caller: &Caller, sessions: usize) -> Result<(), Refusal> {
+    let (limits, tenant) = (caller.limits(), &caller.tenant);
+    let held = tenant.account.count(Counted::Sessions);
+    let of_identity = tenant.identity.and(limits.max_sessions_per_identity);
+    let over = if of_identity.is_some_and(|limit| held >= *limit) {
+        "limits.max_sessions_per_identity"
+    } else if !has_place(held, sessions, *limits.max_sessions) {
+        "limits.max_sessions"
+    } else {
+        return Ok(());
+    };
+    let message = format!("too many legacy sessions: over {over}");
+    Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, message))
 }
 
 impl Session {

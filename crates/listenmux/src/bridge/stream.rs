@@ -7,11 +7,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
+use listenmux_core::budget::Kind;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Failure};
 use listenmux_hub::legacy::{Edit, Legacy, Mailbox};
 use listenmux_hub::{Lease, Stream, endings};
-use listenmux_runtime::Share;
 use listenmux_upstream::{Content, Fault, Refusal, answer, body, rpc};
 use listenmux_wire::json::Object;
 use listenmux_wire::{
@@ -19,14 +19,12 @@ use listenmux_wire::{
 };
 
 use super::session_id::Description;
-use super::sessions::{Session, Sessions};
+use super::sessions::Session;
 use crate::caller::Caller;
 use crate::reply::{self, Outcome, Reply};
 
 /// Each subscription has a lease of its own, so a session has fewer than a filter may.
 const MAX_SUBSCRIPTIONS: usize = 10_000;
-/// For all sessions together. A session keeps its subscriptions without a stream, so no stream limit bounds them.
-const MAX_SUBSCRIBED_BYTES: usize = 256 << 20;
 const SUBSCRIPTION_OVERHEAD_BYTES: usize = 128;
 
 fn subscribed_prefix(session: &Session) -> String {
@@ -90,7 +88,7 @@ pub(super) async fn attach(
             + &endings::legacy_farewell(&caller.server.audience, reason);
         Ok(only(frames))
     };
-    let (permit, terms) = match caller.admit_stream() {
+    let (permit, terms) = match caller.admit_stream(None) {
         Ok(admitted) => admitted,
         Err(reason) => return come_back(reason),
     };
@@ -191,7 +189,6 @@ fn uri_in(params: &Object) -> Result<Key, RpcError> {
 }
 
 pub(super) async fn subscribe(
-    sessions: &'static Sessions,
     caller: &Caller,
     session: &Session,
     description: &Description,
@@ -226,18 +223,9 @@ pub(super) async fn subscribe(
             ))
             .into());
         }
-        let share = Share::take(
-            &sessions.subscribed_bytes,
-            uri.weight() + SUBSCRIPTION_OVERHEAD_BYTES,
-            MAX_SUBSCRIBED_BYTES,
-        );
-        let no_room = || {
-            Refusal::busy(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "legacy sessions hold too many subscriptions",
-            )
-        };
-        uris.insert(uri, share.ok_or_else(no_room)?);
+        let size = uri.weight() + SUBSCRIPTION_OVERHEAD_BYTES;
+        let charge = caller.tenant.account.charge(Kind::Sessions, size)?;
+        uris.insert(uri, charge);
     }
     edit(session, description, Edit::Subscribe(lease)).await;
     Ok(())

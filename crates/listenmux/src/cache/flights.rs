@@ -95,11 +95,11 @@ impl Flights {
         match outcome.unwrap_or(Outcome::Private) {
             Outcome::Fetched(reply) => {
                 counts.collapsed.inc();
-                Ok(reply.respond(&read.id))
+                Ok(reply.respond(&read))
             }
             Outcome::Stored(reply) => {
                 counts.hit.inc();
-                Ok(reply.respond(&read.id))
+                Ok(reply.respond(&read))
             }
             Outcome::Failed(fault) => Err(fault),
             Outcome::Private => {
@@ -151,18 +151,19 @@ impl Flight {
         }
         cache.layer.counts.fetched.inc();
         let stamp = store.stamp_before_fetch(&self.read);
-        let response = match cache.server.call(call).await {
+        // Many may wait for this call, so it must not fail for the first one's lack of room.
+        let response = match cache.server.call(call.paid_by(None)).await {
             Ok(response) => response,
             Err(fault) => return Outcome::Failed(fault),
         };
-        let (response, reply) =
-            capture(cache.layer.buffered, response, departed_at.into_std()).await;
+        let (mut response, reply) = capture(&store.account, response, departed_at.into_std()).await;
         let reply = reply.map(Arc::new);
         if let (Some(reply), Some(stamp)) = (&reply, stamp) {
             store.put(&self.read, stamp, reply.clone());
         }
         // The next request of the same client must not find this flight still in its lane.
         self.leave_lane();
+        self.read.charge_for(&mut response);
         let _ = original.send(Ok(response));
         reply.map_or(Outcome::Private, Outcome::Fetched)
     }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
 use listenmux_config::CacheMode;
+use listenmux_core::budget::Account;
 use listenmux_hub::Audience;
 use listenmux_upstream::{Answer, Call, Calls, Fault};
 use tower::Layer;
@@ -17,7 +18,6 @@ use tower::Layer;
 use self::flights::Flights;
 use self::request::Read;
 pub use self::store::Store;
-use crate::buffers::Buffered;
 use crate::metrics::CacheCounts;
 
 /// Puts a cache in front of one server's calls.
@@ -25,7 +25,6 @@ use crate::metrics::CacheCounts;
 pub struct CacheLayer {
     pub mode: CacheMode,
     pub store: &'static Store,
-    pub buffered: &'static Buffered,
     /// Its listens say when an answer is outdated.
     pub audience: Arc<Audience>,
     pub counts: CacheCounts,
@@ -58,6 +57,10 @@ impl Layer<Arc<dyn Calls>> for CacheLayer {
 }
 
 impl Calls for Cached {
+    fn account(&self) -> Option<&Account> {
+        self.0.server.account()
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         let Cache {
             layer,
@@ -79,7 +82,7 @@ impl Calls for Cached {
         };
         if let Some(stored) = layer.store.get(&read) {
             layer.counts.hit.inc();
-            return Box::pin(std::future::ready(Ok(stored.respond(&read.id))));
+            return Box::pin(std::future::ready(Ok(stored.respond(&read))));
         }
         Box::pin(flights.share(read, call))
     }

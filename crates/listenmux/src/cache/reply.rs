@@ -6,12 +6,13 @@ use bytes::Bytes;
 use futures_util::stream;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE, ETAG, SET_COOKIE};
 use http::{HeaderMap, StatusCode};
-use listenmux_runtime::Share;
+use listenmux_core::budget::{Account, Kind};
+use listenmux_upstream::payer::{Prepaid, paid};
 use listenmux_upstream::{Answer, Content, answer, body, messages};
+use listenmux_wire::header;
 use listenmux_wire::json::Object;
-use listenmux_wire::{Id, header};
 
-use crate::buffers::{Buffered, MAX_BUFFERED_BYTES};
+use super::request::Read;
 
 /// A larger answer is neither shared nor stored.
 pub(super) const MAX_SHARED_BYTES: usize = 8 << 20;
@@ -29,7 +30,7 @@ pub struct SharedReply {
 }
 
 impl SharedReply {
-    fn new(answer: &Answer, reply: &Object, asked_at: Instant) -> Option<Self> {
+    fn new(store: &Account, answer: &Answer, reply: &Object, asked_at: Instant) -> Option<Self> {
         let member = ["result", "error"]
             .into_iter()
             .find(|member| reply.has(member))?;
@@ -63,11 +64,17 @@ impl SharedReply {
         let headers = headers
             .filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)))
             .collect();
+        let line = content.to_line();
+        // Sharing spares a server when every client lists at once, so it goes on when the store has had to stop.
+        let charge = store.charge(Kind::Store, line.len());
+        let charge = charge
+            .or_else(|_| store.charge(Kind::Answers, line.len()))
+            .ok()?;
         Some(Self {
             status: answer.status(),
             headers,
             member,
-            rest: Bytes::from(content.to_line()).slice(1..),
+            rest: paid(line.into(), charge).slice(1..),
             ttl,
             asked_at,
         })
@@ -87,7 +94,8 @@ impl SharedReply {
     }
 
     /// The reply as JSON, with what remains of its `ttlMs`. The bulk of it is not copied.
-    pub(super) fn respond(&self, id: &Id) -> Answer {
+    pub(super) fn respond(&self, read: &Read) -> Answer {
+        let id = &read.id;
         let ttl = self.ttl.map(|ttl| {
             format!(
                 r#""ttlMs":{},"#,
@@ -107,25 +115,19 @@ impl SharedReply {
             CONTENT_LENGTH,
             parts.iter().map(Bytes::len).sum::<usize>().into(),
         );
+        response.extensions_mut().insert(Prepaid);
+        read.charge_for(&mut response);
         response.map(|_| Content::Bytes(body::from_stream(stream::iter(parts.map(Ok)))))
     }
 }
 
 /// Returns the answer as if untouched, and its reply if others may have it.
 pub(super) async fn capture(
-    buffered: &'static Buffered,
+    store: &Account,
     answer: Answer,
     asked_at: Instant,
 ) -> (Answer, Option<SharedReply>) {
-    let Some(mut share) = Share::take(buffered, 0, MAX_BUFFERED_BYTES) else {
-        return (answer, None);
-    };
-    let mut read = 0;
-    let may_hold = |bytes| {
-        read += bytes;
-        share.grow(bytes, MAX_BUFFERED_BYTES) && read <= MAX_SHARED_BYTES
-    };
-    let (answer, reply) = messages::peek_reply(answer, may_hold).await;
-    let shared = reply.and_then(|reply| SharedReply::new(&answer, &reply, asked_at));
-    (answer.map(|content| content.holding(share)), shared)
+    let (answer, reply) = messages::peek_reply(answer, MAX_SHARED_BYTES).await;
+    let shared = reply.and_then(|reply| SharedReply::new(store, &answer, &reply, asked_at));
+    (answer, shared)
 }

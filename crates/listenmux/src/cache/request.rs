@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use listenmux_upstream::{Call, Credential};
+use listenmux_core::budget::Account;
+use listenmux_upstream::payer::Payer;
+use listenmux_upstream::{Answer, Call, Credential};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, Key, List, Method, header, meta};
 
@@ -27,6 +29,7 @@ pub(super) struct Read {
     pub(super) cache: Arc<Cache>,
     pub(super) signature: Arc<Signature>,
     pub(super) id: Id,
+    payer: Option<Account>,
     /// The key whose notification outdates the answer. `server/discover` has none.
     topic: Option<Key>,
 }
@@ -53,8 +56,16 @@ impl Read {
             cache: cache.clone(),
             signature: Arc::new(signature),
             id: request.id()?.clone(),
+            payer: call.payer.clone(),
             topic,
         })
+    }
+
+    /// Whoever reads the answer does so on this request's account.
+    pub(super) fn charge_for(&self, answer: &mut Answer) {
+        if let Some(payer) = self.payer.as_ref().or(self.cache.server.account()) {
+            answer.extensions_mut().insert(Payer(payer.clone()));
+        }
     }
 
     /// Changes before any client hears that the answer may have. `None` while no listen would tell.

@@ -3,9 +3,12 @@
 //! Nothing is invalidated by hand. An entry has the stamp that its key had *before* the fetch, and is served only
 //! while the key still has it. So a notification or a gap also outdates the fetches that were in flight.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use listenmux_config::CacheMode;
+use listenmux_core::budget::{Account, Budget, Charge, Kind};
+use listenmux_runtime::fingerprint;
 use prometheus::IntGauge;
 use tinyufo::TinyUfo;
 
@@ -20,7 +23,9 @@ const OVERHEAD_BYTES: usize = 1024;
 pub struct Store {
     max_bytes: usize,
     bytes: IntGauge,
-    entries: OnceLock<TinyUfo<Arc<Signature>, Arc<Entry>>>,
+    entries: ArcSwapOption<TinyUfo<Arc<Signature>, Arc<Entry>>>,
+    /// Pays for every reply that is shared or stored, since each may serve many clients.
+    pub(super) account: Account,
 }
 
 struct Entry {
@@ -30,6 +35,8 @@ struct Entry {
     reply: Arc<SharedReply>,
     bytes: usize,
     total: IntGauge,
+    /// For all but the reply, which has its own.
+    _charge: Charge,
 }
 
 impl Drop for Entry {
@@ -39,18 +46,25 @@ impl Drop for Entry {
 }
 
 impl Store {
-    pub fn new(max_bytes: usize, bytes: IntGauge) -> Self {
+    pub fn new(max_bytes: usize, bytes: IntGauge, budget: &Arc<Budget>) -> Self {
         Self {
             max_bytes,
             bytes,
-            entries: OnceLock::new(),
+            entries: ArcSwapOption::empty(),
+            account: budget.account(fingerprint::of(&["store"])),
         }
+    }
+
+    /// Drops every result.
+    pub fn empty(&self) {
+        self.entries.store(None);
     }
 
     pub(super) fn get(&self, read: &Read) -> Option<Arc<SharedReply>> {
         let entry = self
             .entries
-            .get()?
+            .load()
+            .as_ref()?
             .get(&read.signature)
             .filter(|entry| entry.signature == read.signature)?;
         (entry.reply.freshness().is_some() && read.stamp() == Some(entry.stamp))
@@ -76,9 +90,15 @@ impl Store {
             return;
         };
         let units = self.max_bytes / UNIT_BYTES;
-        let entries = self
-            .entries
-            .get_or_init(|| TinyUfo::new_compact(units, (units / 4).clamp(16, 1 << 20)));
+        let Ok(charge) = self.account.charge(Kind::Store, bytes - reply.len()) else {
+            return;
+        };
+        // If two threads both make one, an entry is lost, which costs only a fetch.
+        let entries = self.entries.load_full().unwrap_or_else(|| {
+            let entries = Arc::new(TinyUfo::new_compact(units, (units / 4).clamp(16, 1 << 20)));
+            self.entries.store(Some(entries.clone()));
+            entries
+        });
         self.bytes.add(bytes as i64);
         let entry = Entry {
             signature: read.signature.clone(),
@@ -86,6 +106,7 @@ impl Store {
             reply,
             bytes,
             total: self.bytes.clone(),
+            _charge: charge,
         };
         // Forced, because those who wait for this reply look for it here.
         entries.force_put(read.signature.clone(), Arc::new(entry), weight);

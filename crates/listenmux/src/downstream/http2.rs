@@ -13,25 +13,33 @@ use http::header::CONNECTION;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
+use listenmux_core::budget::{Charge, Kind};
 use listenmux_hub::Framing;
 use listenmux_hub::sink::Http2;
+use listenmux_runtime::clock;
 use listenmux_upstream::body::{Body, BoxError};
 use listenmux_upstream::http_transport::into_body;
 
-use super::{Downstream, MAX_HEAD_BYTES, Transport};
+use super::{Downstream, MAX_HEAD_BYTES, Peer, Transport};
 use crate::reply::Reply;
-use crate::stack::RequestBody;
+use crate::stack::{Inbound, RequestBody};
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 16_384;
 /// What `h2` holds for one stream whose connection is not being read.
 const SEND_BUFFER_BYTES: usize = 16 << 10;
 const WINDOW_BYTES: u32 = 1 << 20;
+/// The buffers and header tables of `h2`.
+const CONNECTION_BYTES: usize = 48 << 10;
+/// A request's task, and a short answer that its client does not read.
+const REQUEST_BYTES: usize = 4 << 10;
 
-pub(super) async fn serve(
+pub(super) async fn serve<T: Transport>(
     downstream: &'static Downstream,
-    transport: impl Transport,
-    request_timeout: Duration,
+    transport: T,
+    mut peer: Peer,
 ) -> io::Result<()> {
+    let request_timeout = peer.request_timeout;
+    (peer.charge.resize(T::RESTING_BYTES + CONNECTION_BYTES)).map_err(io::Error::other)?;
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(transport.tcp()).set_tcp_notsent_lowat(128 << 10)?;
     let handshake = Builder::new()
@@ -68,12 +76,23 @@ pub(super) async fn serve(
                     _ => return Ok(()),
                 }
             }
-            accepted = connection.accept() => {
+            accepted = poll_fn(|cx| {
+                let accepted = connection.poll_accept(cx);
+                match (connection.has_streams(), peer.presence.is_busy()) {
+                    (true, false) => peer.presence.set_busy(),
+                    (false, true) => peer.presence.set_idle(clock::now()),
+                    _ => {}
+                }
+                accepted
+            }) => {
                 let Some(accepted) = accepted else { return Ok(()) };
-                let (request, sender) = accepted.map_err(io::Error::other)?;
+                let (request, mut sender) = accepted.map_err(io::Error::other)?;
                 idle_checks = 0;
-                // A future that the stream's wakers may outlive is boxed, so that they keep only its shell.
-                tokio::spawn(Box::pin(respond(downstream, request, sender)));
+                match peer.charge.account().charge(Kind::Connections, REQUEST_BYTES) {
+                    // A future that the stream's wakers may outlive is boxed, so that they keep only its shell.
+                    Ok(charge) => drop(tokio::spawn(Box::pin(respond(downstream, request, sender, charge)))),
+                    Err(_) => sender.send_reset(h2::Reason::REFUSED_STREAM),
+                }
                 tokio::task::coop::consume_budget().await;
             }
         }
@@ -84,10 +103,15 @@ async fn respond(
     downstream: &'static Downstream,
     request: Request<RecvStream>,
     mut sender: SendResponse<Bytes>,
+    charge: Charge,
 ) -> Result<(), BoxError> {
+    let request = request.map(|body| Inbound {
+        body: RequestBody::Http2(body),
+        from: charge.account().clone(),
+    });
     let (mut head, reply) = tokio::select! {
         biased;
-        response = downstream.stack.handle(request.map(RequestBody::Http2)) => response.into_parts(),
+        response = downstream.stack.handle(request) => response.into_parts(),
         _ = poll_fn(|cx| sender.poll_reset(cx)) => return Ok(()),
     };
     head.headers.remove(CONNECTION);

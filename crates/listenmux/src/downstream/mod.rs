@@ -1,24 +1,31 @@
 //! Clients' connections.
 
+mod accept;
 mod http1;
 mod http2;
+mod roster;
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use listenmux_core::budget::{Account, Budget, Charge, Kind};
 use listenmux_hub::Hubs;
-use listenmux_runtime::{Raised, threads};
-use prometheus::{IntCounter, IntGauge};
+use listenmux_hub::sink::{Sink, Socket};
+use listenmux_runtime::threads;
+use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
+pub use self::roster::Roster;
+use self::roster::{Entry, Presence};
+use crate::admission::Admission;
 use crate::phase::Phase;
 use crate::snapshot::Current;
-use crate::sockets;
 use crate::stack::Stack;
 
 /// Accepted sockets that a worker has yet to take. Beyond it, they wait in the kernel's backlog.
@@ -29,33 +36,44 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// What rustls holds for a client that does not read.
 const TLS_BUFFER_BYTES: usize = 32 << 10;
+const TLS_HANDSHAKE_BYTES: usize = 32 << 10;
 
 /// What a connection runs on.
 trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sized + 'static {
+    /// What it costs the budget while nothing is read or written, its task included.
+    const RESTING_BYTES: usize;
+
     fn tcp(&self) -> &TcpStream;
 
-    /// Forgets the wakers of the connection's task, which would keep that task's memory alive.
-    fn detached(self) -> io::Result<Self>;
+    /// Makes it a stream's own, with as much of its charge as the stream's does not cover.
+    fn into_sink(self, charge: Charge) -> io::Result<impl Sink + 'static>;
 }
 
 impl Transport for TcpStream {
+    const RESTING_BYTES: usize = 3 << 10;
+
     fn tcp(&self) -> &TcpStream {
         self
     }
 
-    fn detached(self) -> io::Result<Self> {
-        Self::from_std(self.into_std()?)
+    /// Forgets the wakers of the connection's task, which would keep that task's memory alive.
+    fn into_sink(self, _: Charge) -> io::Result<impl Sink + 'static> {
+        Ok(Socket(Self::from_std(self.into_std()?)?, ()))
     }
 }
 
 impl Transport for Box<TlsStream<TcpStream>> {
+    const RESTING_BYTES: usize = 11 << 10;
+
     fn tcp(&self) -> &TcpStream {
         self.get_ref().0
     }
 
     /// The socket cannot be taken out of its session. The hub's first read replaces the waker that is left.
-    fn detached(self) -> io::Result<Self> {
-        Ok(self)
+    fn into_sink(self, mut charge: Charge) -> io::Result<impl Sink + 'static> {
+        let session = Self::RESTING_BYTES - TcpStream::RESTING_BYTES;
+        charge.resize(session).map_err(io::Error::other)?;
+        Ok(Socket(self, charge))
     }
 }
 
@@ -65,52 +83,84 @@ pub struct Downstream {
     pub hubs: &'static Hubs,
     pub current: &'static Current,
     pub phase: &'static Phase,
-    pub connections: IntGauge,
+    pub admission: &'static Admission,
+    pub budget: Arc<Budget>,
+    pub roster: Roster,
+    pub accept_errors: IntCounter,
+    pub idle_closed: IntCounter,
+}
+
+/// A connection on its way to a worker.
+struct Arrival {
+    socket: std::net::TcpStream,
+    entry: Entry,
+    /// That of the client's address.
+    account: Account,
+}
+
+/// One connection's standing with the gateway.
+struct Peer {
+    presence: Arc<Presence>,
+    /// On the account of the client's address.
+    charge: Charge,
+    request_timeout: Duration,
 }
 
 impl Downstream {
-    /// Starts the workers. The future gives them connections in turn, until the gateway closes.
-    pub fn serve(
+    /// Starts the workers, each of which also runs a `chore`. The future accepts until the gateway closes.
+    pub fn serve<Chore: Future<Output = ()> + Send + 'static>(
         &'static self,
         listener: TcpListener,
         workers: usize,
-        accept_errors: IntCounter,
+        chore: fn() -> Chore,
     ) -> io::Result<impl Future<Output = Option<()>>> {
         let workers: Vec<_> = (1..=workers)
-            .map(|index| self.start_worker(index))
+            .map(|index| self.start_worker(index, chore()))
             .collect::<Result<_, _>>()?;
-        Ok(self.phase.closing.run_until_cancelled(async move {
-            for worker in workers.iter().cycle() {
-                if let Ok(socket) = sockets::accept(&listener, &accept_errors).await.into_std() {
-                    let _ = worker.send(socket).await;
-                }
-            }
-        }))
+        let accepting = async move { self.accept(listener, &workers).await };
+        Ok(self.phase.closing.run_until_cancelled(accepting))
     }
 
-    fn start_worker(&'static self, index: usize) -> io::Result<mpsc::Sender<std::net::TcpStream>> {
-        let (sender, mut sockets) = mpsc::channel(HANDOFF_QUEUE);
+    fn start_worker(
+        &'static self,
+        index: usize,
+        chore: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<mpsc::Sender<Arrival>> {
+        let (sender, mut arrivals) = mpsc::channel(HANDOFF_QUEUE);
         threads::spawn_worker(index, async move {
             tokio::spawn(self.hubs.run(self.current));
-            while let Some(socket) = sockets.recv().await {
-                tokio::spawn(self.serve_connection(socket));
+            tokio::spawn(chore);
+            while let Some(arrival) = arrivals.recv().await {
+                tokio::spawn(self.serve_connection(arrival));
             }
         })?;
         Ok(sender)
     }
 
-    async fn serve_connection(&'static self, socket: std::net::TcpStream) {
-        let _counted = Raised::new(&self.connections);
-        if let Err(error) = self.negotiate(socket).await {
-            tracing::debug!(%error, "a connection failed");
+    async fn serve_connection(&'static self, arrival: Arrival) {
+        let presence = &arrival.entry.presence;
+        tokio::select! {
+            // A request that has just arrived saves its connection.
+            biased;
+            outcome = self.negotiate(arrival.socket, presence.clone(), arrival.account) => {
+                if let Err(error) = outcome {
+                    tracing::debug!(%error, "a connection failed");
+                }
+            }
+            () = presence.dismissed() => {}
         }
     }
 
     /// Finds out which protocol the client speaks, and serves it.
-    async fn negotiate(&'static self, socket: std::net::TcpStream) -> io::Result<()> {
+    async fn negotiate(
+        &'static self,
+        socket: std::net::TcpStream,
+        presence: Arc<Presence>,
+        account: Account,
+    ) -> io::Result<()> {
         let socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
-        let (patience, acceptor) = {
+        let (request_timeout, acceptor) = {
             let snapshot = self.current.load();
             let limits = &snapshot.config.limits;
             // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
@@ -119,26 +169,40 @@ impl Downstream {
                 .set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
             (*limits.request_timeout, snapshot.tls.clone())
         };
+        let size = match acceptor {
+            Some(_) => TLS_HANDSHAKE_BYTES,
+            None => TcpStream::RESTING_BYTES,
+        };
+        let charge = match account.charge(Kind::Connections, size) {
+            Ok(charge) => charge,
+            Err(_) if acceptor.is_none() => return Box::pin(http1::turn_away(socket)).await,
+            Err(no_room) => return Err(io::Error::other(no_room)),
+        };
+        let peer = Peer {
+            presence,
+            charge,
+            request_timeout,
+        };
         let closing = &self.phase.closing;
         let Some(acceptor) = acceptor else {
-            let sniff = timeout(patience, starts_with_http2_preface(&socket));
+            let sniff = timeout(request_timeout, starts_with_http2_preface(&socket));
             let Some(is_http2) = closing.run_until_cancelled(sniff).await else {
                 return Ok(());
             };
-            return self.speak(socket, is_http2??, patience).await;
+            return self.speak(socket, is_http2??, peer).await;
         };
         let handshake = Box::pin(
             acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES))),
         );
         let Some(socket) = closing
-            .run_until_cancelled(timeout(patience, handshake))
+            .run_until_cancelled(timeout(request_timeout, handshake))
             .await
         else {
             return Ok(());
         };
         let socket = Box::new(socket??);
         let is_http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
-        self.speak(socket, is_http2, patience).await
+        self.speak(socket, is_http2, peer).await
     }
 
     /// Boxed, so that a connection pays only for the protocol that it speaks.
@@ -146,12 +210,12 @@ impl Downstream {
         &'static self,
         transport: impl Transport,
         is_http2: bool,
-        request_timeout: Duration,
+        peer: Peer,
     ) -> BoxFuture<'static, io::Result<()>> {
         if is_http2 {
-            Box::pin(http2::serve(self, transport, request_timeout))
+            Box::pin(http2::serve(self, transport, peer))
         } else {
-            Box::pin(http1::serve(self, transport, request_timeout))
+            Box::pin(http1::serve(self, transport, peer))
         }
     }
 }
@@ -161,9 +225,11 @@ async fn starts_with_http2_preface(socket: &TcpStream) -> io::Result<bool> {
     loop {
         let mut start = [0; START.len()];
         let seen = socket.peek(&mut start).await?;
-        if seen == 0 || seen == START.len() || !START.starts_with(&start[..seen]) {
+        let may_be = start.iter().take(seen).eq(START.iter().take(seen));
+        if seen == 0 || seen == START.len() || !may_be {
             return Ok(start == START);
         }
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        // The socket stays readable, so there is nothing to wait on.
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

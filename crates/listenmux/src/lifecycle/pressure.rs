@@ -1,36 +1,84 @@
-//! Shedding under memory pressure.
+//! Watching memory, and carrying out the relief that the core decides.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
+use listenmux_core::budget::{Budget, Reading, Relief, Restraint};
 use listenmux_core::shed::{Pressure, Reason};
 use listenmux_hub::Hubs;
 
-use crate::admission::Admission;
+use crate::cache::Store;
 use crate::memory;
 use crate::snapshot::Current;
 
-pub(super) async fn watch(current: &Current, admission: &Admission, hubs: &Hubs) {
-    let mut pressure = Pressure::default();
-    loop {
-        tokio::time::sleep(Pressure::PERIOD).await;
-        let (used, limit) = memory::usage(&current.load().config.limits).unwrap_or((0, u64::MAX));
-        let by_thread = hubs.open_streams();
-        let streams = by_thread.iter().sum();
-        let evictions = pressure.evictions(used, limit, streams);
-        match (
-            admission
-                .is_short_of_memory
-                .swap(pressure.is_high(), Relaxed),
-            pressure.is_high(),
-        ) {
-            (false, true) => tracing::warn!(used, limit, "short of memory: shedding streams"),
-            (true, false) => tracing::info!(used, limit, "memory pressure is over"),
-            _ => {}
-        }
-        if evictions > 0 {
-            for (thread, held) in by_thread.into_iter().enumerate() {
-                hubs.evict(thread, (evictions * held).div_ceil(streams), Reason::Memory);
+const RETURN_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) struct Watcher {
+    pub(super) current: &'static Current,
+    pub(super) budget: Arc<Budget>,
+    pub(super) store: &'static Store,
+    pub(super) hubs: &'static Hubs,
+}
+
+impl Watcher {
+    /// It has a thread of its own, since it reads files, and must not wait for threads that are overloaded.
+    pub(super) fn start(self) -> io::Result<()> {
+        let thread = std::thread::Builder::new().name("memory".to_owned());
+        thread.spawn(move || self.watch()).map(drop)
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "this thread serves nobody")]
+    fn watch(&self) {
+        let (mut relief, mut before) = (Relief::default(), Restraint::None);
+        loop {
+            std::thread::sleep(Pressure::PERIOD);
+            let reading = memory::reading(&self.current.load_full().config.limits);
+            self.budget
+                .set_memory_limit(memory::limit_for_budget(reading));
+            let reading = reading.unwrap_or(Reading {
+                used: 0,
+                limit: u64::MAX,
+                resident: 0,
+            });
+            let by_thread = self.hubs.open_streams();
+            let streams = by_thread.iter().sum();
+            let measures = relief.decide(&self.budget, reading, streams);
+            report(before, measures.restraint, reading);
+            before = measures.restraint;
+            if measures.empties_store {
+                self.store.empty();
+            }
+            if measures.evictions > 0 {
+                for (thread, held) in by_thread.into_iter().enumerate() {
+                    let share = (measures.evictions * held).div_ceil(streams);
+                    self.hubs.evict(thread, share, Reason::Memory);
+                }
             }
         }
+    }
+}
+
+fn report(before: Restraint, after: Restraint, Reading { used, limit, .. }: Reading) {
+    let refused = match after {
+        Restraint::NoNewcomers => "new streams, new sessions and large calls",
+        Restraint::NothingLarge => "large calls",
+        Restraint::None | Restraint::NoStore => {
+            if before > Restraint::NoStore {
+                tracing::info!(used, limit, "memory pressure is over");
+            }
+            return;
+        }
+    };
+    if after > before {
+        tracing::warn!(used, limit, refused, "short of memory");
+    }
+}
+
+/// Gives the memory that this thread has freed back to the system. The allocator does so only while it is in use.
+pub(super) async fn keep_returning_memory() {
+    loop {
+        tokio::time::sleep(RETURN_EVERY).await;
+        mimalloc::collect(true);
     }
 }

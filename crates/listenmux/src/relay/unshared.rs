@@ -41,6 +41,7 @@ pub async fn listen(
     stream: Stream,
 ) -> Result<Answer, Refusal> {
     let deadline = Instant::now() + *caller.limits().ack_timeout;
+    let call = call.paid_by(Some(caller.tenant.account.clone()));
     let too_slow = |_| Fault::ack_timed_out();
     let answer = timeout_at(deadline, caller.server.upstream.call(call))
         .await
@@ -102,7 +103,7 @@ async fn next_message(reader: &mut Reader) -> Result<Option<Object>, ReadError> 
 
 /// A legacy GET stream, relayed. Its client reconnects by itself after a 200 and an end of body.
 pub async fn legacy_stream(hubs: &Hubs, caller: &Caller, call: Call) -> Result<Answer, Refusal> {
-    let (permit, terms) = match caller.admit_stream() {
+    let (permit, terms) = match caller.admit_stream(None) {
         Ok(admitted) => admitted,
         Err(reason) => {
             let farewell = endings::legacy_farewell(&caller.server.audience, reason);

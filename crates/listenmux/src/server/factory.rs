@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use listenmux_auth::Rules;
 use listenmux_config::{Backend, Config, Naming, ServerConfig};
+use listenmux_core::budget::Budget;
 use listenmux_hub::Hubs;
-use listenmux_runtime::Tasks;
+use listenmux_runtime::{Tasks, fingerprint};
 use listenmux_upstream::group::{Group, Member, Memory};
 use listenmux_upstream::http_transport::BadOrigin;
 use listenmux_upstream::{Context, Upstream, reach_child, reach_over_http};
 use tower::Layer;
 
 use super::{Server, settings};
-use crate::buffers::Buffered;
 use crate::cache::{CacheLayer, Store};
 use crate::metrics::{Metrics, ServerMetrics};
 use crate::rates::Rates;
@@ -25,7 +25,7 @@ pub struct Factory {
     pub hubs: &'static Hubs,
     pub metrics: &'static Metrics,
     pub store: &'static Store,
-    pub buffered: &'static Buffered,
+    pub budget: &'static Arc<Budget>,
     pub rates: &'static Rates,
 }
 
@@ -75,12 +75,12 @@ impl Factory {
         let cache = CacheLayer {
             mode: server.cache_mode,
             store: self.store,
-            buffered: self.buffered,
             audience: audience.clone(),
             counts: metrics.cache.clone(),
         };
-        let rules = match server.group() {
-            Some(group) => Rules::of_group(group, Arc::new(Naming::new(group)), config),
+        let naming = server.group().map(|group| Arc::new(Naming::new(group)));
+        let rules = match server.group().zip(naming.clone()) {
+            Some((group, naming)) => Rules::of_group(group, naming, config),
             None => server.access.as_deref().map(Rules::new),
         };
         Ok(Arc::new(Server {
@@ -98,6 +98,7 @@ impl Factory {
                 before.connection + u32::from(same_backend.is_none())
             }),
             members,
+            naming,
             memory,
             rates: self.rates,
         }))
@@ -116,6 +117,7 @@ impl Factory {
             tasks: self.tasks.clone(),
             threads: self.threads,
             listens: metrics.listens.clone(),
+            account: self.budget.account(fingerprint::of(&("server", name))),
         };
         match backend {
             Backend::Http(http) => reach_over_http(&context, http),
@@ -126,7 +128,7 @@ impl Factory {
                     .map(|member| member.clone() as Arc<dyn Member>)
                     .collect();
                 Ok(Arc::new(Group::new(
-                    name.clone(),
+                    &context,
                     Arc::new(Naming::new(group)),
                     members,
                     memory.clone(),

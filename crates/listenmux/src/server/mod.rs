@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use listenmux_auth::{Principal, Rights, Rules};
-use listenmux_config::{Config, ServerConfig};
+use listenmux_config::{Backend, Config, Naming, ServerConfig};
+use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Policy;
 use listenmux_hub::{Audience, Reload, Settings};
@@ -14,7 +15,7 @@ use listenmux_upstream::group::{Member, Memory};
 use listenmux_upstream::{
     Answer, Ask, Call, Calls, Credential, Fault, Listen, Refusal, Source, Upstream,
 };
-use listenmux_wire::Key;
+use listenmux_wire::{Filter, Key, List};
 
 pub use self::factory::Factory;
 use crate::cache::Cached;
@@ -37,6 +38,7 @@ pub struct Server {
     pub connection: u32,
     /// Empty unless it is a group.
     members: Vec<Arc<Server>>,
+    naming: Option<Arc<Naming>>,
     memory: Arc<Memory>,
     rates: &'static Rates,
 }
@@ -51,6 +53,7 @@ fn settings(server: &ServerConfig, upstream: &Arc<dyn Upstream>, config: &Config
             forwards_credential: !server.forwarded.is_empty(),
         },
         poll: server.poll,
+        is_group: server.group().is_some(),
         stall_timeout: *config.limits.stall_timeout,
         has_abrupt_endings: *config.abrupt_endings,
     })
@@ -62,6 +65,35 @@ impl Server {
         self.rules
             .as_ref()
             .map(|rules| Arc::new(rules.rights_of(principal)))
+    }
+
+    /// Whether a modern call's body reaches the server as it is.
+    pub fn relays_bodies(&self) -> bool {
+        let is_plain = matches!(&self.config.backend, Backend::Http(http) if !http.shares_session);
+        is_plain && self.rules.is_none()
+    }
+
+    /// The members with limits of their own that a stream would listen to. Without a filter, it is on every list.
+    pub fn limited_members(
+        &self,
+        filter: Option<&Filter>,
+        rights: Option<&Rights>,
+    ) -> Vec<&Arc<Self>> {
+        let is_concerned = |member: &str, key: &Key| match key {
+            Key::List(list) => rights.is_none_or(|rights| rights.sees_some_of(member, *list)),
+            Key::Uri(uri) => (self.naming.as_ref())
+                .and_then(|naming| naming.inner(List::Resources, uri))
+                .is_some_and(|(owner, _)| owner == member),
+        };
+        let all_lists = List::ALL.map(Key::List);
+        let keys = filter.map_or(all_lists.as_slice(), Filter::keys);
+        let has_limits = |member: &&Arc<Self>| {
+            member.config.max_streams.is_some() || member.config.max_rate.is_some()
+        };
+        let limited = self.members.iter().filter(has_limits);
+        limited
+            .filter(|member| keys.iter().any(|key| is_concerned(&member.name, key)))
+            .collect()
     }
 
     /// Moves the streams and listens of the server that it has replaced over to this one.
@@ -93,6 +125,10 @@ impl Server {
 }
 
 impl Calls for Server {
+    fn account(&self) -> Option<&Account> {
+        self.upstream.account()
+    }
+
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         self.calls.call(call)
     }

@@ -3,6 +3,7 @@
 use http::request::Parts;
 use http::{Method, StatusCode};
 use listenmux_auth::{Attempt, Audit, metadata};
+use listenmux_core::budget::Kind;
 use listenmux_upstream::http_transport::METADATA_PATH;
 use listenmux_upstream::{Answer, Refusal, answer};
 use listenmux_wire::header;
@@ -10,7 +11,7 @@ use listenmux_wire::header;
 use super::RequestBody;
 use super::around::Next;
 use super::record::Arrived;
-use crate::admission::{Admission, Allowance};
+use crate::admission::{Admission, Allowance, CALL_BYTES, Tenant};
 use crate::caller::{Caller, Route};
 use crate::relay;
 use crate::reply::{self, Outcome};
@@ -58,7 +59,15 @@ pub async fn serve_metadata(
             StatusCode::OK,
             metadata::document(&snapshot.config, head, path),
         ),
-        Some(path) => Box::pin(metadata_of_server(admission, snapshot, path)).await?,
+        Some(path) => {
+            let tenant = Tenant {
+                identity: None,
+                account: arrived.from.clone(),
+            };
+            let charge = tenant.account.charge(Kind::Requests, CALL_BYTES)?;
+            arrived.record.hold(charge);
+            Box::pin(metadata_of_server(admission, snapshot, path, &tenant)).await?
+        }
     };
     Ok(reply::with_answer(answer))
 }
@@ -68,6 +77,7 @@ async fn metadata_of_server(
     admission: &'static Admission,
     snapshot: &Snapshot,
     path: &str,
+    tenant: &Tenant,
 ) -> Result<Answer, Refusal> {
     let server = find(snapshot, if path.is_empty() { "/mcp" } else { path })?.server;
     if server.config.forwarded.is_empty() {
@@ -76,7 +86,7 @@ async fn metadata_of_server(
             "this route asks for no credential",
         ));
     }
-    let in_flight = admission.call(&snapshot.config.limits, &server, None, Allowance::Calls)?;
+    let in_flight = admission.call(&snapshot.config.limits, &server, tenant, Allowance::Calls)?;
     let answer = relay::end_to_end(server.upstream.metadata().await?);
     Ok(answer.map(|content| content.holding(in_flight)))
 }
@@ -91,6 +101,7 @@ pub async fn authenticate(
         snapshot,
         head,
         body,
+        from,
         record,
     } = *arrived;
     let route = find(&snapshot, head.uri.path());
@@ -112,7 +123,7 @@ pub async fn authenticate(
         principal = Some(authenticated);
     }
     // Only now is an unknown path refused, so that a stranger learns no route's name.
-    let caller = Caller::new(admission, snapshot, route?, principal, &head);
+    let caller = Caller::new(admission, snapshot, route?, principal, &head, from);
     next.call(Box::new(Identified {
         caller,
         head,

@@ -9,7 +9,7 @@ use listenmux_wire::header;
 use tower::{Layer, Service};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use super::RequestBody;
+use super::Inbound;
 use super::around::Next;
 use super::record::Arrived;
 use crate::guard;
@@ -19,8 +19,8 @@ use crate::snapshot::Current;
 /// Gives CORS to the origins in `allowed_origins`. The list can change, so the choice is made for each request.
 pub async fn allow_origins(
     current: &Current,
-    request: Request<RequestBody>,
-    mut next: impl Next<Request<RequestBody>, Infallible>,
+    request: Request<Inbound>,
+    mut next: impl Next<Request<Inbound>, Infallible>,
 ) -> Result<Response<Reply>, Infallible> {
     if !request.headers().contains_key(ORIGIN) {
         return next.call(request).await;

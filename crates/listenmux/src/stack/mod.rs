@@ -1,5 +1,6 @@
 //! From a request to its answer: every layer, in order.
 
+mod answer_body;
 mod around;
 mod authenticate;
 mod authorize;
@@ -18,15 +19,14 @@ use tower::{Service, ServiceBuilder};
 
 use self::around::around;
 pub use self::dispatch::Headerless;
-pub use self::request_body::RequestBody;
+pub use self::request_body::{BodyWatcher, Inbound, RequestBody};
 use crate::admission::Admission;
 use crate::bridge::Sessions;
-use crate::buffers::Buffered;
 use crate::metrics::Metrics;
 use crate::reply::Reply;
 use crate::snapshot::Current;
 
-type Handler = dyn Fn(Request<RequestBody>) -> BoxFuture<'static, Response<Reply>> + Send + Sync;
+type Handler = dyn Fn(Request<Inbound>) -> BoxFuture<'static, Response<Reply>> + Send + Sync;
 
 /// Answers requests, whatever carried them.
 #[derive(Clone, Copy)]
@@ -37,7 +37,6 @@ impl Stack {
     pub fn new(
         current: &'static Current,
         admission: &'static Admission,
-        buffered: &'static Buffered,
         sessions: &'static Sessions,
         hubs: &'static Hubs,
         metrics: &'static Metrics,
@@ -61,9 +60,7 @@ impl Stack {
             .layer(around(move |arrived, next| {
                 authenticate::authenticate(admission, audit, arrived, next)
             }))
-            .layer(around(move |identified, next| {
-                parse::parse(buffered, identified, next)
-            }))
+            .layer(around(parse::parse))
             .layer(around(move |parsed, next| {
                 authorize::authorize(audit, parsed, next)
             }))
@@ -81,7 +78,7 @@ impl Stack {
         Self(Box::leak(Box::new(handler)))
     }
 
-    pub fn handle(self, request: Request<RequestBody>) -> BoxFuture<'static, Response<Reply>> {
+    pub fn handle(self, request: Request<Inbound>) -> BoxFuture<'static, Response<Reply>> {
         self.0(request)
     }
 }

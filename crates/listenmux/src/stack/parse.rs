@@ -4,21 +4,20 @@ use bytes::{Bytes, BytesMut};
 use http::header::{ALLOW, CONTENT_LENGTH};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
-use listenmux_config::Limits;
-use listenmux_runtime::Share;
+use listenmux_core::budget::{Charge, Kind};
 use listenmux_upstream::Refusal;
-use listenmux_wire::{Era, Message, Request, header};
+use listenmux_wire::{Era, Message, Request, header, json};
 
 use super::RequestBody;
 use super::around::Next;
 use super::authenticate::Identified;
-use crate::buffers::{Buffered, MAX_BUFFERED_BYTES};
+use crate::admission::CALL_BYTES;
 use crate::caller::Caller;
 use crate::reply::Outcome;
 use crate::telemetry::Record;
 
-/// What a request costs before it has any body.
-const REQUEST_OVERHEAD_BYTES: usize = 2048;
+/// About how often a body is copied if it is taken apart. Its true cost is known once it has been read.
+const PARSED_COPIES: usize = 4;
 
 /// A request that is whole and well formed.
 pub struct Parsed {
@@ -29,11 +28,7 @@ pub struct Parsed {
     pub record: Record,
 }
 
-pub async fn parse(
-    buffered: &'static Buffered,
-    identified: Box<Identified>,
-    mut next: impl Next<Box<Parsed>>,
-) -> Outcome {
+pub async fn parse(identified: Box<Identified>, mut next: impl Next<Box<Parsed>>) -> Outcome {
     let Identified {
         caller,
         head,
@@ -47,7 +42,8 @@ pub async fn parse(
         );
         return Err(refusal.with_header(ALLOW, HeaderValue::from_static("GET, POST, DELETE")));
     }
-    let (bytes, _held_until_answered) = read_body(buffered, caller.limits(), &head, body).await?;
+    let (bytes, charge) = read_body(&caller, &head, body).await?;
+    record.hold(charge);
     let (request, era) = understand(&head, &bytes, &record)?;
     next.call(Box::new(Parsed {
         caller,
@@ -76,30 +72,37 @@ fn understand(head: &Parts, bytes: &Bytes, record: &Record) -> Result<(Request, 
     Ok((request, era))
 }
 
+/// Whether the body reaches its server as the bytes that it is, and is never taken apart.
+fn is_only_relayed(caller: &Caller, head: &Parts) -> bool {
+    let method = head.headers.get(header::METHOD);
+    let is_modern_call = method.is_some_and(|method| method != "subscriptions/listen");
+    is_modern_call && caller.server.relays_bodies()
+}
+
+/// A body of known length is charged for before it is read.
 async fn read_body(
-    buffered: &'static Buffered,
-    limits: &Limits,
+    caller: &Caller,
     head: &Parts,
     mut body: RequestBody,
-) -> Result<(Bytes, Share), Refusal> {
+) -> Result<(Bytes, Charge), Refusal> {
+    let limits = caller.limits();
     let limit = *limits.max_body_size;
     let too_large = || {
         let message = format!("the body is too large: limits.max_body_size is {limit} bytes");
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
-    };
-    let no_room = || {
-        Refusal::busy(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "too many request bytes are buffered",
-        )
     };
     let declared = header::text(&head.headers, &CONTENT_LENGTH)
         .and_then(|length| length.parse::<usize>().ok());
     if declared > Some(limit) {
         return Err(too_large());
     }
-    let room = MAX_BUFFERED_BYTES.max(limit.saturating_mul(2));
-    let mut share = Share::take(buffered, REQUEST_OVERHEAD_BYTES, room).ok_or_else(no_room)?;
+    let is_relayed = is_only_relayed(caller, head);
+    let copies = if is_relayed { 1 } else { PARSED_COPIES };
+    let of_head: usize = head.headers.values().map(HeaderValue::len).sum();
+    let fixed = CALL_BYTES + 2 * of_head;
+    let cost_of = |length: usize| fixed.saturating_add(length.saturating_mul(copies));
+    let payer = &caller.tenant.account;
+    let mut charge = payer.charge(Kind::Requests, cost_of(declared.unwrap_or(0)))?;
     let read = async {
         let mut whole = BytesMut::new();
         let cut_short = |error: super::request_body::CutShort| {
@@ -109,13 +112,15 @@ async fn read_body(
             if whole.len() + chunk.len() > limit {
                 return Err(too_large());
             }
-            if !share.grow(chunk.len(), room) {
-                return Err(no_room());
+            if declared.is_none() {
+                // The buffer doubles as it grows.
+                charge.resize(cost_of(2 * (whole.len() + chunk.len())))?;
             }
             // Most bodies come in one piece, and need no copy.
             if whole.is_empty() && body.has_ended() {
                 return Ok(chunk);
             }
+            whole.reserve(declared.unwrap_or(0).saturating_sub(whole.len()));
             whole.extend_from_slice(&chunk);
         }
         Ok(whole.freeze())
@@ -129,5 +134,8 @@ async fn read_body(
     let bytes = tokio::time::timeout(*limits.request_timeout, read)
         .await
         .map_err(too_slow)??;
-    Ok((bytes, share))
+    if !is_relayed {
+        charge.resize(fixed + json::parsed_size(&bytes))?;
+    }
+    Ok((bytes, charge))
 }

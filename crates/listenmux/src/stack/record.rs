@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{Request, Response};
+use listenmux_core::budget::Account;
+use listenmux_upstream::Refusal;
 
-use super::RequestBody;
 use super::around::Next;
+use super::{Inbound, RequestBody, answer_body};
 use crate::metrics::Metrics;
 use crate::reply::{self, Reply};
 use crate::snapshot::{Current, Snapshot};
@@ -18,32 +20,48 @@ pub struct Arrived {
     pub snapshot: Arc<Snapshot>,
     pub head: Parts,
     pub body: RequestBody,
+    /// The account of the client's address.
+    pub from: Account,
     pub record: Record,
 }
 
 pub async fn record(
     current: &Current,
     metrics: &Metrics,
-    request: Request<RequestBody>,
+    request: Request<Inbound>,
     mut next: impl Next<Box<Arrived>>,
 ) -> Result<Response<Reply>, Infallible> {
     let snapshot = current.load_full();
-    let (head, body) = request.into_parts();
+    let (head, Inbound { body, from }) = request.into_parts();
+    let is_within_process = matches!(body, RequestBody::Whole(_));
     let record = Record::new(*snapshot.config.log.access, &head);
     let arrived = Box::new(Arrived {
         snapshot,
         head,
         body,
+        from,
         record: record.clone(),
     });
-    let response = next.call(arrived).await.unwrap_or_else(|refusal| {
+    let refuse = |refusal: Refusal| {
         metrics.refused(refusal.status);
         reply::with_answer(refusal.into_answer(record.id().as_ref()))
-    });
-    let is_call = record.answered(response.status());
-    Ok(response.map(|reply| match reply {
-        // A call is in flight until the end of its answer.
-        Reply::Content(content) if is_call => Reply::Content(content.holding(record)),
-        reply => reply,
-    }))
+    };
+    let (head, reply) = next.call(arrived).await.unwrap_or_else(refuse).into_parts();
+    // A request is in flight, and charged for, until the end of its answer.
+    let reply = match (reply, record.answered(head.status)) {
+        (Reply::Content(content), _) if is_within_process => {
+            Ok(Reply::Content(content.holding(record.clone())))
+        }
+        (Reply::Content(content), Some(payer)) => {
+            answer_body::charged(&head, content, payer, record.clone()).map(Reply::Content)
+        }
+        (reply, _) => Ok(reply),
+    };
+    Ok(match reply {
+        Ok(reply) => Response::from_parts(head, reply),
+        Err(refusal) => {
+            record.answered(refusal.status);
+            refuse(refusal)
+        }
+    })
 }

@@ -6,12 +6,14 @@ use std::time::Instant;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use listenmux_auth::Principal;
-use listenmux_runtime::{Share, excerpt};
+use listenmux_core::budget::{Account, Charge};
+use listenmux_runtime::excerpt;
 use listenmux_upstream::Refusal;
 use listenmux_wire::{Id, Request};
 use parking_lot::Mutex;
 
 use super::traces::RequestSpan;
+use crate::admission::CallPermit;
 use crate::metrics::MethodLabel;
 use crate::server::Server;
 
@@ -27,7 +29,8 @@ struct Notes {
     status: Option<StatusCode>,
     is_call: bool,
     /// A call's place among those in flight.
-    in_flight: Option<Share>,
+    in_flight: Option<CallPermit>,
+    charge: Option<Charge>,
     access: Option<Box<AccessLine>>,
     span: Option<Box<RequestSpan>>,
 }
@@ -56,6 +59,7 @@ impl Record {
             status: None,
             is_call: false,
             in_flight: None,
+            charge: None,
             access: logs_access.then(|| Box::new(access_line())),
             span: None,
         })))
@@ -98,18 +102,23 @@ impl Record {
     }
 
     /// A call is counted whether or not it was admitted. If it was, it stays in flight until the request ends.
-    pub fn count_as_call(&self, admitted: Result<Share, Refusal>) -> Result<(), Refusal> {
+    pub fn count_as_call(&self, admitted: Result<CallPermit, Refusal>) -> Result<(), Refusal> {
         let mut notes = self.0.lock();
         notes.is_call = true;
         notes.in_flight = Some(admitted?);
         Ok(())
     }
 
-    /// Returns whether the request is a call.
-    pub fn answered(&self, status: StatusCode) -> bool {
+    /// Keeps the request's charge until it ends.
+    pub fn hold(&self, charge: Charge) {
+        self.0.lock().charge = Some(charge);
+    }
+
+    /// Returns who pays for the answer, unless the request was refused before it was charged for.
+    pub fn answered(&self, status: StatusCode) -> Option<Account> {
         let mut notes = self.0.lock();
         notes.status = Some(status);
-        notes.is_call
+        Some(notes.charge.as_ref()?.account().clone())
     }
 }
 

@@ -30,7 +30,7 @@ async fn memory_pressure_refuses_newcomers_then_evicts_and_passes() {
 }
 
 #[tokio::test]
-async fn running_out_of_descriptors_neither_spins_nor_stops_accepting() {
+async fn running_short_of_descriptors_neither_spins_nor_stops_accepting() {
     let server = Server::start();
     let gateway = Launch::with_descriptor_limit(BINARY, 100)
         .config(&config(&server, "", ""))
@@ -40,8 +40,8 @@ async fn running_out_of_descriptors_neither_spins_nor_stops_accepting() {
     let idle =
         join_all((0..150).map(async |_| TcpStream::connect(gateway.address()).await.unwrap()))
             .await;
-    eventually("descriptors to run out", async || {
-        gateway.descriptors() >= 100
+    eventually("idle connections to be closed", async || {
+        (gateway.metric("listenmux_idle_connections_closed_total")).await >= 50.0
     })
     .await;
 

@@ -2,6 +2,7 @@
 //!
 //! A [`scope::Scope`] only takes [`Report`]s and gives `Output`s, and a [`World`] carries them. In [`parts`] its
 //! listens are merged from replicas or members that fail, and in [`group`] its clients see only part of a list.
+//! In [`tenants`], noisy ones share the budget with a polite one.
 //! This module is also a fuzz target, so it stands alone.
 
 mod clients;
@@ -12,6 +13,7 @@ pub mod schedule;
 mod scope;
 mod server;
 mod store;
+pub mod tenants;
 mod world;
 
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! A legacy session's changes to its open stream.
 
+use listenmux_core::Slot;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
-use listenmux_core::{Change, Slot};
 
 use super::Hub;
 use crate::streams::held::Stage;
@@ -60,16 +60,13 @@ impl Hub {
                 }
             }
             Edit::Unsubscribe(key) => {
-                let lease = self.legacy(slot)?.leases.remove(&key)?;
+                let lease = self.legacy(slot)?.leases.swap_remove(&key)?;
                 self.unwatch(slot, &lease);
+                self.streams.get_mut(slot)?.0.keys_have_moved();
             }
             Edit::Repair => {
-                let (held, pending) = self.streams.get_mut(slot)?;
-                let keys = held
-                    .stream
-                    .leases()
-                    .flat_map(|lease| lease.honoured().keys());
-                keys.for_each(|key| pending.push(Change::bare(key.clone())));
+                let (held, _) = self.streams.get_mut(slot)?;
+                held.fall_behind(&self.backlog)?.owe_all();
             }
             Edit::Say(frame) => self.legacy(slot)?.unsaid = Some(frame),
             Edit::End => self.release(slot, Stage::Ending),

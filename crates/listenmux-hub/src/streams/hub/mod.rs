@@ -1,6 +1,8 @@
 //! The task that holds all the streams of one thread.
 
+mod changes;
 mod edits;
+mod evict;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::slice;
@@ -8,20 +10,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use listenmux_core::backlog::Backlog;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
 use listenmux_core::{Change, Fanout, Pending, Slot, Time};
 use listenmux_runtime::clock;
 use listenmux_upstream::Fault;
-use listenmux_wire::Key;
+use listenmux_wire::{Key, List};
 
+use super::batch::Batch;
 use super::endings::{farewell, legacy_farewell};
 use super::held::{Coarse, Held, Stage, Turn};
 use super::inbox::{Inbox, Mail};
-use super::output::{Batch, Output};
+use super::output::Output;
 use super::{Reviewer, Stream};
 use crate::metrics::HubMetrics;
-use crate::scope::{Lease, PARTIAL};
+use crate::scope::Lease;
 
 /// How long the hub writes before it lets calls run.
 const SLICE: Duration = Duration::from_micros(250);
@@ -45,6 +49,9 @@ struct Hub {
     paused: VecDeque<(Time, Slot)>,
     stalled: BTreeSet<Slot>,
     batch: Batch,
+    backlog: Backlog,
+    /// Mail whose changes took more than one slice.
+    unread: Option<Mail>,
     /// When the oldest change being written arrived, and how many turns remain until its last.
     fanout: Option<(Time, usize)>,
     sweep_at: Time,
@@ -68,6 +75,8 @@ pub(super) async fn run(
         paused: VecDeque::new(),
         stalled: BTreeSet::new(),
         batch: Batch::default(),
+        backlog: Backlog::default(),
+        unread: None,
         fanout: None,
         sweep_at: Time::ZERO,
         sweep_from: 0,
@@ -76,7 +85,7 @@ pub(super) async fn run(
     loop {
         // The slice bounds the work. tokio's own budget would make healthy sinks look stalled.
         tokio::task::unconstrained(async { hub.step() }).await;
-        if hub.ready.is_empty() {
+        if hub.ready.is_empty() && hub.unread.is_none() {
             tokio::select! {
                 biased;
                 () = inbox.bell.notified() => {}
@@ -139,7 +148,18 @@ impl Hub {
 
     fn step(&mut self) {
         let now = clock::now();
-        self.read_mail(self.inbox.take(), now);
+        let mut mail = self.unread.take().unwrap_or_else(|| self.inbox.take());
+        // Rights are brought up to date before any change is judged by them.
+        if std::mem::take(&mut mail.needs_review) {
+            for slot in 0..self.streams.slots() {
+                self.review(slot);
+            }
+        }
+        if !self.give_out(&mut mail.changes, now + SLICE) {
+            self.unread = Some(mail);
+            return;
+        }
+        self.read_rest(mail, now);
         while let Some((_, slot)) = self.paused.pop_front_if(|(until, _)| *until <= now) {
             self.ready.push_back(slot);
         }
@@ -154,22 +174,7 @@ impl Hub {
         }
     }
 
-    fn read_mail(&mut self, mail: Mail, now: Time) {
-        // Rights are brought up to date before any change is judged by them.
-        if mail.needs_review {
-            for slot in 0..self.streams.slots() {
-                self.review(slot);
-            }
-        }
-        for (channel, mut changes) in mail.changes {
-            while let Some(change) = changes.pop() {
-                if channel & PARTIAL == 0 {
-                    self.publish(channel, &change)
-                } else {
-                    self.wake_views(channel, &change)
-                }
-            }
-        }
+    fn read_rest(&mut self, mail: Mail, now: Time) {
         if let Some(at) = mail.first_change_at.filter(|_| !self.ready.is_empty()) {
             self.fanout.get_or_insert((at, self.ready.len()));
         }
@@ -193,18 +198,6 @@ impl Hub {
         if let Some((count, reason)) = mail.evictions {
             self.evict(count, reason);
         }
-    }
-
-    fn publish(&mut self, channel: u64, change: &Arc<Change>) {
-        let is_about_child = change.is_about_child();
-        self.streams.publish(channel, change, |slot, held| {
-            if held.stalled_since.is_none() {
-                enqueue(&mut self.ready, slot, held);
-            }
-            // A client may hold a folder without the right to know all that is in it.
-            let rights = held.stream.terms.rights.as_ref();
-            !is_about_child || rights.is_none_or(|rights| rights.allows_key(&change.notice.key))
-        });
     }
 
     fn admit(&mut self, mut stream: Stream, output: Output, now: Time) {
@@ -244,8 +237,11 @@ impl Hub {
 
     fn unwatch(&mut self, slot: Slot, lease: &Lease) {
         for key in lease.honoured().keys() {
-            self.streams
-                .unwatch(slot, lease.channel(key), slice::from_ref(key));
+            let channel = lease.channel(key);
+            self.streams.unwatch(slot, channel, slice::from_ref(key));
+            if !self.backlog.is_empty() && self.streams.watchers(channel, key).next().is_none() {
+                self.backlog.forget(channel, key);
+            }
         }
     }
 
@@ -270,8 +266,21 @@ impl Hub {
         else {
             return;
         };
-        self.unwatch(slot, &lease);
-        let changed = lease.look_through(rights.as_ref());
+        // Only a list can move to another channel.
+        let lists = List::ALL.map(Key::List);
+        for list in &lists {
+            self.streams
+                .unwatch(slot, lease.channel(list), slice::from_ref(list));
+        }
+        let is_behind = self
+            .streams
+            .get_mut(slot)
+            .is_some_and(|(held, _)| held.is_behind());
+        let mut changed = lease.look_through(rights.as_ref());
+        if is_behind {
+            // What the backlog has for it under the old channel would not be found.
+            changed = lease.lists().collect();
+        }
         self.index(slot, &lease);
         if let Some((held, pending)) = self.streams.get_mut(slot) {
             held.stream.lease = Some(lease);
@@ -279,29 +288,6 @@ impl Hub {
                 .into_iter()
                 .for_each(|list| pending.push(Change::bare(Key::List(list))));
             enqueue(&mut self.ready, slot, held);
-        }
-    }
-
-    /// Notifies the streams whose own part of a list has changed.
-    fn wake_views(&mut self, channel: u64, change: &Arc<Change>) {
-        let Key::List(list) = change.topic else {
-            return;
-        };
-        for slot in self
-            .streams
-            .watchers(channel, &change.topic)
-            .collect::<Vec<_>>()
-        {
-            if let Some((held, pending)) = self.streams.get_mut(slot)
-                && held
-                    .stream
-                    .lease
-                    .as_mut()
-                    .is_some_and(|lease| lease.take_wake(list))
-            {
-                pending.push(change.clone());
-                enqueue(&mut self.ready, slot, held);
-            }
         }
     }
 
@@ -319,7 +305,7 @@ impl Hub {
         }
         if let Some((held, pending)) = self.streams.get_mut(slot) {
             let was_stalled = held.stalled_since.is_some();
-            let turn = held.take_turn(pending, &mut self.batch, now);
+            let turn = held.take_turn(pending, &self.backlog, &mut self.batch, now);
             held.is_queued = matches!(turn, Turn::Paused);
             let is_stalled = held.stalled_since.is_some();
             if is_stalled != was_stalled {
@@ -350,6 +336,8 @@ impl Hub {
     }
 
     fn sweep(&mut self, now: Time) {
+        self.backlog.tidy();
+        self.streams.shrink();
         let slots = self.streams.slots();
         let from = if self.sweep_from < slots {
             self.sweep_from
@@ -375,18 +363,6 @@ impl Hub {
         }
     }
 
-    fn evict(&mut self, mut count: usize, reason: Reason) {
-        let stalled: Vec<_> = self.stalled.iter().copied().collect();
-        let others = (self.evict_from..self.streams.slots()).chain(0..self.evict_from);
-        for slot in stalled.into_iter().chain(others) {
-            if count == 0 {
-                break;
-            }
-            count -= usize::from(self.end(slot, &Ending::Shed(reason)));
-            self.evict_from = slot;
-        }
-    }
-
     /// Begins a clean end. Returns false if the slot has no open stream.
     fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool {
         let Some((held, pending)) = self
@@ -400,7 +376,7 @@ impl Hub {
             *pending = Pending::default();
         }
         held.stalled_since = held.stalled_since.map(|_| clock::now().into());
-        held.last_frame = last_frame(held, ending).into();
+        held.end_with(last_frame(held, ending));
         enqueue(&mut self.ready, slot, held);
         self.release(slot, Stage::Ending);
         true
@@ -431,6 +407,11 @@ impl Hub {
         self.set_stalled(slot, false);
         if let Some(held) = self.streams.remove(slot) {
             held.stream.audience().metrics.streams.dec();
+        }
+        // An empty hub has no sweeps.
+        if self.streams.is_empty() {
+            self.backlog.tidy();
+            self.streams.shrink();
         }
     }
 }

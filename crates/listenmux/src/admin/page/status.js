@@ -33,6 +33,7 @@
  * @property {boolean} ready
  * @property {{ok: boolean, loaded_at: number}} reload
  * @property {Limit[]} limits
+ * @property {{size: number, kinds: {kind: string, used: number, refusals_total: number}[]}} budget
  * @property {Server[]} servers
  *
  * @typedef {Record<'streams' | 'listens' | 'events' | 'deliveries' | 'calls', number>} Sample the last three are rates
@@ -248,15 +249,25 @@ function showTotals(samples) {
   ]);
 }
 
+/** @type {(name: string, note: string, share: number) => HTMLElement} */
+function meter(name, note, share) {
+  const bar = element('div', share >= 0.9 ? 'bad' : share > 0.8 ? 'warn' : '');
+  bar.style.width = `${100 * Math.min(1, share)}%`;
+  return element('div', '', element('div', 'spread', name, quiet(note)), element('div', 'meter', bar));
+}
+
 /** @param {Limit} limit */
 function limitView({ name, used, limit }) {
   const format = name === 'memory' || name.endsWith('_bytes') ? bytes : number;
-  const share = Math.min(1, used / limit);
-  const bar = element('div', share >= 0.9 ? 'bad' : share > 0.8 ? 'warn' : '');
-  bar.style.width = `${100 * share}%`;
-  const label = element('div', 'spread', name.replace('_', ' '), quiet(`${format(used)} of ${format(limit)}`));
-  return element('div', '', label, element('div', 'meter', bar));
+  return meter(name.replace('_', ' '), `${format(used)} of ${format(limit)}`, used / limit);
 }
+
+/** @param {Report['budget']} budget */
+const budgetViews = ({ size, kinds }) =>
+  kinds.map(({ kind, used, refusals_total }) => {
+    const refused = refusals_total > 0 ? ` · ${number(refusals_total)} refused` : '';
+    return meter(kind, bytes(used) + refused, used / size);
+  });
 
 /** @param {Report} report */
 function showIncidents({ servers, now }) {
@@ -299,6 +310,7 @@ function render(report) {
 
   showTotals(samples);
   show(part('limits'), report.limits.map(limitView));
+  show(part('budget'), budgetViews(report.budget));
   showIncidents(report);
   previous = report;
 }

@@ -262,3 +262,19 @@ async fn a_call_that_never_ends_does_not_keep_a_replaced_child_alive() {
     gateway.reload(&config_of(json!({"local": child_entry(&["modern"])})));
     replaced.ends().await;
 }
+
+#[tokio::test]
+async fn children_and_their_own_children_end_with_a_gateway_that_is_killed() {
+    let script = "trap '' TERM HUP; sleep 600 & echo $! > grandchild; echo $$ > child; wait";
+    let (gateway, _) = start_entry(json!({"command": ["sh", "-c", script]})).await;
+    let family = [
+        Process::named_in(&gateway, "child").await,
+        Process::named_in(&gateway, "grandchild").await,
+    ];
+    // The admin listener shares a thread with the task that tells the reaper, and comes after it.
+    gateway.metric_reaches("listenmux_ready", 1).await;
+    gateway.signal(Signal::KILL);
+    for process in family {
+        process.ends().await;
+    }
+}

@@ -1,0 +1,93 @@
+//! What to give up when the process is short of memory, whatever the accounts say.
+
+use super::{Budget, Kind};
+use crate::shed::Pressure;
+
+/// The kernel holds about four times as much for a stream as the gateway does, and a cgroup counts that too.
+const STREAM_COST_WITH_KERNEL: u64 = 5;
+/// Memory that was just freed is still resident, and has no charge to explain it.
+const PERIODS_TO_RETURN_MEMORY: u32 = 6;
+
+/// What is refused to everyone. Each step includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Restraint {
+    #[default]
+    None,
+    NoStore,
+    NothingLarge,
+    NoNewcomers,
+}
+
+/// What the system says of memory, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    /// What counts against the limit. In a cgroup, that includes children and the kernel's buffers.
+    pub used: u64,
+    pub limit: u64,
+    /// The process's own part of it.
+    pub resident: u64,
+}
+
+/// What to do until the next reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Measures {
+    pub restraint: Restraint,
+    pub empties_store: bool,
+    /// How many streams to end, of those that hold the most.
+    pub evictions: usize,
+}
+
+/// Relieves pressure where it arises. Call [`Relief::decide`] every [`Pressure::PERIOD`].
+#[derive(Debug, Default)]
+pub struct Relief {
+    pressure: Pressure,
+    /// For how many readings in a row streams have been what holds the memory.
+    periods_held_by_streams: u32,
+}
+
+impl Relief {
+    /// Puts the restraint in force, and returns it with what else is to be done.
+    pub fn decide(&mut self, budget: &Budget, reading: Reading, streams: usize) -> Measures {
+        let evictions = self.pressure.evictions(reading.used, reading.limit, streams);
+        let is_above = |percent| reading.used > reading.limit / 100 * percent;
+        let is_budget_low = budget.used() > budget.size() / 4 * 3;
+        let restraint = if self.pressure.is_high() {
+            Restraint::NoNewcomers
+        } else if is_above(85) {
+            Restraint::NothingLarge
+        } else if is_above(80) {
+            Restraint::NoStore
+        } else {
+            Restraint::None
+        };
+        budget.restrain(restraint);
+        self.periods_held_by_streams = match do_streams_hold_it(budget, reading) {
+            true => self.periods_held_by_streams.saturating_add(1),
+            false => 0,
+        };
+        Measures {
+            restraint,
+            empties_store: restraint >= Restraint::NoStore || is_budget_low,
+            evictions: if self.periods_held_by_streams > PERIODS_TO_RETURN_MEMORY {
+                evictions
+            } else {
+                0
+            },
+        }
+    }
+}
+
+/// Whether ending streams is what it takes to get below the level at which pressure ends.
+fn do_streams_hold_it(budget: &Budget, reading: Reading) -> bool {
+    let target = reading.limit / 10 * 8;
+    let excess = reading.used.saturating_sub(target);
+    let of_streams = (budget.used_by(Kind::Streams) + budget.used_by(Kind::Notifications)) as u64;
+    let elsewhere = (budget.used() as u64).saturating_sub(of_streams);
+    if elsewhere >= excess {
+        return false;
+    }
+    // Otherwise it is another process of the cgroup, and no number of streams would make up for it.
+    let is_ours = reading.resident > target;
+    is_ours || of_streams.saturating_mul(STREAM_COST_WITH_KERNEL) >= excess
+}

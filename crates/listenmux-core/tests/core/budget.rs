@@ -1,0 +1,116 @@
+//! The budget's rules, one at a time. `sim/tenants.rs` runs them together.
+
+use std::time::Duration;
+
+use listenmux_core::budget::{
+    Account, Budget, Charge, Descriptors, Kind, Reading, Relief, Restraint, Sockets, choose_idle,
+    has_place,
+};
+
+const MIB: usize = 1 << 20;
+
+/// Takes charges of one size until one is refused.
+fn fill(account: &Account, kind: Kind, bytes: usize) -> Vec<Charge> {
+    std::iter::from_fn(|| account.charge(kind, bytes).ok()).collect()
+}
+
+#[test]
+fn an_account_is_refused_large_things_first_and_small_calls_last() {
+    let budget = Budget::new(184 << 20);
+    let account = budget.account(1);
+    let mut held = Vec::new();
+    let steps = [
+        (Kind::Store, 1024),
+        (Kind::Requests, MIB),
+        (Kind::Streams, 1024),
+        (Kind::Requests, 1024),
+    ];
+    let filled = steps.map(|(kind, bytes)| {
+        held.extend(fill(&account, kind, bytes));
+        account.held() / MIB
+    });
+    assert_eq!((budget.size() / MIB, filled), (120, [60, 80, 90, 100]));
+    assert!(budget.account(2).charge(Kind::Requests, 12 * MIB).is_ok());
+    assert_eq!(budget.refusals_of(Kind::Requests), 2);
+}
+
+#[test]
+fn making_up_identities_does_not_use_up_the_budget() {
+    let budget = Budget::new(184 << 20);
+    let address = budget.account(0);
+    let fill_as = |name| fill(&address.unproven(name), Kind::Requests, 64 << 10);
+    let held: Vec<_> = (10..1_000).map(fill_as).collect();
+    assert!(budget.account(1).charge(Kind::Requests, 4 * MIB).is_ok());
+    drop((held, address));
+    assert_eq!((budget.used(), budget.account_count()), (0, 0));
+}
+
+#[test]
+fn the_last_tenth_of_a_limit_is_for_those_who_have_few() {
+    assert!(has_place(17_999, 17_999, 20_000));
+    assert!(!has_place(18_000, 18_000, 20_000));
+    assert!(has_place(5, 19_999, 20_000));
+    assert!(!has_place(5, 20_000, 20_000));
+    assert!(has_place(49, 49, 50), "a small limit is exact");
+}
+
+#[test]
+fn streams_do_not_pay_for_a_child_that_fills_the_cgroup() {
+    let budget = Budget::new(1 << 30);
+    let _streams = budget.account(1).charge(Kind::Streams, 200 << 10);
+    let evictions_at = |resident| {
+        let reading = Reading {
+            used: 1_000 << 20,
+            limit: 1 << 30,
+            resident,
+        };
+        let mut relief = Relief::default();
+        let measures = [(); 20].map(|()| relief.decide(&budget, reading, 200));
+        assert_eq!(measures[0].restraint, Restraint::NoNewcomers);
+        measures.iter().map(|step| step.evictions).sum::<usize>()
+    };
+    assert_eq!(evictions_at(30 << 20), 0);
+    assert!(evictions_at(990 << 20) > 0);
+}
+
+#[test]
+fn clients_never_get_the_reserved_descriptors() {
+    for limit in [64, 100, 256, 1_024, 20_000] {
+        let (descriptors, fixed) = (Descriptors::new(limit, 20), 20);
+        let mut sockets = Sockets::default();
+        while descriptors.may_accept(sockets, usize::MAX) {
+            sockets.connections += 1;
+        }
+        assert!(descriptors.surplus(sockets, usize::MAX) > 0);
+        while descriptors.admits_call(sockets, 0) {
+            sockets.calls += 1;
+        }
+        let left = limit - fixed - sockets.connections - sockets.calls;
+        assert!(sockets.calls > 0 && left >= 8, "{limit}: {sockets:?}");
+    }
+}
+
+#[test]
+fn one_accounts_calls_leave_descriptors_for_another() {
+    let descriptors = Descriptors::new(1_024, 20);
+    let mut sockets = Sockets::default();
+    while descriptors.admits_call(sockets, sockets.calls) {
+        sockets.calls += 1;
+        sockets.connections += 1;
+    }
+    assert!(sockets.calls > 400, "{sockets:?}");
+    assert!(descriptors.may_accept(sockets, usize::MAX) && descriptors.admits_call(sockets, 100));
+}
+
+#[test]
+fn the_address_with_the_most_idle_connections_loses_its_oldest() {
+    let at = Duration::from_secs;
+    let idle = [
+        (1, at(0), "a"),
+        (2, at(3), "x"),
+        (2, at(1), "y"),
+        (2, at(2), "z"),
+    ];
+    assert_eq!(choose_idle(at(9), idle, 3), ["y", "z", "a"]);
+    assert!(choose_idle(at(1), idle, 3).is_empty(), "theirs are young");
+}

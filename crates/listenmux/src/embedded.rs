@@ -1,0 +1,50 @@
+//! A gateway within another program, without a listener.
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::{Request, Response};
+use listenmux_config::Config;
+use listenmux_core::budget::Account;
+use listenmux_hub::Hubs;
+use listenmux_upstream::{Answer, Content};
+
+use crate::reply::{self, Reply};
+use crate::stack::{Inbound, RequestBody, Stack};
+use crate::wiring::{self, Parts};
+
+/// Answers requests that are made within the process.
+#[derive(Clone)]
+pub struct Embedded {
+    stack: Stack,
+    hubs: &'static Hubs,
+    account: Account,
+}
+
+impl Embedded {
+    /// Must be called on a runtime that has one thread, and is then used only there.
+    pub fn start(config: Config) -> anyhow::Result<Self> {
+        Ok(Self::of(&wiring::start(config, 0, None)?))
+    }
+
+    pub(crate) fn of(parts: &Parts) -> Self {
+        Self {
+            stack: parts.stack,
+            hubs: parts.factory.hubs,
+            account: parts.factory.budget.account(0),
+        }
+    }
+
+    pub async fn answer(&self, request: Request<Option<Bytes>>) -> Answer {
+        let request = request.map(|body| Inbound {
+            body: RequestBody::Whole(body),
+            from: self.account.clone(),
+        });
+        let response: Response<Reply> = self.stack.handle(request).await;
+        response.map(|reply| match reply {
+            Reply::Content(content) => content,
+            Reply::Stream(stream) => {
+                Content::Many(reply::items_of(self.hubs, *stream).map(Ok).boxed())
+            }
+        })
+    }
+}
