@@ -7,7 +7,7 @@ use http::{HeaderValue, StatusCode};
 use listenmux_config::Config;
 use listenmux_upstream::Refusal;
 use listenmux_upstream::http_transport::METADATA_PATH;
-use serde_json::json;
+use listenmux_wire::json::Object;
 
 use crate::audit::Denial;
 
@@ -32,15 +32,16 @@ fn base_url(config: &Config, head: &Parts) -> String {
 
 /// The same for any route, so that it does not tell which exist.
 pub fn document(config: &Config, head: &Parts, route: &str) -> String {
-    let mut document =
-        json!({"resource": base_url(config, head) + route, "bearer_methods_supported": ["header"]});
+    let mut document = Object::default()
+        .with("resource", base_url(config, head) + route)
+        .with("bearer_methods_supported", ["header"]);
     if let Some(jwt) = config.auth.as_ref().and_then(|auth| auth.jwt.as_ref()) {
-        document["authorization_servers"] = json!([jwt.issuer]);
+        document.set("authorization_servers", [&jwt.issuer]);
         if !jwt.scopes.is_empty() {
-            document["scopes_supported"] = json!(jwt.scopes);
+            document.set("scopes_supported", &jwt.scopes);
         }
     }
-    document.to_string()
+    document.to_line()
 }
 
 /// The answer to a client that could not be authenticated.

@@ -173,7 +173,8 @@ impl Granted {
     fn globs(&self, list: List) -> impl Iterator<Item = &Glob> {
         self.0
             .iter()
-            .flat_map(move |rule| &rule.grants[list as usize])
+            .filter_map(move |rule| rule.grants.get(list as usize))
+            .flatten()
     }
 
     fn allows(&self, list: List, name: &str) -> bool {

@@ -45,6 +45,7 @@ pub struct Incident {
     count: u64,
 }
 
+#[expect(clippy::indexing_slicing, reason = "each variant has a counter")]
 impl StreamMetrics {
     pub(crate) fn shed(&self, reason: Reason) {
         self.sheds[reason as usize].inc();

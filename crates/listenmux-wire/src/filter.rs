@@ -99,11 +99,11 @@ impl Key {
     /// The URIs that this one is a sub-resource of: its prefixes at a `/`, with and without the slash.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> {
         let uri = self.uri().unwrap_or_default();
-        let bytes = uri.as_bytes();
+        let is_slash = |at: usize| uri.as_bytes().get(at) == Some(&b'/');
         (1..uri.len().min(MAX_URI_BYTES + 1))
-            .filter(move |&end| bytes[end] == b'/' || bytes[end - 1] == b'/')
+            .filter(move |&end| is_slash(end) || is_slash(end - 1))
             .take(2 * MAX_URI_DEPTH)
-            .map(move |end| Self::Uri(uri[..end].into()))
+            .filter_map(move |end| Some(Self::Uri(uri.get(..end)?.into())))
     }
 }
 

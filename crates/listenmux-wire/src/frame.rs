@@ -82,7 +82,7 @@ impl Notice {
 
     /// The notification as a stream with this id would get it.
     pub fn message(&self, id: &Id) -> Object {
-        let text = [&self.head[OPEN.len()..], id.as_json(), Self::TAIL].concat();
+        let text = self.pieces(Some(id)).concat();
         Object::parse(text.as_bytes()).unwrap_or_default()
     }
 
@@ -95,15 +95,12 @@ impl Notice {
 
     /// The message in three pieces, around the subscription id. A legacy stream has none.
     pub fn pieces<'a>(&'a self, id: Option<&'a Id>) -> [&'a str; 3] {
-        let head = &self.head[OPEN.len()..];
-        let tail = &Self::TAIL[..Self::TAIL.len() - CLOSE.len()];
+        let head = self.head.strip_prefix(OPEN).unwrap_or(&self.head);
+        let tail = Self::TAIL.trim_ascii_end();
         let Some(id) = id else {
             let tag = SUBSCRIPTION_ID.len() + r#""":"#.len();
-            return [
-                head[..head.len().saturating_sub(tag)].trim_end_matches(','),
-                "",
-                tail,
-            ];
+            let untagged = head.get(..head.len().saturating_sub(tag)).unwrap_or(head);
+            return [untagged.trim_end_matches(','), "", tail];
         };
         [head, id.as_json(), tail]
     }

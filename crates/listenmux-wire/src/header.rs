@@ -67,6 +67,7 @@ pub fn name_field(method: &str) -> Option<&'static str> {
 }
 
 /// Writes any text as a header value, in Base64 where the specification asks for it.
+#[expect(clippy::expect_used, reason = "it cannot fail")]
 pub fn encode(text: &str) -> HeaderValue {
     let is_plain = text.bytes().all(|byte| (0x20..0x7f).contains(&byte))
         && text.trim() == text

@@ -44,9 +44,9 @@ impl Decoder {
 
     /// Consumes `input` up to the next item. `None` means that all of it is consumed.
     pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Item>, TooLarge> {
-        while let Some(&first) = input.first() {
+        while let Some((&first, after_first)) = input.split_first() {
             if std::mem::take(&mut self.after_carriage_return) && first == b'\n' {
-                *input = &input[1..];
+                *input = after_first;
                 continue;
             }
             let end = memchr::memchr2(b'\n', b'\r', input);

@@ -90,13 +90,12 @@ impl Caller {
 
     /// The request as the server may see it.
     pub fn outgoing(&self, head: &Parts, request: Request, era: Era) -> Call {
-        let mut headers = HeaderMap::with_capacity(head.headers.len() + 2);
-        for (name, value) in head
-            .headers
-            .iter()
-            .filter(|(name, _)| header::is_protocol(name))
-        {
-            headers.append(name, value.clone());
+        // The limit on a request's head keeps it far below the size at which a map is full.
+        let mut headers = HeaderMap::try_with_capacity(head.headers.len() + 2).unwrap_or_default();
+        for (name, value) in &head.headers {
+            if header::is_protocol(name) {
+                let _ = headers.try_append(name, value.clone());
+            }
         }
         headers.extend(self.credential.headers());
         if self.rights.is_some() && !request.body().is_empty() {

@@ -96,6 +96,7 @@ impl SourceArgs {
 }
 
 impl Cli {
+    #[expect(clippy::disallowed_methods, reason = "these commands serve nobody")]
     pub fn run(self) -> anyhow::Result<()> {
         let mut out = std::io::stdout();
         match self.command {

@@ -361,12 +361,13 @@ impl MethodLabel {
     }
 
     pub fn name(self) -> &'static str {
-        METHODS[self.0]
+        METHODS.get(self.0).unwrap_or(&"other")
     }
 }
 
 impl ServerMetrics {
     /// Without a status, the client left before the answer.
+    #[expect(clippy::indexing_slicing, reason = "each label has a counter")]
     pub fn called(&self, method: MethodLabel, status: Option<StatusCode>, seconds: f64) {
         let outcome = match status.map(|status| status.as_u16()) {
             Some(..400) => 0,

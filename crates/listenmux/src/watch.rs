@@ -207,6 +207,7 @@ impl Options {
         }
     }
 
+    #[expect(clippy::disallowed_methods, reason = "`watch` serves nobody")]
     fn print(&self, event: &str, line: &str, fields: Value) -> std::io::Result<()> {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         if !self.json {

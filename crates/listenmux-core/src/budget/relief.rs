@@ -44,12 +44,16 @@ pub struct Relief {
     pressure: Pressure,
     /// For how many readings in a row streams have been what holds the memory.
     periods_held_by_streams: u32,
+    /// What streams were charged at the last reading.
+    of_streams: u64,
 }
 
 impl Relief {
     /// Puts the restraint in force, and returns it with what else is to be done.
     pub fn decide(&mut self, budget: &Budget, reading: Reading, streams: usize) -> Measures {
-        let evictions = self.pressure.evictions(reading.used, reading.limit, streams);
+        let evictions = self
+            .pressure
+            .evictions(reading.used, reading.limit, streams);
         let is_above = |percent| reading.used > reading.limit / 100 * percent;
         let is_budget_low = budget.used() > budget.size() / 4 * 3;
         let restraint = if self.pressure.is_high() {
@@ -62,7 +66,10 @@ impl Relief {
             Restraint::None
         };
         budget.restrain(restraint);
-        self.periods_held_by_streams = match do_streams_hold_it(budget, reading) {
+        // When most of what streams held has just gone, the reading has yet to show it.
+        let before = std::mem::replace(&mut self.of_streams, held_by_streams(budget));
+        let is_falling = self.of_streams < before / 2;
+        self.periods_held_by_streams = match do_streams_hold_it(budget, reading) && !is_falling {
             true => self.periods_held_by_streams.saturating_add(1),
             false => 0,
         };
@@ -78,11 +85,15 @@ impl Relief {
     }
 }
 
+fn held_by_streams(budget: &Budget) -> u64 {
+    (budget.used_by(Kind::Streams) + budget.used_by(Kind::Notifications)) as u64
+}
+
 /// Whether ending streams is what it takes to get below the level at which pressure ends.
 fn do_streams_hold_it(budget: &Budget, reading: Reading) -> bool {
     let target = reading.limit / 10 * 8;
     let excess = reading.used.saturating_sub(target);
-    let of_streams = (budget.used_by(Kind::Streams) + budget.used_by(Kind::Notifications)) as u64;
+    let of_streams = held_by_streams(budget);
     let elsewhere = (budget.used() as u64).saturating_sub(of_streams);
     if elsewhere >= excess {
         return false;

@@ -60,7 +60,10 @@ impl Group {
         for member in &self.members {
             let payer = client.unwrap_or(&self.account);
             let charge = payer.charge(Kind::Requests, FETCH_BYTES + 2 * params.weight())?;
-            let is_admitted = client.is_none() || member.admit_call().is_ok();
+            // Without a last list to stand in, the member would vanish from the group.
+            let is_admitted = client.is_none()
+                || member.admit_call().is_ok()
+                || !self.memory.has_tried(member.name(), catalog);
             fetches.push(self.part_of(member, catalog, &params, is_admitted.then_some(charge)));
         }
         let parts = join_all(fetches).await;

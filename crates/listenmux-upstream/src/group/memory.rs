@@ -105,6 +105,13 @@ impl Memory {
         Some((remembered.items.clone(), hints))
     }
 
+    /// Whether the member was ever asked for this catalog.
+    pub(super) fn has_tried(&self, member: &str, catalog: Catalog) -> bool {
+        self.lists
+            .lock()
+            .contains_key(&(member.to_owned(), catalog))
+    }
+
     pub(super) fn stand_in(&self, member: &str, catalog: Catalog) -> (Items, Hints) {
         let mut lists = self.lists.lock();
         let remembered = lists.entry((member.to_owned(), catalog)).or_default();

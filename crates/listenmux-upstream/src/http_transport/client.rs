@@ -228,6 +228,7 @@ impl Client {
             .headers_mut()
             .entry(HOST)
             .or_insert_with(|| self.host.clone());
+        #[expect(clippy::indexing_slicing, reason = "there is at least one")]
         let pool = &self.pools[threads::index() % self.pools.len()];
         let mut connection = match pool.take() {
             Some(connection) => connection,

@@ -151,8 +151,9 @@ impl Flight {
         }
         cache.layer.counts.fetched.inc();
         let stamp = store.stamp_before_fetch(&self.read);
-        // Many may wait for this call, so it must not fail for the first one's lack of room.
-        let response = match cache.server.call(call.paid_by(None)).await {
+        // Many may wait for this call, so the server pays in the place of the first client.
+        let payer = call.payer.as_ref().and(cache.server.account()).cloned();
+        let response = match cache.server.call(call.paid_by(payer)).await {
             Ok(response) => response,
             Err(fault) => return Outcome::Failed(fault),
         };

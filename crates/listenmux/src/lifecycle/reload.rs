@@ -65,6 +65,7 @@ impl Reloader {
     }
 
     /// Returns the files as they were before the last attempt.
+    #[expect(clippy::disallowed_methods, reason = "it is off the serving threads")]
     fn reload_if_due(&self, seen: Watched, is_asked: bool) -> Watched {
         if !is_asked && !seen.has_changed() {
             return seen;

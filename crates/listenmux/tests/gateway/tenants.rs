@@ -239,8 +239,16 @@ async fn a_members_rate_counts_the_lists_and_listens_of_its_groups() {
     let team = alice.at("/mcp/team");
     assert_turned_away(&team, "rate_limited").await;
     assert_eq!(team.call_tool("docs__search").await.status, 429);
-    assert_eq!(team.call("tools/list", json!({})).await.status, 200);
-    assert!(server.requests().is_empty());
+    server.script(|script| script.tools = vec!["search".into()]);
+    for _ in 0..3 {
+        let list = team.call("tools/list", json!({})).await;
+        assert_eq!(list.result()["tools"][0]["name"], "docs__search");
+    }
+    assert_eq!(
+        server.requests().len(),
+        1,
+        "only the first list has no other source"
+    );
 }
 
 #[tokio::test]

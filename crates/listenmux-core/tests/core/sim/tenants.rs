@@ -45,7 +45,9 @@ struct World {
 pub fn run_seed(seed: u64, is_traced: bool) -> Tally {
     let mut world = World::new(seed);
     let polite = world.budget.account(0);
-    let streams = polite.charge(Kind::Streams, POLITE_STREAMS << 10).unwrap();
+    let streams = polite
+        .charge(Kind::Streams, POLITE_STREAMS << 10)
+        .expect("an empty budget");
     for period in 0..NOISY_PERIODS + CALM_PERIODS {
         world.held.retain(|held| held.until > period);
         if period < NOISY_PERIODS {
@@ -112,7 +114,7 @@ impl World {
         let in_use = BASE + self.budget.used() as u64 * self.real_percent / 100;
         self.recent_use.push_front(in_use);
         self.recent_use.truncate(LAG_PERIODS);
-        let resident = self.recent_use.iter().copied().max().unwrap();
+        let resident = self.recent_use.iter().copied().max().expect("a reading");
         let reading = Reading {
             used: resident,
             limit: self.limit,

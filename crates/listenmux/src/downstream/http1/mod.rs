@@ -94,7 +94,10 @@ fn attach(
 async fn close(mut transport: impl Transport, lingers: bool) {
     let closing = async {
         transport.shutdown().await?;
-        while lingers {
+        if !lingers {
+            return Ok(());
+        }
+        loop {
             transport.tcp().readable().await?;
             // The buffer is gone before the next wait, so a lingering connection holds none.
             match transport.tcp().try_read(&mut [0; 16 << 10]) {

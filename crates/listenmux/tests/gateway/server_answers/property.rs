@@ -34,10 +34,13 @@ const ROUTES: [(&str, &str); 4] = [
     ("team", "local__"),
 ];
 
+/// What the HTTP server answers, and whether that is an event stream.
+type Scripted = (Vec<u8>, bool);
+
 pub struct Rig {
     gateway: Embedded,
-    /// What the HTTP server answers, and whether that is an event stream. `None` while it is well.
-    answer: Arc<Mutex<Option<(Vec<u8>, bool)>>>,
+    /// `None` while the server is well.
+    answer: Arc<Mutex<Option<Scripted>>>,
     /// A legacy session on each of [`ROUTES`].
     sessions: Vec<String>,
     lines: PathBuf,
