@@ -27,3 +27,5 @@ groups:
     tools: ["docs__*", "search__*", "inventory__read_*"] # a change to any other tool wakes nobody
     aliases:
       stock: inventory__read_the_current_stock_level_of_an_item_in_every_warehouse
+
+resume: true # clients come back by themselves after a restart of the gateway

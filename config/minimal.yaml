@@ -4,3 +4,5 @@
 servers:
   docs:
     url: http://127.0.0.1:3000/mcp
+
+resume: true # clients come back by themselves after a restart of the gateway

@@ -36,3 +36,5 @@ servers:
 
 limits:
   max_streams_per_identity: 50
+
+resume: true # clients come back by themselves after a restart of the gateway

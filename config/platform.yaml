@@ -34,3 +34,5 @@ drain:
 
 log:
   format: json
+
+resume: true # clients come back by themselves after a restart of the gateway

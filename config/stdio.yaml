@@ -11,3 +11,5 @@ servers:
   wiki:
     url: http://127.0.0.1:3001/mcp
     share_session: true
+
+resume: true # clients come back by themselves after a restart of the gateway

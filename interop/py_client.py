@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -85,12 +86,18 @@ class LegacyDriver(Driver):
         return await super().obey(command, params)
 
 
+def with_current_token(request: httpx2.Request) -> httpx2.Request:
+    file = os.environ.get("MCP_TOKEN_FILE")
+    if token := Path(file).read_text() if file else os.environ.get("MCP_TOKEN"):
+        request.headers["authorization"] = f"Bearer {token}"
+    return request
+
+
 async def connect(resources: AsyncExitStack, era: str, target: str, *arguments: str) -> Driver:
     if arguments:
         transport = stdio_client(StdioServerParameters(command=target, args=list(arguments)))
     else:
-        token = os.environ.get("MCP_TOKEN")
-        http = httpx2.AsyncClient(headers={"authorization": f"Bearer {token}"} if token else {}, timeout=300)
+        http = httpx2.AsyncClient(auth=with_current_token, timeout=300)
         transport = streamable_http_client(target, http_client=await resources.enter_async_context(http))
 
     if era == "legacy":

@@ -6,14 +6,6 @@ import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/
 import { ElicitRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { capabilities, giveName, identity, obey, sessionCommands, transportTo, withProgress } from './ts_driver.mjs';
 
-// By default the SDK gives up on its stream after two attempts, which a restart on a loaded machine can outlast.
-const reconnectionOptions = {
-  initialReconnectionDelay: 1000,
-  maxReconnectionDelay: 1000,
-  reconnectionDelayGrowFactor: 1,
-  maxRetries: 60,
-};
-
 const client = new Client(identity, { capabilities });
 client.setRequestHandler(ElicitRequestSchema, giveName);
 const streamCommands = sessionCommands(client);
@@ -21,7 +13,7 @@ const streamCommands = sessionCommands(client);
 await client.connect(
   transportTo(
     process.argv.slice(2),
-    (url, options) => new StreamableHTTPClientTransport(url, { ...options, reconnectionOptions }),
+    (url, options) => new StreamableHTTPClientTransport(url, options),
     (server) => new StdioClientTransport(server),
   ),
 );

@@ -1,5 +1,6 @@
 // What the TypeScript clients have in common: obeying one JSON command a line, as harness/client.mjs describes.
 import { EventEmitter, on } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 
 /** @typedef {Record<string, (params: any) => Promise<unknown>>} Commands */
@@ -22,13 +23,21 @@ export const withProgress = { onprogress: (/** @type {{progress: number}} */ ste
 /**
  * @template Http, Stdio
  * @param {string[]} target a URL, or a command
- * @param {(url: URL, options: {requestInit: RequestInit}) => Http} overHttp
+ * @param {(url: URL, options: {fetch: typeof fetch}) => Http} overHttp
  * @param {(server: {command: string, args: string[]}) => Stdio} overStdio
  */
 export function transportTo([command, ...args], overHttp, overStdio) {
   if (args.length > 0) return overStdio({ command, args });
-  const token = process.env.MCP_TOKEN;
-  return overHttp(new URL(command), { requestInit: token ? { headers: { authorization: `Bearer ${token}` } } : {} });
+  return overHttp(new URL(command), { fetch: withCurrentToken });
+}
+
+/** @type {typeof fetch} */
+function withCurrentToken(url, request) {
+  const { MCP_TOKEN, MCP_TOKEN_FILE } = process.env;
+  const token = MCP_TOKEN_FILE ? readFileSync(MCP_TOKEN_FILE, 'utf8') : MCP_TOKEN;
+  const headers = new Headers(request?.headers);
+  if (token) headers.set('authorization', `Bearer ${token}`);
+  return fetch(url, { ...request, headers });
 }
 
 /**

@@ -143,3 +143,32 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, server: docs}
             exp_annotations: {summary: docs has 1 of its endpoints down.}
+
+  - name: clients that come back in vain, but not those that are asked to wait
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_resumes_total{server="docs", outcome="ended"}', values: 0+10x10}
+      - {series: 'listenmux_resumes_total{server="docs", outcome="resumed"}', values: 0+30x10}
+      - {series: 'listenmux_resumes_total{server="wiki", outcome="ended"}', values: 0x10}
+      - {series: 'listenmux_resumes_total{server="wiki", outcome="deferred"}', values: 0+90x10}
+      - {series: 'listenmux_resumes_total{server="wiki", outcome="resumed"}', values: 0+30x10}
+    alert_rule_test:
+      - alertname: ListenmuxResumesFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, server: docs}
+            exp_annotations: {summary: 25% of the clients that come back to docs lose their stream.}
+
+  - name: a shared state that is down, but not a gateway without one
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_shared_state_enabled{instance="a"}', values: 1x5}
+      - {series: 'listenmux_shared_state_up{instance="a"}', values: 1 0x4}
+      - {series: 'listenmux_shared_state_enabled{instance="b"}', values: 0x5}
+      - {series: 'listenmux_shared_state_up{instance="b"}', values: 0x5}
+    alert_rule_test:
+      - alertname: ListenmuxSharedStateDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a cannot reach the shared state, and acts alone."}

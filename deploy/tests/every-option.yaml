@@ -15,6 +15,9 @@ config:
 env:
   - name: DOCS_TOKEN
     valueFrom: {secretKeyRef: {name: docs, key: token}}
+resume: true
+secret: {secretName: seal, keys: [new, old]}
+shared_state: {url: "redis://127.0.0.1:6379", secretName: valkey}
 mountedSecrets: [api-keys]
 tls: {secretName: certificate}
 ports: {mcp: 8443, admin: 9465}

@@ -63,6 +63,7 @@ test('the chart refuses values that it would not honour', async () => {
   await assert.rejects(helm('--set=replicaCount=3'), /replicaCount/);
   await assert.rejects(helm('--set=config.drain.window=10'), /window/);
   await assert.rejects(helm('--set=config.bind=0.0.0.0:80'), /ports\.mcp/);
+  await assert.rejects(helm('--set=shared_state.url=redis://:hunter2@valkey'), /shared_state/);
   await assert.rejects(helm('--set=route.enabled=true'), /parentRefs/);
 });
 
@@ -74,6 +75,8 @@ test('the grace period follows from the drain settings', async () => {
 test('only a setting that needs a restart replaces the pods', async () => {
   const usual = await podTemplate();
   assert.deepEqual(await podTemplate('--set=config.servers.a.url=http://a/mcp,config.log.access=true'), usual);
+  assert.deepEqual(await podTemplate('--set=resume=true'), usual);
+  assert.notDeepEqual(await podTemplate('--set=shared_state.url=redis://valkey'), usual);
   assert.notDeepEqual(await podTemplate('--set=config.workers=4'), usual);
   assert.notDeepEqual(await podTemplate('--set=config.log.level=debug'), usual);
   assert.notDeepEqual(await podTemplate('--set=config.limits.max_cache_size=1MiB'), usual);
@@ -115,6 +118,8 @@ test('the image', async (t) => {
       secret('docs', { token: 'for-the-server' }),
       secret('certificate', { 'tls.crt': ca, 'tls.key': key }),
       secret('api-keys', { ci: token }),
+      secret('seal', { old: 'a-secret-that-is-on-its-way-out', new: 'a-secret-that-replaces-it' }),
+      secret('valkey', { password: 'for-a-server-that-is-down' }),
     ];
     const [url, token] = [`https://${POD_ADDRESS}:8443/mcp/docs`, randomUUID()];
     const pod = new Pod(t, image, await objects(token), 'listenmux');
@@ -125,14 +130,14 @@ test('the image', async (t) => {
     assert.equal(await ending(stream), 'revoked');
   });
 
-  await t.test("keeps a server's pod serving until its streams have ended cleanly", async (t) => {
+  await t.test("keeps a server's pod serving until its streams have ended", async (t) => {
     const [pod, url] = [new Pod(t, image, parse(await sidecars()), 'mcp-server'), `http://${POD_ADDRESS}:8080/mcp`];
     await pod.start();
     const stream = await assertNotifies(t, url);
     const stopped = pod.stop();
     await eventually(async () => assert.equal((await fetch(`http://${POD_ADDRESS}:9464/readyz`)).status, 503));
     assert.match(await callTool(url, 'slow_count'), /counted to three/);
-    assert.equal(await ending(stream), 'draining');
+    assert.equal(await ending(stream), undefined, 'the client is to come back');
     assert.deepEqual(await stopped, { listenmux: 0, server: 0 });
   });
 

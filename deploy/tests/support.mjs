@@ -75,7 +75,7 @@ export async function listen(test, url, notifications, options) {
     const timer = setTimeout(() => response.destroy(new Error('no message in a minute')), 60_000);
     try {
       for (let line = await lines.next(); !line.done; line = await lines.next()) {
-        if (!line.value[0].startsWith('data:')) continue;
+        if (!/^data: *\S/.test(line.value[0])) continue;
         const { method, result } = JSON.parse(line.value[0].slice('data:'.length));
         return method ?? result._meta['listenmux/reason'];
       }

@@ -2,7 +2,7 @@
 //
 // A client is a program that takes a URL, with a bearer token in MCP_TOKEN, or else a stdio server's command. It prints
 // `connected`, then answers each line {command, params} with a line {result} or {error}. It answers every elicitation
-// with the name "Ada".
+// with the name "Ada". With MCP_TOKEN_FILE, it reads its token from that file for each request.
 //
 //   list                    the tools
 //   call {name, arguments}  the result
@@ -40,10 +40,10 @@ export const ALL_CLIENTS = { ...CLIENTS, ...LEGACY_CLIENTS };
  * @param {import('./program.mjs').Test} test
  * @param {string[]} client one of ALL_CLIENTS
  * @param {string | string[]} target a URL, or a command
- * @param {{token?: string}} [options]
+ * @param {{token?: string, tokenFile?: string}} [options]
  */
-export async function connect(test, client, target, { token } = {}) {
-  const program = new Program(test, client.concat(target), { env: { MCP_TOKEN: token } });
+export async function connect(test, client, target, { token, tokenFile } = {}) {
+  const program = new Program(test, client.concat(target), { env: { MCP_TOKEN: token, MCP_TOKEN_FILE: tokenFile } });
   await program.line(/^connected$/);
 
   /** @type {(command: string, params?: unknown) => Promise<any>} */

@@ -38,12 +38,13 @@ export async function attach(program) {
     /**
      * The sum of a metric's series.
      * @param {string} name
+     * @param {string} [label] such as `reason="expired"`, to pick only some
      */
-    async metric(name) {
+    async metric(name, label = '') {
       const page = await (await fetch(`${admin}/metrics`)).text();
       const series = [...page.matchAll(new RegExp(`^${name}(?:\\{.*\\})? (\\S+)$`, 'gm'))];
       if (series.length === 0) throw new Error(`no metric ${name}`);
-      return series.reduce((sum, [, value]) => sum + Number(value), 0);
+      return series.filter(([line]) => line.includes(label)).reduce((sum, [, value]) => sum + Number(value), 0);
     },
   };
 }

@@ -7,6 +7,20 @@ import { json, text } from 'node:stream/consumers';
 /** @param {object} part */
 const encode = (part) => Buffer.from(JSON.stringify(part)).toString('base64url');
 
+/** A signing key, with its public half as a JWKS. */
+export function newSigner() {
+  const { publicKey, privateKey } = generateKeyPairSync('ed25519');
+  return {
+    keys: { keys: [{ ...publicKey.export({ format: 'jwk' }), kid: 'only', alg: 'EdDSA' }] },
+    /** @type {(claims: object, seconds: number) => string} */
+    sign(claims, seconds) {
+      const exp = Math.floor(Date.now() / 1000) + seconds;
+      const signed = `${encode({ alg: 'EdDSA', kid: 'only' })}.${encode({ ...claims, exp })}`;
+      return `${signed}.${sign(null, Buffer.from(signed), privateKey).toString('base64url')}`;
+    },
+  };
+}
+
 /**
  * A token has the audience and scopes that its client asked for, so a client that was told wrongly is refused.
  * @param {import('./program.mjs').Test} test
@@ -16,7 +30,7 @@ export async function startIssuer(test) {
   test.after(() => http.close().closeAllConnections());
   await once(http, 'listening');
   const issuer = `http://127.0.0.1:${/** @type {import('node:net').AddressInfo} */ (http.address()).port}`;
-  const { publicKey, privateKey } = generateKeyPairSync('ed25519');
+  const signer = newSigner();
   /** @type {Map<string | null, URLSearchParams>} */
   const grants = new Map();
 
@@ -25,11 +39,8 @@ export async function startIssuer(test) {
     const grant = grants.get(form.get('code'));
     const challenge = createHash('sha256').update(String(form.get('code_verifier'))).digest('base64url');
     if (grant?.get('code_challenge') !== challenge) return Response.json({ error: 'invalid_grant' }, { status: 400 });
-    const exp = Math.floor(Date.now() / 1000) + 3600;
-    const claims = { iss: issuer, sub: 'ada', aud: grant.get('resource'), scope: grant.get('scope'), exp };
-    const signed = `${encode({ alg: 'EdDSA', kid: 'only' })}.${encode(claims)}`;
-    const signature = sign(null, Buffer.from(signed), privateKey).toString('base64url');
-    return Response.json({ access_token: `${signed}.${signature}`, token_type: 'Bearer' });
+    const claims = { iss: issuer, sub: 'ada', aud: grant.get('resource'), scope: grant.get('scope') };
+    return Response.json({ access_token: signer.sign(claims, 3600), token_type: 'Bearer' });
   }
 
   /** @param {import('node:http').IncomingMessage} request */
@@ -49,7 +60,7 @@ export async function startIssuer(test) {
           id_token_signing_alg_values_supported: ['EdDSA'],
         });
       case '/keys':
-        return Response.json({ keys: [{ ...publicKey.export({ format: 'jwk' }), kid: 'only', alg: 'EdDSA' }] });
+        return Response.json(signer.keys);
       case '/register':
         return Response.json({ ...Object(await json(request)), client_id: randomUUID() }, { status: 201 });
       case '/authorize': {

@@ -1,10 +1,9 @@
-// Clients stay informed, or are told that they are not, when something between them and the server restarts.
+// Clients of `listenmux stdio` stay informed when the remote end restarts.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLIENTS, connect, LEGACY_CLIENTS } from '../harness/client.mjs';
-import { exercise, filterFor, hearChanges, makeCalls } from '../harness/exercise.mjs';
+import { filterFor, hearChanges } from '../harness/exercise.mjs';
 import { overStdio, startGateway } from '../harness/gateway.mjs';
-import { eventually } from '../harness/program.mjs';
 import { EVERYTHING, SERVERS, startServer } from '../harness/servers.mjs';
 
 const OLD_CLIENT = LEGACY_CLIENTS['typescript 1.x'];
@@ -49,28 +48,5 @@ for (const [era, command] of Object.entries({ modern: CLIENTS.typescript, legacy
     const gateway = await replaceableGateway(t);
     const client = await connect(t, command, overStdio(gateway.url));
     await surviveRestart(client, SERVERS.typescript, () => gateway.restart('SIGTERM'));
-  });
-}
-
-for (const signal of ['SIGTERM', 'SIGKILL']) {
-  test(`the gateway restarts after ${signal} under 1.x clients`, async (t) => {
-    const server = SERVERS.typescript;
-    const gateway = await replaceableGateway(t);
-    const [lister, subscriber] = await Promise.all([1, 2].map(() => connect(t, OLD_CLIENT, gateway.url)));
-    await eventually(async () => assert.equal(await gateway.metric('listenmux_downstream_streams'), 2));
-    const lists = await lister.listen({});
-    const updates = await exercise(subscriber, server);
-    await gateway.restart(signal);
-
-    await t.test('one that watches only lists is repaired, and its calls work', async () => {
-      await lists.until('prompts/list_changed');
-      await makeCalls(lister, server);
-      await hearChanges(lister, await lister.listen(filterFor(server)), server);
-    });
-
-    await t.test('one with subscriptions is told that they are gone, and its calls work', async () => {
-      await updates.until('error: Streamable HTTP error: Failed to open SSE stream: Not Found');
-      assert.equal(await subscriber.call(server.askName), 'hello Ada');
-    });
   });
 }

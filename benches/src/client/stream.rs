@@ -7,7 +7,7 @@ use bytes::{Buf, BytesMut};
 use serde_json::Value;
 
 use super::{Connection, Endpoint, Multiplexer};
-use crate::mcp::{ACK, Key, Message, Request, SUBSCRIPTION_ID};
+use crate::mcp::{ACK, Key, Message, Request, SUBSCRIPTION_ID, VERSION};
 
 /// The id in every frame of a server that sends the same bytes to all.
 const BROADCAST_ID: u64 = 1_000_000;
@@ -28,6 +28,7 @@ pub struct Stream {
     pub keys: Vec<Key>,
     source: Source,
     unread: BytesMut,
+    event_id: Option<String>,
 }
 
 fn unique_id() -> u64 {
@@ -46,7 +47,36 @@ impl Stream {
         Self::acknowledged(id, keys, Source::Http1(connection)).await
     }
 
-    /// The same over HTTP/2.
+    /// Comes back with the event id, and reads until each of the stream's keys was notified.
+    pub async fn resume(mut self, endpoint: &Endpoint) -> Result<Self> {
+        let headers = [
+            ("accept", "text/event-stream".to_owned()),
+            ("mcp-protocol-version", VERSION.to_owned()),
+            (
+                "last-event-id",
+                self.event_id.take().context("no event id")?,
+            ),
+        ];
+        let mut connection = endpoint.connect().await?;
+        connection
+            .send(&endpoint.encode("GET", &headers, ""))
+            .await?;
+        self.source = Source::Http1(connection);
+        self.unread.clear();
+        let mut untold = self.keys.clone();
+        while !untold.is_empty() {
+            let data = self.data().await?.context("a resumed stream ended")?;
+            let message: Message = serde_json::from_slice(&data)?;
+            ensure!(
+                message.params.meta.subscription_id == Some(self.id),
+                "another stream's id"
+            );
+            untold.retain(|key| Some(key) != message.key().as_ref());
+        }
+        Ok(self)
+    }
+
+    /// Opens a stream over HTTP/2.
     pub async fn listen_on(multiplexer: &Multiplexer, keys: Vec<Key>) -> Result<Self> {
         let id = unique_id();
         let body = multiplexer.send(Request::listen(id, &keys)).await?;
@@ -64,6 +94,7 @@ impl Stream {
             keys: vec![Key::Tools],
             source: Source::Http1(connection),
             unread: BytesMut::new(),
+            event_id: None,
         })
     }
 
@@ -78,6 +109,7 @@ impl Stream {
             keys,
             source,
             unread: BytesMut::new(),
+            event_id: None,
         };
         let data = stream
             .data()
@@ -123,6 +155,9 @@ impl Stream {
                 let mut line = self.unread.split_to(end + 1);
                 if line.starts_with(b":") {
                     return Ok(Some(Frame::Comment));
+                }
+                if let Some(id) = line.strip_prefix(b"id:") {
+                    self.event_id = Some(str::from_utf8(id)?.trim().to_owned());
                 }
                 if line.starts_with(b"data:") && !line[5..].trim_ascii().is_empty() {
                     line.advance(5);

@@ -12,6 +12,7 @@ mod mixed;
 mod neighbours;
 mod overload;
 mod restart;
+mod resume;
 mod scale;
 mod soak;
 mod stampede;
@@ -47,6 +48,8 @@ pub enum Scenario {
     Mixed(mixed::Options),
     /// Killing and restarting each SDK server under its streams
     Restart(restart::Options),
+    /// A whole fleet comes back to a new process
+    Resume(resume::Options),
     /// Clients that each add a new URI
     Growth(growth::Options),
     /// A stalled reader in a flood
@@ -78,6 +81,7 @@ impl Scenario {
             Self::Idle(options) => options.run(setup, report).await,
             Self::Mixed(options) => options.run(setup, report).await,
             Self::Restart(options) => options.run(setup, report).await,
+            Self::Resume(options) => options.run(setup, report).await,
             Self::Growth(options) => options.run(setup, report).await,
             Self::Flood(options) => options.run(setup, report).await,
             Self::Overload(options) => options.run(setup, report).await,

@@ -26,9 +26,11 @@ pub mod metadata;
 mod narrow;
 mod principal;
 mod rights;
+mod seal;
 
 pub use audit::{Attempt, Audit, Denial};
 pub use authenticator::Authenticator;
 pub use narrow::narrow;
 pub use principal::Principal;
 pub use rights::{Rights, Rules, target};
+pub use seal::Seal;

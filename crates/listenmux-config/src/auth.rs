@@ -103,3 +103,14 @@ pub struct ClientTls {
     pub cert: Option<File>,
     pub key: Option<File>,
 }
+
+impl ClientTls {
+    /// The files that it names, each with its key below `parent`.
+    pub(crate) fn files_mut(&mut self, parent: &str) -> Vec<(String, &mut File)> {
+        let Self { ca, cert, key } = self;
+        let fields = [("ca", ca), ("cert", cert), ("key", key)].into_iter();
+        fields
+            .filter_map(|(field, file)| Some((format!("{parent}.tls.{field}"), file.as_mut()?)))
+            .collect()
+    }
+}

@@ -20,7 +20,7 @@ impl InvalidKey {
     }
 
     /// The same, with the key's path starting at `parent`.
-    pub(crate) fn under(self, parent: impl Display) -> Self {
+    pub fn under(self, parent: impl Display) -> Self {
         Self {
             key: format!("{parent}.{}", self.key),
             ..self

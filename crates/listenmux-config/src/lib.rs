@@ -9,8 +9,10 @@ mod error;
 mod group;
 mod load;
 mod naming;
+mod one_or_many;
 mod server;
 mod settings;
+mod shared_state;
 pub mod tls;
 mod validate;
 mod values;
@@ -20,11 +22,13 @@ pub use error::{InvalidKey, LoadError};
 pub use group::GroupConfig;
 pub use load::{Origin, Source, read_text};
 pub use naming::{Naming, outer_key, outer_uri};
+pub use one_or_many::OneOrMany;
 pub use server::{
     Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location,
     MAX_ENDPOINTS, ServerConfig,
 };
 pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
+pub use shared_state::SharedState;
 pub use values::{
     Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Secret, Size, Span, Url,
 };

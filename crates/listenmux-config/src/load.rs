@@ -34,6 +34,8 @@ pub struct Source {
     pub origin: Origin,
     pub bind: Option<Address>,
     pub admin_bind: Option<Address>,
+    /// Turns `resume` on, whatever the file says.
+    pub resumes: bool,
 }
 
 impl Source {
@@ -89,6 +91,7 @@ impl Source {
     fn finish(&self, mut config: Config) -> Result<Config, LoadError> {
         config.bind = self.bind.unwrap_or(config.bind);
         config.admin_bind = self.admin_bind.unwrap_or(config.admin_bind);
+        config.resume.0 |= self.resumes;
         config.validate()?;
         Ok(config)
     }

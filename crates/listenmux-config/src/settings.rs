@@ -4,11 +4,13 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::auth::{Auth, ClientTls, ServerTls};
+use crate::auth::{Auth, ServerTls};
 use crate::entry::ServerEntry;
 use crate::group::GroupConfig;
+use crate::one_or_many::OneOrMany;
 use crate::server::ServerConfig;
-use crate::values::{Address, Count, File, Flag, Name, Size, Span, Url};
+use crate::shared_state::SharedState;
+use crate::values::{Address, Count, File, Flag, Name, Secret, Size, Span, Url};
 
 /// The configuration of listenmux.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -42,6 +44,13 @@ pub struct Config {
     pub allowed_hosts: Vec<String>,
     /// Ends streams without the closing result, for clients that listen again only after a broken stream.
     pub abrupt_endings: Flag,
+    /// Gives streams event ids, with which the official clients come back after a restart of the gateway.
+    pub resume: Flag,
+    /// Lets a new process listen beside the old one, which then hands the ports over when it is stopped.
+    pub reuse_port: Flag,
+    /// Seals the ids that servers give out. The same on all replicas. Of a list, the first seals and all are accepted.
+    pub secret: OneOrMany<Secret>,
+    pub shared_state: Option<SharedState>,
     pub limits: Limits,
     pub drain: Drain,
     pub log: Log,
@@ -71,6 +80,10 @@ impl Default for Config {
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
             abrupt_endings: Flag(false),
+            resume: Flag(false),
+            reuse_port: Flag(false),
+            secret: OneOrMany::default(),
+            shared_state: None,
             limits: Limits::default(),
             drain: Drain::default(),
             log: Log::default(),
@@ -237,13 +250,11 @@ impl Config {
                 files.push(("auth.jwt.jwks_file".to_owned(), file));
             }
         }
+        if let Some(shared) = &mut self.shared_state {
+            files.extend(shared.tls.files_mut("shared_state"));
+        }
         for (name, entry) in &mut self.entries {
-            let ClientTls { ca, cert, key } = &mut entry.tls;
-            for (field, file) in [("ca", ca), ("cert", cert), ("key", key)] {
-                if let Some(file) = file {
-                    files.push((format!("servers.{name}.tls.{field}"), file));
-                }
-            }
+            files.extend(entry.tls.files_mut(&format!("servers.{name}")));
         }
         files
     }

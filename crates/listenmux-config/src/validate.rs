@@ -14,6 +14,7 @@ use crate::tls;
 use crate::values::Name;
 
 const MAX_WORKERS: usize = 1024;
+const SHORTEST_SECRET: usize = 16;
 
 impl Config {
     /// Checks the whole file, and makes [`Config::servers`] of its entries and groups.
@@ -42,6 +43,14 @@ impl Config {
             )?;
         }
         check_limits(&self.limits)?;
+        let is_guessable = self
+            .secret
+            .iter()
+            .any(|secret| secret.text.len() < SHORTEST_SECRET);
+        let problem = format!(
+            "expected at least {SHORTEST_SECRET} characters, such as from `openssl rand -base64 32`"
+        );
+        require(!is_guessable, "secret", problem)?;
         for origin in &self.allowed_origins {
             let problem = "expected * or an origin such as https://app.example";
             require(

@@ -55,6 +55,18 @@ impl Reason {
         }
     }
 
+    /// Whether a stream that can be resumed ends without its result, so that its client comes back.
+    pub fn invites_return(self) -> bool {
+        matches!(self, Self::Draining | Self::MaxAge | Self::Expired)
+    }
+
+    /// Whether a client that resumes is asked to try again, and not told that its stream is over.
+    ///
+    /// A whole fleet resumes at once after a restart, so a rate must slow that down and not end it.
+    pub fn defers_resume(self) -> bool {
+        self.invites_return() || self == Self::RateLimited
+    }
+
     /// When to come back: later if this gateway is short of room, soon if another attempt can succeed.
     pub fn retry_hint(self, rng: &mut fastrand::Rng) -> Duration {
         Duration::from_millis(match self {
@@ -63,6 +75,11 @@ impl Reason {
             _ => rng.u64(100..2_000),
         })
     }
+}
+
+/// How long a client waits before it resumes. The official ones try twice, which must span a crash and a restart.
+pub fn resume_delay(rng: &mut fastrand::Rng) -> Duration {
+    Duration::from_millis(rng.u64(2_000..=5_000))
 }
 
 /// How many of `streams` a drain should have ended after `elapsed`: evenly across `window`, at least 200 a second.

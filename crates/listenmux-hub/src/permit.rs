@@ -24,9 +24,11 @@ pub struct StreamPermit {
     is_socket: bool,
 }
 
+#[derive(Default)]
 struct FurtherCounts {
     identity: Option<NonZeroU64>,
     members: Box<[Arc<Audience>]>,
+    _kept: Option<Arc<dyn Send + Sync>>,
 }
 
 impl StreamPermit {
@@ -56,10 +58,21 @@ impl StreamPermit {
         let members = members.into();
         let permit = Self {
             audience: audience.clone(),
-            further: has_further.then(|| Box::new(FurtherCounts { identity, members })),
+            further: has_further.then(|| {
+                Box::new(FurtherCounts {
+                    identity,
+                    members,
+                    _kept: None,
+                })
+            }),
             is_socket,
         };
         fits.then_some(permit)
+    }
+
+    /// Keeps something alive for as long as the stream.
+    pub fn keep(&mut self, guard: Arc<dyn Send + Sync>) {
+        self.further.get_or_insert_default()._kept = Some(guard);
     }
 }
 

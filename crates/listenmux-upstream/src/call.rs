@@ -116,6 +116,12 @@ impl Credential {
         )
     }
 
+    /// Its values, one to a line.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let values: Vec<_> = self.0.iter().map(|(_, value)| value.as_bytes()).collect();
+        values.join(&b'\n')
+    }
+
     /// The bytes of its values.
     pub fn size(&self) -> usize {
         self.0.iter().map(|(_, value)| value.len()).sum()

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
-use http::StatusCode;
-use http::header::CONTENT_ENCODING;
+use http::header::{ACCEPT, CONTENT_ENCODING};
+use http::{HeaderMap, StatusCode};
 use listenmux_core::listen::{Cause, End, Event};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Filter, Id, ListenMessage, Method, Notice, header};
+use listenmux_wire::{Filter, Id, ListenMessage, Method, Notice, VERSION, header};
 
 use crate::answer::{self, Answer, Item, ReadError};
 use crate::call::{Call, Credential};
@@ -69,6 +69,22 @@ pub async fn request(
             ListenMessage::Change(_) | ListenMessage::Other => {}
         }
     }
+}
+
+/// Takes up a stream that had an event id. It has no second ack.
+pub async fn resume(server: &dyn Calls, event_id: &str) -> Result<Reader, Fault> {
+    let headers = HeaderMap::from_iter([
+        (ACCEPT, header::EVENT_STREAM),
+        (header::PROTOCOL_VERSION, header::encode(VERSION)),
+        (header::LAST_EVENT_ID, header::encode(event_id)),
+    ]);
+    let answer = server
+        .call(Call::bodiless(http::Method::GET, headers))
+        .await?;
+    if !answer.status().is_success() || !header::is_event_stream(answer.headers()) {
+        return Err(rpc::refusal_of(answer).await.into());
+    }
+    Ok(Reader::new(answer, MAX_NOTIFICATION_BYTES))
 }
 
 /// Listens on a server that takes the request itself.

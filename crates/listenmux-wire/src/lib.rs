@@ -29,6 +29,7 @@ mod message;
 pub mod meta;
 mod method;
 mod request;
+pub mod resume;
 pub mod sse;
 
 pub use catalog::{Catalog, has_cache_hints};

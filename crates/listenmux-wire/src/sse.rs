@@ -2,6 +2,10 @@
 //!
 //! The SSE crates drop comments and buffer without limit. Supervision needs to see the one and bound the other.
 
+use std::time::Duration;
+
+/// A longer event id could not be sent back in a header.
+const MAX_ID_BYTES: usize = 8 << 10;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -24,6 +28,8 @@ pub struct Decoder {
     is_other_type: bool,
     after_carriage_return: bool,
     past_first_line: bool,
+    last_id: Option<Box<str>>,
+    retry: Option<Duration>,
 }
 
 impl Decoder {
@@ -36,6 +42,16 @@ impl Decoder {
 
     pub fn set_limit(&mut self, limit: usize) {
         self.limit = limit;
+    }
+
+    /// The value of the last `id:` field.
+    pub fn last_id(&self) -> Option<&str> {
+        self.last_id.as_deref()
+    }
+
+    /// The value of the last `retry:` field.
+    pub fn retry(&self) -> Option<Duration> {
+        self.retry
     }
 
     pub fn is_mid_event(&self) -> bool {
@@ -82,6 +98,18 @@ impl Decoder {
         match field {
             b"" => return Some(Item::Comment),
             b"event" => self.is_other_type = !matches!(value, b"" | b"message"),
+            b"id" => {
+                let id = str::from_utf8(value).ok();
+                self.last_id = id
+                    .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
+                    .map(Box::from);
+            }
+            b"retry" => {
+                let milliseconds = str::from_utf8(value)
+                    .ok()
+                    .and_then(|text| text.parse().ok());
+                self.retry = milliseconds.map(Duration::from_millis).or(self.retry);
+            }
             b"data" => {
                 if !self.data.is_empty() {
                     self.data.push(b'\n');

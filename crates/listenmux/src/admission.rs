@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::task::TaskTracker;
 
 use crate::phase::Phase;
-use crate::rates::{OverRate, Rates};
+use crate::rates::{Quota, Rates};
 use crate::server::Server;
 
 /// The standard streams, both listeners, the signals' pipe, and a few for files that are being read.
@@ -90,12 +90,13 @@ impl Admission {
     }
 
     /// Admits a stream, or says why it is shed. `members` are those that it listens to, if `server` is a group.
-    pub fn stream(
+    pub async fn stream(
         &self,
         limits: &Limits,
         server: &Server,
         members: &[&Arc<Server>],
         tenant: &Tenant,
+        quotas: &[Quota],
         is_socket: bool,
     ) -> Result<StreamPermit, Reason> {
         if self.phase.draining.is_cancelled() {
@@ -104,7 +105,9 @@ impl Admission {
         if tenant.account.budget().is_under(Restraint::NoNewcomers) {
             return Err(Reason::Memory);
         }
-        self.check_rates(limits, server, members, tenant.identity)
+        self.rates
+            .count(quotas)
+            .await
             .map_err(|_| Reason::RateLimited)?;
         let limit_of = |member: &&Arc<Server>| {
             let limit = member.config.max_streams?;
@@ -120,22 +123,18 @@ impl Admission {
             .ok_or(Reason::Overloaded)
     }
 
-    pub fn call(
+    pub async fn call(
         &'static self,
         limits: &Limits,
-        server: &Server,
         tenant: &Tenant,
+        quotas: &[Quota],
         allowance: Allowance,
     ) -> Result<CallPermit, Refusal> {
+        self.rates.count(quotas).await?;
         let counter = match allowance {
-            Allowance::Calls => self
-                .check_rates(limits, server, &[], tenant.identity)
-                .map(|()| &self.calls),
-            Allowance::Reserved => self
-                .rates
-                .check_discover(limits)
-                .map(|()| &self.reserved_calls),
-        }?;
+            Allowance::Calls => &self.calls,
+            Allowance::Reserved => &self.reserved_calls,
+        };
         let full = |cause| Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, cause));
         let held = tenant.account.count(Counted::Calls);
         if !self.descriptors.admits_call(self.sockets(), held) {
@@ -149,22 +148,5 @@ impl Admission {
             _of_all: of_all,
             _of_tenant: tenant.account.occupy(Counted::Calls),
         })
-    }
-
-    /// The narrowest limit comes first, so that what it refuses uses up none of the wider ones.
-    fn check_rates(
-        &self,
-        limits: &Limits,
-        server: &Server,
-        members: &[&Arc<Server>],
-        identity: Identity,
-    ) -> Result<(), OverRate> {
-        self.rates.check_identity(limits, identity)?;
-        let members = members.iter().map(|member| &***member);
-        for server in [server].into_iter().chain(members) {
-            self.rates
-                .check_server(&server.name, server.config.max_rate)?;
-        }
-        self.rates.check_total(limits)
     }
 }

@@ -18,6 +18,7 @@ use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Filter, Method, Request, header};
 
 use crate::admission::{Admission, Allowance, CallPermit, Tenant};
+use crate::rates::Quota;
 use crate::server::Server;
 use crate::snapshot::Snapshot;
 
@@ -172,22 +173,48 @@ impl Caller {
         Ok(lease)
     }
 
+    /// The rates that a request counts against, the narrowest first. `members` are those of a group that it concerns.
+    fn quotas(&self, members: &[&Arc<Server>]) -> Vec<Quota> {
+        let identity = || match &self.principal {
+            Some(principal) => Some(principal.subject.as_bytes().to_vec()),
+            None => self.tenant.identity.map(|_| self.credential.to_bytes()),
+        };
+        let servers = [&self.server].into_iter().chain(members.iter().copied());
+        let mut quotas = Vec::from_iter(Quota::of_identity(self.limits(), identity));
+        quotas.extend(servers.filter_map(|server| server.quota()));
+        quotas.extend(Quota::of_all(self.limits()));
+        quotas
+    }
+
     /// Admits the request as a call.
-    pub fn admit_call(&self, allowance: Allowance) -> Result<CallPermit, Refusal> {
+    pub async fn admit_call(&self, allowance: Allowance) -> Result<CallPermit, Refusal> {
+        let quotas = match allowance {
+            Allowance::Calls => self.quotas(&[]),
+            Allowance::Reserved => Vec::from_iter(Quota::of_discover(self.limits())),
+        };
         self.admission
-            .call(self.limits(), &self.server, &self.tenant, allowance)
+            .call(self.limits(), &self.tenant, &quotas, allowance)
+            .await
     }
 
     /// Admits the request as a stream, or says why it is shed. A legacy stream has no filter.
-    pub fn admit_stream(&self, filter: Option<&Filter>) -> Result<(StreamPermit, Terms), Reason> {
+    pub async fn admit_stream(
+        &self,
+        filter: Option<&Filter>,
+    ) -> Result<(StreamPermit, Terms), Reason> {
         let members = self.server.limited_members(filter, self.rights.as_deref());
-        let permit = self.admission.stream(
-            self.limits(),
-            &self.server,
-            &members,
-            &self.tenant,
-            self.is_socket,
-        )?;
+        let quotas = self.quotas(&members);
+        let permit = self
+            .admission
+            .stream(
+                self.limits(),
+                &self.server,
+                &members,
+                &self.tenant,
+                &quotas,
+                self.is_socket,
+            )
+            .await?;
         let max_age = self.limits().max_stream_age.map(|age| *age);
         let mut terms = Terms::new(self.principal.clone(), self.rights.clone(), max_age);
         terms.sharing = self.server.sharing;

@@ -45,6 +45,9 @@ struct SourceArgs {
     /// Where metrics, probes and the status page are served [default: 127.0.0.1:9464]
     #[arg(long, env = "LISTENMUX_ADMIN_BIND", value_name = "ADDRESS")]
     admin_bind: Option<Address>,
+    /// Give streams event ids, with which clients come back after a restart of the gateway
+    #[arg(long, env = "LISTENMUX_RESUME", value_parser = BoolishValueParser::new())]
+    resume: bool,
 }
 
 #[derive(Subcommand)]
@@ -91,6 +94,7 @@ impl SourceArgs {
             origin,
             bind: self.bind,
             admin_bind: self.admin_bind,
+            resumes: self.resume,
         })
     }
 }
@@ -119,6 +123,7 @@ impl Cli {
                     origin,
                     bind: None,
                     admin_bind: None,
+                    resumes: false,
                 }
                 .load()?;
                 threads::block_on(stdio::serve(config))?

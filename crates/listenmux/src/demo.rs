@@ -39,7 +39,7 @@ struct Demo {
 /// Starts the server on a thread of its own, and returns its address.
 pub fn spawn(address: SocketAddr) -> anyhow::Result<SocketAddr> {
     let runtime = threads::runtime()?;
-    let listener = runtime.block_on(async { sockets::bind(address) })?;
+    let listener = runtime.block_on(async { sockets::bind(address, false) })?;
     let address = listener.local_addr()?;
     let state = Arc::new(State::default());
     let make = move || {

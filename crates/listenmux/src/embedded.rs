@@ -42,8 +42,9 @@ impl Embedded {
         let response: Response<Reply> = self.stack.handle(request).await;
         response.map(|reply| match reply {
             Reply::Content(content) => content,
-            Reply::Stream(stream) => {
-                Content::Many(reply::items_of(self.hubs, *stream).map(Ok).boxed())
+            Reply::Stream(admitted) => {
+                let (stream, opening) = *admitted;
+                Content::Many(reply::items_of(self.hubs, stream, opening).map(Ok).boxed())
             }
         })
     }

@@ -34,6 +34,7 @@ mod rates;
 mod relay;
 mod reply;
 mod server;
+mod shared;
 mod signals;
 mod snapshot;
 mod sockets;

@@ -12,6 +12,8 @@ use prometheus::{
     IntGaugeVec, Opts, Registry,
 };
 
+use crate::shared::SharedMetrics;
+
 /// Any other method is counted as `other`.
 const METHODS: [&str; 12] = [
     "tools/call",
@@ -28,6 +30,7 @@ const METHODS: [&str; 12] = [
     "other",
 ];
 const OUTCOMES: [&str; 5] = ["ok", "client_error", "limited", "server_error", "cancelled"];
+const RESUME_OUTCOMES: [&str; 4] = ["resumed", "deferred", "ended", "refused"];
 const REFUSAL_STATUSES: [u16; 11] = [400, 401, 403, 404, 405, 408, 413, 429, 502, 503, 504];
 const CALL_BUCKETS: [f64; 14] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0,
@@ -53,6 +56,7 @@ pub struct Metrics {
     pub reload_success: IntGauge,
     pub reload_time: Gauge,
     pub audit: Audit,
+    pub shared_state: SharedMetrics,
     refusals: IntCounterVec,
     per_server: ServerFamilies,
 }
@@ -75,6 +79,7 @@ struct ServerFamilies {
     sheds: IntCounterVec,
     calls: IntCounterVec,
     cache: IntCounterVec,
+    resumes: IntCounterVec,
     call_duration: HistogramVec,
 }
 
@@ -89,7 +94,17 @@ pub struct ServerMetrics {
     pub endpoints_down: IntGauge,
     pub call_duration: Histogram,
     pub cache: CacheCounts,
+    resumes: [IntCounter; RESUME_OUTCOMES.len()],
     calls: [[IntCounter; OUTCOMES.len()]; METHODS.len()],
+}
+
+/// What became of a client that came back with an event id. The order is that of [`RESUME_OUTCOMES`].
+#[derive(Clone, Copy)]
+pub enum ResumeOutcome {
+    Resumed,
+    Deferred,
+    Ended,
+    Refused,
 }
 
 /// How lists and reads were answered.
@@ -221,6 +236,14 @@ impl Metrics {
             )?,
             reload_time: add(&registry, Gauge::with_opts(reload_time))?,
             audit: Audit { denials },
+            shared_state: SharedMetrics {
+                enabled: gauge("shared_state_enabled", "1 if shared_state is configured.")?,
+                up: gauge("shared_state_up", "1 while the shared state answers.")?,
+                errors: counter(
+                    "shared_state_errors_total",
+                    "Connections to the shared state that failed or were lost.",
+                )?,
+            },
             refusals,
             per_server: ServerFamilies {
                 streams: gauges("downstream_streams", "Open client streams.", server)?,
@@ -288,6 +311,11 @@ impl Metrics {
                     "Lists and reads, by how they were answered.",
                     &["server", "result"],
                 )?,
+                resumes: counters(
+                    "resumes_total",
+                    "Modern clients that came back with an event id.",
+                    &["server", "outcome"],
+                )?,
                 call_duration: add(&registry, HistogramVec::new(call, server))?,
             },
             registry,
@@ -314,6 +342,7 @@ impl Metrics {
                 fetched,
                 relayed,
             },
+            resumes: RESUME_OUTCOMES.map(|outcome| all.resumes.with_label_values(&[name, outcome])),
             listens: of(&all.listens, name),
             scopes: of(&all.scopes, name),
             union_keys: of(&all.union_keys, name),
@@ -378,6 +407,12 @@ impl ServerMetrics {
         };
         self.calls[method.0][outcome].inc();
         self.call_duration.observe(seconds);
+    }
+
+    pub fn resumed(&self, outcome: ResumeOutcome) {
+        self.resumes
+            .get(outcome as usize)
+            .inspect(|counter| counter.inc());
     }
 
     /// The gauges that are worked out on demand would otherwise keep their last values.

@@ -7,8 +7,11 @@ use tokio_util::sync::CancellationToken;
 #[derive(Default)]
 pub struct Phase {
     is_ready: AtomicBool,
+    is_accepting: AtomicBool,
     /// Cancelled when streams begin to be ended.
     pub draining: CancellationToken,
+    /// Cancelled when the streams have ended, and no more connections are taken.
+    pub drained: CancellationToken,
     /// Cancelled when only calls in flight may still finish.
     pub closing: CancellationToken,
 }
@@ -17,6 +20,15 @@ impl Phase {
     /// What `/readyz` says.
     pub fn is_ready(&self) -> bool {
         self.is_ready.load(Relaxed)
+    }
+
+    /// Whether the clients' listener is open.
+    pub fn is_accepting(&self) -> bool {
+        self.is_accepting.load(Relaxed)
+    }
+
+    pub fn set_accepting(&self, is_accepting: bool) {
+        self.is_accepting.store(is_accepting, Relaxed);
     }
 
     pub fn set_ready(&self, is_ready: bool) {

@@ -1,13 +1,22 @@
-//! Limits on requests a second.
+//! Limits on requests a second. With a shared state, they hold for all replicas together.
 
-use std::hash::Hash;
 use std::time::Duration;
 
 use http::StatusCode;
-use listenmux_config::{Count, Limits};
-use listenmux_hub::Identity;
+use listenmux_config::Limits;
 use listenmux_upstream::Refusal;
 use pingora_limits::rate::Rate;
+
+use crate::shared::{SharedState, keys};
+
+/// Counts in each key for a second from its first request, and returns the number of the first that is over, or 0.
+const COUNT_IN_ORDER: &str = "\
+    for i, key in ipairs(KEYS) do \
+      local seen = redis.call('INCR', key) \
+      if seen == 1 then redis.call('PEXPIRE', key, 1000) end \
+      if seen > tonumber(ARGV[i]) then return i end \
+    end \
+    return 0";
 
 /// The limit that a request is over.
 #[derive(Debug, thiserror::Error)]
@@ -20,75 +29,101 @@ impl From<OverRate> for Refusal {
     }
 }
 
-/// Each check also counts the request.
-pub struct Rates {
-    /// Apart from `by_identity`, so that a crowd of identities cannot inflate these few.
-    shared: Rate,
-    by_identity: Rate,
+/// One limit that a request counts against. Each constructor gives `None` if that limit is off.
+pub struct Quota {
+    /// The same in every replica.
+    counter: String,
+    per_second: usize,
+    setting: &'static str,
 }
 
-impl Default for Rates {
-    fn default() -> Self {
-        let second = Duration::from_secs(1);
-        Self {
-            shared: Rate::new(second),
-            by_identity: Rate::new_with_estimator_config(second, 4, 8192),
-        }
+impl Quota {
+    const OF_IDENTITY: &str = "limits.max_rate_per_identity";
+
+    /// `identity` is a subject or a credential, if the client has one.
+    pub fn of_identity(
+        limits: &Limits,
+        identity: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> Option<Self> {
+        let per_second = *limits.max_rate_per_identity?;
+        Some(Self {
+            counter: format!("identity:{:032x}", keys::name_of(&identity()?)),
+            per_second,
+            setting: Self::OF_IDENTITY,
+        })
     }
+
+    pub fn of_server(name: &str, limit: Option<usize>) -> Option<Self> {
+        limit.map(|per_second| Self {
+            counter: format!("server:{name}"),
+            per_second,
+            setting: "the server's max_rate",
+        })
+    }
+
+    pub fn of_all(limits: &Limits) -> Option<Self> {
+        limits.max_rate.map(|limit| Self {
+            counter: "all".to_owned(),
+            per_second: *limit,
+            setting: "limits.max_rate",
+        })
+    }
+
+    pub fn of_discover(limits: &Limits) -> Option<Self> {
+        limits.max_discover_rate.map(|limit| Self {
+            counter: "discover".to_owned(),
+            per_second: *limit,
+            setting: "limits.max_discover_rate",
+        })
+    }
+}
+
+pub struct Rates {
+    /// Apart from `by_identity`, so that a crowd of identities cannot inflate these few.
+    by_setting: Rate,
+    by_identity: Rate,
+    shared: Option<&'static SharedState>,
 }
 
 impl Rates {
-    pub fn check_identity(&self, limits: &Limits, identity: Identity) -> Result<(), OverRate> {
-        let Some(identity) = identity else {
-            return Ok(());
+    pub fn new(shared: Option<&'static SharedState>) -> Self {
+        let second = Duration::from_secs(1);
+        Self {
+            by_setting: Rate::new(second),
+            by_identity: Rate::new_with_estimator_config(second, 4, 8192),
+            shared,
+        }
+    }
+
+    /// Counts a request. The narrowest quota must come first, so that what it refuses uses up none of the others.
+    pub async fn count(&self, quotas: &[Quota]) -> Result<(), OverRate> {
+        // What is too much for this replica alone costs the shared state nothing.
+        let over = match (quotas.iter().find(|quota| self.is_over(quota)), self.shared) {
+            (None, Some(shared)) if !quotas.is_empty() => {
+                Box::pin(over_together(shared, quotas)).await
+            }
+            (over, _) => over,
         };
-        check(
-            &self.by_identity,
-            &identity,
-            number(limits.max_rate_per_identity),
-            "limits.max_rate_per_identity",
-        )
+        over.map_or(Ok(()), |quota| Err(OverRate(quota.setting)))
     }
 
-    pub fn check_server(&self, name: &str, limit: Option<usize>) -> Result<(), OverRate> {
-        check(&self.shared, &name, limit, "the server's max_rate")
-    }
-
-    /// No server's name starts with a slash.
-    pub fn check_total(&self, limits: &Limits) -> Result<(), OverRate> {
-        check(
-            &self.shared,
-            &"/all",
-            number(limits.max_rate),
-            "limits.max_rate",
-        )
-    }
-
-    pub fn check_discover(&self, limits: &Limits) -> Result<(), OverRate> {
-        check(
-            &self.shared,
-            &"/discover",
-            number(limits.max_discover_rate),
-            "limits.max_discover_rate",
-        )
+    fn is_over(&self, quota: &Quota) -> bool {
+        let rate = match quota.setting {
+            Quota::OF_IDENTITY => &self.by_identity,
+            _ => &self.by_setting,
+        };
+        usize::try_from(rate.observe(&quota.counter, 1)).unwrap_or(0) > quota.per_second
     }
 }
 
-fn number(limit: Option<Count>) -> Option<usize> {
-    limit.map(|limit| *limit)
-}
-
-fn check(
-    rate: &Rate,
-    key: &impl Hash,
-    limit: Option<usize>,
-    name: &'static str,
-) -> Result<(), OverRate> {
-    let Some(limit) = limit else { return Ok(()) };
-    let seen = usize::try_from(rate.observe(key, 1)).unwrap_or(0);
-    if seen > limit {
-        Err(OverRate(name))
-    } else {
-        Ok(())
-    }
+async fn over_together<'a>(shared: &SharedState, quotas: &'a [Quota]) -> Option<&'a Quota> {
+    let counters = quotas.iter().map(|quota| keys::rate(&quota.counter));
+    let limits = quotas.iter().map(|quota| quota.per_second);
+    let mut commands = redis::pipe();
+    commands.cmd("EVAL").arg(COUNT_IN_ORDER).arg(quotas.len());
+    commands
+        .arg(Vec::from_iter(counters))
+        .arg(Vec::from_iter(limits));
+    let (number,): (usize,) = shared.run(&commands).await.ok()?;
+    quotas.get(number.checked_sub(1)?)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use arc_swap::{ArcSwap, Guard};
 use indexmap::IndexMap;
-use listenmux_auth::{Authenticator, Rights};
+use listenmux_auth::{Authenticator, Rights, Seal};
 use listenmux_config::{Config, tls};
 use listenmux_core::shed::Reason;
 use listenmux_hub::{Audience, Reviewer, Terms};
@@ -21,6 +21,7 @@ pub struct Snapshot {
     pub servers: IndexMap<String, Arc<Server>>,
     pub default: Option<Arc<Server>>,
     pub auth: Option<Authenticator>,
+    pub seal: Seal,
     pub tls: Option<TlsAcceptor>,
 }
 
@@ -56,6 +57,7 @@ impl Snapshot {
             .and_then(|name| servers.get(name.as_str()))
             .cloned();
         Ok(Self {
+            seal: Seal::new(&config.secret),
             config,
             servers,
             default,

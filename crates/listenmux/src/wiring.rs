@@ -10,15 +10,16 @@ use listenmux_runtime::reaper::Reaper;
 
 use crate::admin::Status;
 use crate::admission::{self, Admission};
-use crate::bridge::Sessions;
+use crate::bridge::{Bridge, Peers, Sessions};
 use crate::cache::Store;
 use crate::memory;
 use crate::metrics::Metrics;
 use crate::phase::Phase;
 use crate::rates::Rates;
 use crate::server::Factory;
+use crate::shared::SharedState;
 use crate::snapshot::{Current, Snapshot};
-use crate::stack::Stack;
+use crate::stack::{Destinations, Stack};
 
 /// What answers requests, what builds servers, and what reports on both.
 pub struct Parts {
@@ -38,7 +39,10 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
     let threads = 1 + workers;
     let metrics = for_ever(Metrics::new()?);
     let phase = for_ever(Phase::default());
-    let rates = for_ever(Rates::default());
+    let shared = config.shared_state.as_ref();
+    let shared = shared.map(|config| SharedState::new(config, metrics.shared_state.clone()));
+    let shared = shared.transpose()?.map(for_ever);
+    let rates = for_ever(Rates::new(shared));
     let sessions = for_ever(Sessions::default());
     let reading = memory::reading(&config.limits);
     let budget = for_ever(Budget::new(memory::limit_for_budget(reading)));
@@ -80,6 +84,17 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
         &factory,
     );
     tokio::spawn(hubs.run(current));
+    let peers = shared.map(|shared| {
+        let peers = for_ever(Peers::new(shared, sessions, current));
+        tokio::spawn(shared.maintain(peers));
+        tokio::spawn(peers.keep_renewing());
+        peers
+    });
+    let destinations = for_ever(Destinations {
+        hubs,
+        bridge: Bridge { sessions, peers },
+        shared,
+    });
 
     let status = Status {
         current,
@@ -87,11 +102,12 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
         admission,
         budget,
         sessions,
+        shared,
         occupancy: &hubs.occupancy,
         metrics,
     };
     Ok(Parts {
-        stack: Stack::new(current, admission, sessions, hubs, metrics),
+        stack: Stack::new(current, admission, destinations, metrics),
         factory,
         status,
     })

@@ -43,6 +43,22 @@ tls:
   # -- A kubernetes.io/tls Secret. The client port then speaks TLS.
   secretName: ""
 
+# -- Lets the official clients come back by themselves when a pod is replaced. See docs/upgrading.md.
+resume: false
+
+# -- A Secret with the value of `secret`, which signs the ids of relayed legacy sessions.
+secret:
+  secretName: ""
+  # -- The first signs, and all are accepted.
+  keys: [secret]
+
+# -- A Valkey or Redis server. With it, legacy clients need no affinity, and rates hold for all replicas together.
+shared_state:
+  url: "" # such as redis://valkey:6379, or rediss:// for TLS
+  # -- A Secret with its password.
+  secretName: ""
+  passwordKey: password
+
 # -- Each replica holds its own listens, so a server sees one per replica.
 replicas: 2
 
@@ -61,7 +77,7 @@ ports:
 service:
   type: ClusterIP
   port: 8080
-  # -- ClientIP keeps a legacy client on the replica that has its resource subscriptions.
+  # -- ClientIP keeps a legacy client on the replica that has its resource subscriptions. Not needed with `shared_state`.
   sessionAffinity: None
   annotations: {}
 

@@ -40,6 +40,8 @@ pub struct Settings {
     pub stall_timeout: Duration,
     /// Whether streams end without the closing result.
     pub has_abrupt_endings: bool,
+    /// Whether clients are expected back after a restart.
+    pub resumes: bool,
     pub is_group: bool,
 }
 

@@ -1,14 +1,13 @@
 //! The last words of a stream that the gateway ends or turns away. Making them counts the stream as shed.
 
-use listenmux_core::shed::Reason;
+use listenmux_core::shed::{Reason, resume_delay};
 use listenmux_upstream::{Answer, answer, messages};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Filter, Id, frame};
 
 use crate::scope::Audience;
 
-/// The closing result, unless endings are abrupt.
-pub(super) fn farewell(audience: &Audience, id: &Id, reason: Reason) -> Option<String> {
+pub(super) fn closing_line(audience: &Audience, id: &Id, reason: Reason) -> String {
     audience.metrics.shed(reason);
     tracing::debug!(
         server = &*audience.name,
@@ -16,17 +15,29 @@ pub(super) fn farewell(audience: &Audience, id: &Id, reason: Reason) -> Option<S
         "shedding a stream"
     );
     let hint = reason.retry_hint(&mut fastrand::Rng::new());
-    let is_abrupt = audience.settings.load().has_abrupt_endings;
-    (!is_abrupt).then(|| frame::closing_line(id, Some((reason.name(), hint))))
+    frame::closing_line(id, Some((reason.name(), hint)))
 }
 
-/// The last frame of a legacy stream, whose client comes back by itself after the time that it names.
-pub fn legacy_farewell(audience: &Audience, reason: Reason) -> String {
+/// The closing result, unless endings are abrupt.
+pub(super) fn farewell(audience: &Audience, id: &Id, reason: Reason) -> Option<String> {
+    let is_abrupt = audience.settings.load().has_abrupt_endings;
+    Some(closing_line(audience, id, reason)).filter(|_| !is_abrupt)
+}
+
+/// The whole body for a client that resumes in vain.
+pub fn closing_event(audience: &Audience, id: &Id, reason: Reason) -> String {
+    frame::event(&closing_line(audience, id, reason))
+}
+
+/// The last frame of a stream whose client comes back by itself, after the time that it names.
+pub fn come_back(audience: &Audience, reason: Reason) -> String {
     audience.metrics.shed(reason);
-    format!(
-        "retry: {}\n\n",
-        reason.retry_hint(&mut fastrand::Rng::new()).as_millis()
-    )
+    let rng = &mut fastrand::Rng::new();
+    let delay = match reason {
+        Reason::Draining if audience.settings.load().resumes => resume_delay(rng),
+        _ => reason.retry_hint(rng),
+    };
+    format!("retry: {}\n\n", delay.as_millis())
 }
 
 /// The whole answer to a newcomer that is shed. Two SDKs take a result without an ack for an error.

@@ -14,10 +14,10 @@ use listenmux_wire::{Key, frame};
 use tokio::runtime::Handle;
 
 use super::batch::Framing;
-use super::inbox::Inbox;
+use super::inbox::{Arrival, Inbox};
 use super::output::Output;
 use super::sink::{Channel, Sink};
-use super::{Reviewer, Stream, hub};
+use super::{Opening, Reviewer, Stream, hub};
 use crate::metrics::{HubMetrics, StreamMetrics};
 use crate::occupancy::Occupancy;
 use crate::scope::{Audience, Courier, Settings};
@@ -81,26 +81,36 @@ impl Hubs {
         )
     }
 
-    /// Hands a stream to this thread's hub, which writes `head`, the ack and all that follows to `sink`.
+    /// Hands a stream to this thread's hub, which writes `head`, the opening and all that follows to `sink`.
     pub fn attach(
         &self,
         stream: Stream,
+        opening: Opening,
         sink: impl Sink + 'static,
         head: Vec<u8>,
         framing: Framing,
     ) {
-        let ack = match (&stream.lease, &stream.legacy) {
-            (Some(lease), None) => framing.message(&frame::ack_line(&stream.id, lease.honoured())),
+        let needs_repair = matches!(opening, Opening::Repair(_));
+        let first = match (opening, &stream.lease) {
+            (Opening::Ack(fields), Some(lease)) => {
+                let ack = frame::ack_line(&stream.id, lease.honoured());
+                framing.steering(fields) + &framing.message(&ack)
+            }
+            (Opening::Frames(frames) | Opening::Repair(frames), _) => framing.steering(frames),
             _ => String::new(),
         };
-        let output = Output::new(Box::new(sink), head, ack.as_bytes(), framing);
-        self.inbox(threads::index()).attach(stream, output);
+        let output = Output::new(Box::new(sink), head, first.as_bytes(), framing);
+        self.inbox(threads::index()).attach(Arrival {
+            stream,
+            output,
+            needs_repair,
+        });
     }
 
     /// The stream for a reader within the process: whole lines, in batches. An empty line is a keep-alive.
-    pub fn lines_of(&self, stream: Stream) -> BoxStream<'static, Bytes> {
+    pub fn lines_of(&self, stream: Stream, opening: Opening) -> BoxStream<'static, Bytes> {
         let (sink, mut batches) = Channel::new();
-        self.attach(stream, sink, Vec::new(), Framing::Lines);
+        self.attach(stream, opening, sink, Vec::new(), Framing::Lines);
         stream::poll_fn(move |cx| batches.poll_recv(cx)).boxed()
     }
 

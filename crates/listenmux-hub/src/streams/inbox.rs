@@ -28,7 +28,7 @@ pub(super) struct Inbox {
 #[derive(Default)]
 pub(super) struct Mail {
     /// Bounded by admission.
-    pub(super) arrivals: Vec<(Stream, Output)>,
+    pub(super) arrivals: Vec<Arrival>,
     /// Each stream is here at most once.
     pub(super) woken: Vec<Arc<StreamWaker>>,
     pub(super) changes: IndexMap<u64, Pending>,
@@ -36,6 +36,12 @@ pub(super) struct Mail {
     pub(super) endings: HashMap<(u64, Key), Ending<Arc<Fault>>>,
     pub(super) evictions: Option<(usize, Reason)>,
     pub(super) needs_review: bool,
+}
+
+pub(super) struct Arrival {
+    pub(super) stream: Stream,
+    pub(super) output: Output,
+    pub(super) needs_repair: bool,
 }
 
 impl Inbox {
@@ -73,8 +79,8 @@ impl Inbox {
         self.open_streams.load(Ordering::Relaxed)
     }
 
-    pub(super) fn attach(&self, stream: Stream, output: Output) {
-        self.post(|mail| mail.arrivals.push((stream, output)));
+    pub(super) fn attach(&self, arrival: Arrival) {
+        self.post(|mail| mail.arrivals.push(arrival));
     }
 
     pub(super) fn take(&self) -> Mail {

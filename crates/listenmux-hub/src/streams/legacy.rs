@@ -17,6 +17,8 @@ pub enum Edit {
     Unsubscribe(Key),
     /// Notifies the stream of everything that it holds.
     Repair,
+    /// Notifies it of one key.
+    Notify(Key),
     /// Writes a frame. Only the newest is kept until then.
     Say(String),
     End,
@@ -34,6 +36,11 @@ struct Mail {
 }
 
 impl Mailbox {
+    /// Whether the stream is gone.
+    pub fn is_closed(&self) -> bool {
+        self.0.lock().is_closed
+    }
+
     /// The receiver is ready once the edits are in force, or the stream is gone.
     pub fn post(&self, edits: Vec<Edit>) -> oneshot::Receiver<()> {
         let (done, receiver) = oneshot::channel();

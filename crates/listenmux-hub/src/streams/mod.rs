@@ -31,6 +31,16 @@ pub struct Stream {
     pub legacy: Option<Box<Legacy>>,
 }
 
+/// What a stream begins with.
+pub enum Opening {
+    Nothing,
+    Frames(String),
+    /// Its ack, in an event that also has these SSE fields.
+    Ack(String),
+    /// These frames, and then a notification for every key.
+    Repair(String),
+}
+
 impl Stream {
     fn audience(&self) -> &Audience {
         &self.permit.audience

@@ -34,6 +34,8 @@ pub struct Terms {
     /// How many reloads had replaced the server's connections.
     pub connection: u32,
     pub is_via_default: bool,
+    /// Whether its client has an event id to come back with.
+    pub is_resumable: bool,
     /// The sooner of the stream's age limit and its token's expiry, in milliseconds of [`Time`].
     ends_at: u64,
     ends_by_expiry: bool,
@@ -60,6 +62,7 @@ impl Terms {
             sharing: 0,
             connection: 0,
             is_via_default: false,
+            is_resumable: false,
             ends_at: ends_at.as_millis().try_into().unwrap_or(u64::MAX),
             ends_by_expiry: lifetime == validity,
         }

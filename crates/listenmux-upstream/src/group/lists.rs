@@ -62,7 +62,7 @@ impl Group {
             let charge = payer.charge(Kind::Requests, FETCH_BYTES + 2 * params.weight())?;
             // Without a last list to stand in, the member would vanish from the group.
             let is_admitted = client.is_none()
-                || member.admit_call().is_ok()
+                || member.admit_call().await.is_ok()
                 || !self.memory.has_tried(member.name(), catalog);
             fetches.push(self.part_of(member, catalog, &params, is_admitted.then_some(charge)));
         }

@@ -31,7 +31,7 @@ pub trait Member: Calls + Source {
     fn covers(&self, key: &Key) -> bool;
 
     /// Counts a client's call or list against its own limits.
-    fn admit_call(&self) -> Result<(), Refusal>;
+    fn admit_call(&self) -> BoxFuture<'_, Result<(), Refusal>>;
 }
 
 /// One group under one configuration.
@@ -133,7 +133,7 @@ impl Group {
                 return Err(Refusal::rpc(StatusCode::NOT_FOUND, error).into());
             }
         }?;
-        member.admit_call()?;
+        member.admit_call().await?;
         let answer = member
             .call(rpc::modern(call.headers, id, &method, params).paid_by(call.payer))
             .await?;

@@ -71,6 +71,10 @@ impl EventReader {
         }
     }
 
+    pub(crate) fn decoder(&self) -> &Decoder {
+        &self.parser.decoder
+    }
+
     pub(crate) fn set_limit(&mut self, max_event_bytes: usize) {
         self.parser.decoder.set_limit(max_event_bytes);
     }

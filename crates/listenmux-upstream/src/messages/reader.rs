@@ -1,5 +1,7 @@
 //! Reading an answer, whatever form its content has.
 
+use std::time::Duration;
+
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::response::Parts;
@@ -60,6 +62,14 @@ impl Reader {
         self.max_message_bytes = max_message_bytes;
         if let Form::Events(events) = &mut self.form {
             events.set_limit(max_message_bytes);
+        }
+    }
+
+    /// The event id and the delay with which the server has asked to be resumed.
+    pub fn way_back(&self) -> (Option<&str>, Option<Duration>) {
+        match &self.form {
+            Form::Events(events) => (events.decoder().last_id(), events.decoder().retry()),
+            Form::Items(_) => (None, None),
         }
     }
 

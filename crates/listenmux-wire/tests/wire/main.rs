@@ -6,4 +6,5 @@ mod mutations;
 mod notice;
 mod properties;
 mod request;
+mod resume;
 mod sse;

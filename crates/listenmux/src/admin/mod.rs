@@ -27,12 +27,12 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 /// Held from refreshing the gauges until they are read.
 static REPORTING: Mutex<()> = Mutex::new(());
 
-pub async fn serve(status: Status, listener: TcpListener) {
+pub async fn serve(status: Status, listener: &TcpListener) {
     let places = Arc::new(Semaphore::new(
         (status.admission.descriptors.reserve() / 2).min(MAX_CONNECTIONS),
     ));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let (socket, _) = sockets::accept(&listener, &status.metrics.accept_errors).await;
+        let (socket, _) = sockets::accept(listener, &status.metrics.accept_errors).await;
         let service = service_fn(move |request: Request<_>| async move {
             // A report reads files and looks at every scope, and this thread also reads the listens.
             let head = request.into_parts().0;

@@ -16,6 +16,7 @@ use crate::bridge::Sessions;
 use crate::metrics::Metrics;
 use crate::phase::Phase;
 use crate::server::Server;
+use crate::shared::SharedState;
 use crate::snapshot::Current;
 use crate::{memory, telemetry};
 
@@ -31,6 +32,7 @@ pub struct Status {
     pub admission: &'static Admission,
     pub budget: &'static Budget,
     pub sessions: &'static Sessions,
+    pub shared: Option<&'static SharedState>,
     pub occupancy: &'static Occupancy,
     pub metrics: &'static Metrics,
 }
@@ -140,6 +142,7 @@ impl Status {
             "uptime_seconds": clock::now().as_secs(),
             "ready": self.phase.is_ready(),
             "reload": {"ok": self.metrics.reload_success.get() == 1, "loaded_at": self.metrics.reload_time.get()},
+            "shared_state": self.shared.map(SharedState::trouble).map(|cause| json!({"up": cause.is_none(), "cause": cause})),
             "limits": limits.collect::<Value>(),
             "budget": {"size": self.budget.size(), "kinds": Kind::ALL.iter().map(of_kind).collect::<Value>()},
             "servers": self.current.load().servers.values().map(|server| server_report(server)).collect::<Value>(),

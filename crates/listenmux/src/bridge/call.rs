@@ -12,8 +12,8 @@ use listenmux_wire::{Id, RpcError, code, header, meta};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::session::Session;
 use super::session_id::{Description, unguessable};
-use super::sessions::Session;
 use super::{mirror, refused};
 use crate::caller::Caller;
 

@@ -1,23 +1,29 @@
 //! Legacy clients of modern servers. The gateway plays the legacy server, and is a modern client behind that.
 
 mod call;
+mod event_id;
 pub mod mirror;
+mod peers;
+mod session;
 mod session_id;
 mod sessions;
 mod stream;
+mod subscriptions;
 
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 use listenmux_config::LegacyClients;
 use listenmux_core::shed::Reason;
-use listenmux_hub::endings;
+
 use listenmux_upstream::{Answer, Call, Refusal, RequestParts, answer, messages, rpc};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Id, LEGACY_VERSIONS, Method, Request, RpcError, header, meta};
 
+use self::event_id::LastEvent;
+pub use self::peers::Peers;
+use self::session::Session;
 use self::session_id::Description;
-use self::sessions::Session;
 pub use self::sessions::Sessions;
 use crate::caller::Caller;
 use crate::reply::{self, Outcome};
@@ -44,43 +50,178 @@ fn unknown_session() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "unknown session: initialize again")
 }
 
-pub async fn serve(sessions: &'static Sessions, caller: Caller, call: Call) -> Outcome {
-    let request = &call.request;
-    if request.is_batch() {
-        return Err(RpcError::invalid_request("batches are not supported").into());
-    }
-    if let Some(id) = request
-        .id()
-        .filter(|_| request.is(&Method::Initialize))
-        .cloned()
-    {
-        return initialize(sessions, &caller, call, &id)
-            .await
-            .map(reply::with_answer);
-    }
-    let (session_id, description) = named_session(&caller, &call.headers)?;
-    let session = sessions.resume(&caller, session_id);
-    let answer = match call.verb {
-        http::Method::GET => {
-            // A legacy client never retries an error on its GET. One that has subscriptions to lose must hear of it.
-            let is_full = session
-                .as_ref()
-                .is_err_and(|refusal| refusal.status.is_server_error());
-            if is_full && !stream::had_subscriptions(&call.headers) {
-                return Ok(stream::only(endings::legacy_farewell(
-                    &caller.server.audience,
-                    Reason::Overloaded,
-                )));
+/// Serves bridged sessions.
+#[derive(Clone, Copy)]
+pub struct Bridge {
+    pub sessions: &'static Sessions,
+    /// `None` without a shared state.
+    pub peers: Option<&'static Peers>,
+}
+
+impl Bridge {
+    pub async fn serve(self, caller: Caller, call: Call) -> Outcome {
+        let request = &call.request;
+        if request.is_batch() {
+            return Err(RpcError::invalid_request("batches are not supported").into());
+        }
+        if let Some(id) = request
+            .id()
+            .filter(|_| request.is(&Method::Initialize))
+            .cloned()
+        {
+            return initialize(self.sessions, &caller, call, &id)
+                .await
+                .map(reply::with_answer);
+        }
+
+        let (session_id, description) = named_session(&caller, &call.headers)?;
+        let session = self.session(&caller, session_id, &description).await;
+        let answer = match call.verb {
+            http::Method::GET => {
+                return self
+                    .get(&caller, session, &description, &call.headers)
+                    .await;
             }
-            return stream::attach(caller, session?, &description, &call.headers).await;
+            http::Method::DELETE => {
+                let session = session?;
+                session.delete();
+                if let Some(peers) = self.peers {
+                    peers.deleted(&session).await;
+                }
+                answer::empty(StatusCode::OK)
+            }
+            _ => self.post(caller, session?, &description, call).await?,
+        };
+        Ok(reply::with_answer(answer))
+    }
+
+    async fn session(
+        self,
+        caller: &Caller,
+        id: &str,
+        description: &Description,
+    ) -> Result<Arc<Session>, Refusal> {
+        let (session, is_new) = self.sessions.find_or_take_up(caller, id, description)?;
+        if let Some(peers) = self.peers.filter(|_| is_new) {
+            peers.took_up(&session).await;
         }
-        http::Method::DELETE => {
-            session?.delete();
-            answer::empty(StatusCode::OK)
+        Ok(session)
+    }
+
+    async fn get(
+        self,
+        caller: &Caller,
+        session: Result<Arc<Session>, Refusal>,
+        description: &Description,
+        headers: &HeaderMap,
+    ) -> Outcome {
+        let last = LastEvent::read(headers, &caller.server.name);
+        let last = last.map_err(|bad| RpcError::invalid_request(bad.to_string()))?;
+        // A legacy client never retries an error on its GET. One that has subscriptions to lose must hear of it.
+        let has_nothing_to_lose = !last.had_subscriptions() || last.uris.is_some();
+        match session {
+            Err(full) if full.status.is_server_error() && has_nothing_to_lose => {
+                Ok(stream::come_back_as_before(
+                    caller,
+                    &last,
+                    description.needs_data(),
+                    Reason::Overloaded,
+                ))
+            }
+            session => stream::attach(self.peers, caller, session?, &last).await,
         }
-        _ => post(caller, session?, &description, call).await?,
-    };
-    Ok(reply::with_answer(answer))
+    }
+
+    async fn post(
+        self,
+        caller: Caller,
+        session: Arc<Session>,
+        description: &Description,
+        call: Call,
+    ) -> Result<Answer, Refusal> {
+        let (Some(id), Some(method)) = (call.request.id().cloned(), call.request.method().cloned())
+        else {
+            self.take_note(&session, &call.request).await?;
+            return Ok(answer::empty(StatusCode::ACCEPTED));
+        };
+        let params = call.request.params();
+        let outcome = match method {
+            Method::Ping => Ok(()),
+            Method::SetLogLevel => self.set_log_level(&session, &params).await,
+            Method::Subscribe => self.subscribe(&caller, &session, &params).await,
+            Method::Unsubscribe => self.unsubscribe(&session, &params).await,
+            _ => {
+                let request = RequestParts { id, method, params };
+                return call::relay(caller, session, description, call.headers, request).await;
+            }
+        };
+        match outcome {
+            Ok(()) => Ok(with_result(&id, Object::default())),
+            Err(refusal) => refused(&id, refusal),
+        }
+    }
+
+    async fn set_log_level(self, session: &Session, params: &Object) -> Result<(), Refusal> {
+        let level = params
+            .string("level")
+            .and_then(|name| session.set_log_level(&name));
+        let level =
+            level.ok_or_else(|| RpcError::invalid_params("params.level must be a log level"))?;
+        if let Some(peers) = self.peers {
+            peers.log_level_set(session, level).await;
+        }
+        Ok(())
+    }
+
+    async fn subscribe(
+        self,
+        caller: &Caller,
+        session: &Arc<Session>,
+        params: &Object,
+    ) -> Result<(), Refusal> {
+        subscriptions::subscribe(caller, session, &subscriptions::uri_in(params)?).await?;
+        if let Some(peers) = self.peers {
+            peers.subscribed(session).await;
+        }
+        Ok(())
+    }
+
+    async fn unsubscribe(self, session: &Session, params: &Object) -> Result<(), Refusal> {
+        let uri = subscriptions::uri_in(params)?;
+        subscriptions::unsubscribe(session, &uri).await;
+        if let Some(peers) = self.peers {
+            peers.unsubscribed(session, &[uri]).await;
+        }
+        Ok(())
+    }
+
+    /// Takes a notification, or the client's answer to a question. What it is about may be on another replica.
+    async fn take_note(self, session: &Session, message: &Request) -> Result<(), RpcError> {
+        match (message.method(), message.id()) {
+            (None, None) => {
+                return Err(RpcError::invalid_request(
+                    "a message needs a method or an id",
+                ));
+            }
+            (None, Some(_)) => {
+                if let (Err(response), Some(peers)) =
+                    (session.answered(message.to_object()), self.peers)
+                {
+                    peers.answered(session, response).await;
+                }
+            }
+            (Some(Method::Cancelled), _) => {
+                if let Some(raw) = message.params().raw("requestId")
+                    && Id::new(raw).is_some_and(|id| !session.cancel(&id))
+                    && let Some(peers) = self.peers
+                {
+                    peers.cancelled(session, raw).await;
+                }
+            }
+            (Some(_), _) => {}
+        }
+        Ok(())
+    }
 }
 
 fn named_session<'a>(
@@ -99,53 +240,6 @@ fn named_session<'a>(
         .into());
     }
     Ok((session_id, description))
-}
-
-async fn post(
-    caller: Caller,
-    session: Arc<Session>,
-    description: &Description,
-    call: Call,
-) -> Result<Answer, Refusal> {
-    let (Some(id), Some(method)) = (call.request.id().cloned(), call.request.method().cloned())
-    else {
-        take_note(&session, &call.request)?;
-        return Ok(answer::empty(StatusCode::ACCEPTED));
-    };
-    let params = call.request.params();
-    let outcome = match method {
-        Method::Ping => Ok(()),
-        Method::SetLogLevel => session.set_log_level(&params),
-        Method::Subscribe => stream::subscribe(&caller, &session, description, &params).await,
-        Method::Unsubscribe => stream::unsubscribe(&session, description, &params).await,
-        _ => {
-            let request = RequestParts { id, method, params };
-            return call::relay(caller, session, description, call.headers, request).await;
-        }
-    };
-    match outcome {
-        Ok(()) => Ok(with_result(&id, Object::default())),
-        Err(refusal) => refused(&id, refusal),
-    }
-}
-
-/// Takes a notification, or the client's answer to a question.
-fn take_note(session: &Session, message: &Request) -> Result<(), RpcError> {
-    match (message.method(), message.id()) {
-        (None, None) => {
-            return Err(RpcError::invalid_request(
-                "a message needs a method or an id",
-            ));
-        }
-        (None, Some(id)) => session.answered(id, message.to_object()),
-        (Some(Method::Cancelled), _) => {
-            if let Some(id) = message.params().raw("requestId").and_then(Id::new) {
-                session.cancel(&id);
-            }
-        }
-        (Some(_), _) => {}
-    }
-    Ok(())
 }
 
 /// A legacy client expects an error about its request with 200, and takes 404 for the end of its session.
@@ -177,7 +271,8 @@ async fn initialize(
         Err(refusal) => return refused(id, refusal),
     };
     let session_id = description.write(caller);
-    sessions.begin(caller, &session_id)?;
+    let (session, _) = sessions.find_or_take_up(caller, &session_id, &description)?;
+    session.state.lock().has_history = false;
     let mut answer = with_result(id, greeting(&description, &discovery));
     answer
         .headers_mut()

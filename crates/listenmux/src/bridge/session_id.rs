@@ -85,6 +85,11 @@ impl Description {
         }
     }
 
+    /// Before 2025-11-25 a client takes an event without data for a broken message.
+    pub(super) fn needs_data(&self) -> bool {
+        self.version.as_str() < LEGACY_VERSIONS[0]
+    }
+
     pub(super) fn write(&self, caller: &Caller) -> String {
         let payload = URL_SAFE_NO_PAD.encode(json::to_line(self));
         format!("{PREFIX}{payload}.{}", owner_mark(&payload, caller))

@@ -1,80 +1,63 @@
-//! What a session has besides its id: its subscriptions, its stream, and what is in flight.
+//! The table of bridged sessions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
-use indexmap::IndexMap;
 use listenmux_config::Limits;
-use listenmux_core::budget::{Charge, Counted, Kind, Place, has_place};
+use listenmux_core::budget::{Counted, Kind, has_place};
 use listenmux_core::smaller_capacity;
-use listenmux_hub::legacy::{Edit, Mailbox};
 use listenmux_upstream::Refusal;
-use listenmux_wire::json::Object;
-use listenmux_wire::{Id, Key, LOG_LEVELS, RpcError};
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio_util::sync::CancellationToken;
 
+use parking_lot::Mutex;
+
+use super::session::{Session, State};
+use super::session_id::Description;
 use super::unknown_session;
 use crate::caller::Caller;
+use crate::shared::keys;
 use crate::snapshot::Current;
 
-/// A session without subscriptions, apart from its id.
-const SESSION_BYTES: usize = 640;
+/// A session without subscriptions.
+const SESSION_BYTES: usize = 768;
 
 /// The sessions of all servers' legacy clients.
 #[derive(Default)]
 pub struct Sessions {
-    by_id: Mutex<HashMap<Box<str>, Arc<Session>>>,
-}
-
-pub(super) struct Session {
-    pub(super) state: Mutex<State>,
-    /// Held while the stream or the subscriptions change.
-    pub(super) turn: tokio::sync::Mutex<()>,
-    /// Tells this process's memory of the session from an earlier one that was lost.
-    pub(super) incarnation: u64,
-    charge: Charge,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    pub(super) uris: IndexMap<Key, Charge>,
-    pub(super) stream: Option<Arc<Mailbox>>,
-    /// Whether the client may have missed a change to a list.
-    pub(super) has_history: bool,
-    pub(super) log_level: Option<&'static str>,
-    pub(super) calls: HashMap<Id, CancellationToken>,
-    /// The gateway's requests that the client has yet to answer.
-    pub(super) questions: HashMap<Id, oneshot::Sender<Object>>,
-    pub(super) is_deleted: bool,
-    idle_since: Option<Instant>,
-    /// Counts it among its owner's until it is deleted.
-    _place: Option<Place>,
+    by_name: Mutex<HashMap<u128, Arc<Session>>>,
 }
 
 impl Sessions {
     pub fn len(&self) -> usize {
-        self.by_id.lock().len()
+        self.by_name.lock().len()
     }
 
-    pub(super) fn begin(&self, caller: &Caller, id: &str) -> Result<(), Refusal> {
-        self.resume(caller, id)
-            .map(|session| session.state.lock().has_history = false)
+    pub(super) fn named(&self, name: u128) -> Option<Arc<Session>> {
+        self.by_name.lock().get(&name).cloned()
     }
 
-    /// A session that this process does not know is taken up from its id.
-    pub(super) fn resume(&self, caller: &Caller, id: &str) -> Result<Arc<Session>, Refusal> {
-        let mut sessions = self.by_id.lock();
-        if let Some(session) = sessions.get(id) {
+    pub(super) fn matching(&self, is_wanted: impl Fn(&State) -> bool) -> Vec<Arc<Session>> {
+        let sessions = self.by_name.lock();
+        let wanted = (sessions.values()).filter(|session| is_wanted(&session.state.lock()));
+        wanted.cloned().collect()
+    }
+
+    /// A session that this process does not know is taken up from its id. The flag says whether it was.
+    pub(super) fn find_or_take_up(
+        &self,
+        caller: &Caller,
+        id: &str,
+        description: &Description,
+    ) -> Result<(Arc<Session>, bool), Refusal> {
+        let name = keys::name_of(id.as_bytes());
+        let mut sessions = self.by_name.lock();
+        if let Some(session) = sessions.get(&name) {
             let mut state = session.state.lock();
             state.idle_since = None;
-            return if state.is_deleted {
-                Err(unknown_session())
-            } else {
-                Ok(session.clone())
+            return match state.is_deleted {
+                true => Err(unknown_session()),
+                false => Ok((session.clone(), false)),
             };
         }
         let limit = *caller.limits().max_sessions;
@@ -83,6 +66,7 @@ impl Sessions {
             sessions.retain(|_, session| !session.state.lock().is_deleted);
         }
         check_room(caller, sessions.len())?;
+
         let account = &caller.tenant.account;
         let state = State {
             has_history: true,
@@ -90,13 +74,16 @@ impl Sessions {
             ..State::default()
         };
         let session = Arc::new(Session {
+            name,
+            route: caller.server.name.clone(),
+            needs_data: description.needs_data(),
             state: state.into(),
             turn: ().into(),
             incarnation: fastrand::u64(..),
-            charge: account.charge(Kind::Sessions, SESSION_BYTES + id.len())?,
+            charge: account.charge(Kind::Sessions, SESSION_BYTES)?,
         });
-        sessions.insert(id.into(), session.clone());
-        Ok(session)
+        sessions.insert(name, session.clone());
+        Ok((session, true))
     }
 
     /// Forgets the sessions that nothing has used for `limits.session_timeout`. Many clients never send DELETE.
@@ -109,7 +96,7 @@ impl Sessions {
     }
 
     fn expire(&self, limits: &Limits, now: Instant) {
-        let mut sessions = self.by_id.lock();
+        let mut sessions = self.by_name.lock();
         let is_crowded = sessions.len() >= *limits.max_sessions - *limits.max_sessions / 10;
         sessions.retain(|_, session| {
             let mut state = session.state.lock();
@@ -145,43 +132,4 @@ fn check_room(caller: &Caller, sessions: usize) -> Result<(), Refusal> {
     };
     let message = format!("too many legacy sessions: over {over}");
     Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, message))
-}
-
-impl Session {
-    pub(super) fn delete(&self) {
-        let before = std::mem::replace(
-            &mut *self.state.lock(),
-            State {
-                is_deleted: true,
-                ..State::default()
-            },
-        );
-        before.calls.values().for_each(CancellationToken::cancel);
-        if let Some(stream) = before.stream {
-            drop(stream.post(vec![Edit::End]));
-        }
-    }
-
-    pub(super) fn cancel(&self, id: &Id) {
-        if let Some(call) = self.state.lock().calls.get(id) {
-            call.cancel();
-        }
-    }
-
-    pub(super) fn answered(&self, id: &Id, response: Object) {
-        if let Some(question) = self.state.lock().questions.remove(id) {
-            // The call may have ended meanwhile.
-            let _ = question.send(response);
-        }
-    }
-
-    pub(super) fn set_log_level(&self, params: &Object) -> Result<(), Refusal> {
-        let level = LOG_LEVELS
-            .into_iter()
-            .find(|level| params.string("level").as_deref() == Some(level));
-        self.state.lock().log_level = Some(
-            level.ok_or_else(|| RpcError::invalid_params("params.level must be a log level"))?,
-        );
-        Ok(())
-    }
 }

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use listenmux_runtime::fingerprint;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
 
-use super::{Arrival, Downstream};
+use super::{Arrival, Downstream, Workers};
 use crate::sockets;
 
 /// The least time between two looks at all connections.
@@ -17,19 +16,15 @@ const QUIET_LOOK: Duration = Duration::from_millis(500);
 
 impl Downstream {
     /// Gives connections to the workers in turn.
-    pub(super) async fn accept(
-        &'static self,
-        listener: TcpListener,
-        workers: &[mpsc::Sender<Arrival>],
-    ) {
+    pub async fn accept(&'static self, listener: &TcpListener, workers: &Workers) {
         let mut closed_at = Instant::now();
-        for worker in workers.iter().cycle() {
+        for worker in workers.0.iter().cycle() {
             let (socket, from) = loop {
                 if !self.make_room(&mut closed_at) {
                     tokio::time::sleep(CLOSE_EVERY).await;
                     continue;
                 }
-                let next = sockets::accept(&listener, &self.accept_errors);
+                let next = sockets::accept(listener, &self.accept_errors);
                 if let Ok(accepted) = tokio::time::timeout(QUIET_LOOK, next).await {
                     break accepted;
                 }

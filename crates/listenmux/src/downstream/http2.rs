@@ -118,11 +118,12 @@ async fn respond(
     let head = Response::from_parts(head, ());
     let body = match reply {
         Reply::Content(content) => into_body(content),
-        Reply::Stream(stream) => {
+        Reply::Stream(admitted) => {
+            let (stream, opening) = *admitted;
             let sink = Http2(sender.send_response(head, false)?);
             downstream
                 .hubs
-                .attach(*stream, sink, Vec::new(), Framing::Events);
+                .attach(stream, opening, sink, Vec::new(), Framing::Events);
             return Ok(());
         }
     };

@@ -16,7 +16,7 @@ use listenmux_hub::sink::{Sink, Socket};
 use listenmux_runtime::threads;
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
@@ -90,6 +90,9 @@ pub struct Downstream {
     pub idle_closed: IntCounter,
 }
 
+/// The threads that serve clients.
+pub struct Workers(Vec<mpsc::Sender<Arrival>>);
+
 /// A connection on its way to a worker.
 struct Arrival {
     socket: std::net::TcpStream,
@@ -107,18 +110,14 @@ struct Peer {
 }
 
 impl Downstream {
-    /// Starts the workers, each of which also runs a `chore`. The future accepts until the gateway closes.
-    pub fn serve<Chore: Future<Output = ()> + Send + 'static>(
+    /// Starts the workers, each of which also runs a `chore`.
+    pub fn start_workers<Chore: Future<Output = ()> + Send + 'static>(
         &'static self,
-        listener: TcpListener,
-        workers: usize,
+        count: usize,
         chore: fn() -> Chore,
-    ) -> io::Result<impl Future<Output = Option<()>>> {
-        let workers: Vec<_> = (1..=workers)
-            .map(|index| self.start_worker(index, chore()))
-            .collect::<Result<_, _>>()?;
-        let accepting = async move { self.accept(listener, &workers).await };
-        Ok(self.phase.closing.run_until_cancelled(accepting))
+    ) -> io::Result<Workers> {
+        let workers = (1..=count).map(|index| self.start_worker(index, chore()));
+        workers.collect::<Result<_, _>>().map(Workers)
     }
 
     fn start_worker(

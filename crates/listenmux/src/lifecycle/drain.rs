@@ -13,7 +13,14 @@ use crate::snapshot::Current;
 
 const STEP: Duration = Duration::from_millis(10);
 
-pub(super) async fn run(current: &Current, phase: &Phase, hubs: &Hubs, connections: &IntGauge) {
+/// `grace` is how long open connections may go on before the idle ones are closed.
+pub(super) async fn run(
+    current: &Current,
+    phase: &Phase,
+    hubs: &Hubs,
+    connections: &IntGauge,
+    grace: Duration,
+) {
     let drain = current.load().config.drain.clone();
     phase.set_ready(false);
     tracing::info!(delay = ?*drain.delay, window = ?*drain.window, "draining");
@@ -21,6 +28,11 @@ pub(super) async fn run(current: &Current, phase: &Phase, hubs: &Hubs, connectio
     phase.draining.cancel();
     end_streams_evenly(hubs, *drain.window).await;
 
+    phase.drained.cancel();
+    let grace_ends_at = Instant::now() + grace;
+    while Instant::now() < grace_ends_at && (connections.get() > 0 || phase.is_accepting()) {
+        sleep(STEP).await;
+    }
     phase.closing.cancel();
     let deadline = Instant::now() + *drain.timeout;
     loop {

@@ -1,6 +1,7 @@
 //! The gateway from start-up to exit.
 
 mod drain;
+mod ports;
 mod pressure;
 mod reload;
 
@@ -8,22 +9,26 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use listenmux_auth::Authenticator;
-use listenmux_config::{Config, Origin, Source};
+use listenmux_config::{Address, Config, Origin, Source};
 use listenmux_runtime::reaper::Reaper;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::ports::Port;
 use self::pressure::{Watcher, keep_returning_memory};
 use self::reload::{Reloader, Watched};
 use crate::downstream::{Downstream, Roster};
 use crate::signals::Stop;
 use crate::wiring::Parts;
-use crate::{admin, demo, sockets, telemetry, wiring};
+use crate::{admin, demo, shared, sockets, telemetry, wiring};
 
 /// Reads the configuration, and makes every check that needs no network.
 pub fn load(source: &Source) -> anyhow::Result<Config> {
     let config = source.load()?;
     if let Some(auth) = &config.auth {
         Authenticator::new(auth, None)?;
+    }
+    if let Some(shared_state) = &config.shared_state {
+        shared::client_for(shared_state)?;
     }
     Ok(config)
 }
@@ -37,7 +42,18 @@ fn own_program() -> io::Result<PathBuf> {
     }
 }
 
-pub async fn serve(source: Source) -> anyhow::Result<()> {
+pub async fn serve(mut source: Source) -> anyhow::Result<()> {
+    // What is safe depends on the addresses that are really in use.
+    let [inherited, inherited_admin] = sockets::inherited()?;
+    for (listener, bind) in [
+        (&inherited, &mut source.bind),
+        (&inherited_admin, &mut source.admin_bind),
+    ] {
+        if let Some(listener) = listener {
+            *bind = Some(Address(listener.local_addr()?));
+        }
+    }
+
     // Read before the load, so that a change in between is not missed.
     let mut watched = Watched::read(source.paths(&Config::default()));
     let config = load(&source)?;
@@ -46,13 +62,13 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
     let hangup = signal(SignalKind::hangup())?;
     telemetry::start_logs(&config.log)?;
     telemetry::start_traces(&config.traces)?;
-    let listener = sockets::bind(*config.bind)?;
-    let admin_listener = sockets::bind(*config.admin_bind)?;
-    let address = listener.local_addr()?;
+    let port = Port::open(inherited, config.bind, *config.reuse_port)?;
+    let admin_port = Port::open(inherited_admin, config.admin_bind, *config.reuse_port)?;
+    let (address, grace) = (port.listener.local_addr()?, port.grace());
     let mut banner = format!(
         "listening on {}://{address}\nadmin on http://{}\n{}",
         config.scheme(),
-        admin_listener.local_addr()?,
+        admin_port.listener.local_addr()?,
         config.describe_routes()
     );
     if matches!(source.origin, Origin::Demo(_)) {
@@ -86,8 +102,24 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
         accept_errors: metrics.accept_errors.clone(),
         idle_closed: metrics.idle_connections_closed.clone(),
     });
-    tokio::spawn(downstream.serve(listener, workers, keep_returning_memory)?);
-    tokio::spawn(admin::serve(status, admin_listener));
+    if let Some(shared) = status.shared {
+        shared.first_attempt().await;
+    }
+    let threads = downstream.start_workers(workers, keep_returning_memory)?;
+    phase.set_accepting(true);
+    tokio::spawn(async move {
+        tokio::select! {
+        () = downstream.accept(&port.listener, &threads) => {}
+        () = port.given_up(phase, phase.drained.cancelled()) => {}
+        }
+        phase.set_accepting(false);
+    });
+    tokio::spawn(async move {
+        tokio::select! {
+        () = admin::serve(status, &admin_port.listener) => {}
+        () = admin_port.given_up(phase, std::future::pending()) => {}
+        }
+    });
     Watcher {
         current,
         budget,
@@ -113,7 +145,7 @@ pub async fn serve(source: Source) -> anyhow::Result<()> {
 
     stop.signalled().await;
     let leave = async {
-        drain::run(current, phase, hubs, &metrics.connections).await;
+        drain::run(current, phase, hubs, &metrics.connections, grace).await;
         tokio::join!(tasks.stop_children(), telemetry::flush_traces());
     };
     tokio::select! {

@@ -96,8 +96,8 @@ impl Reloader {
         let mut config = self.source.load()?;
         if keep_fixed_settings(&mut config, &before.config) {
             warn!(
-                "bind, admin_bind, workers, log.level, log.format, traces and limits.max_cache_size \
-                 change only with a restart"
+                "bind, admin_bind, workers, reuse_port, shared_state, log.level, log.format, traces and \
+                 limits.max_cache_size change only with a restart"
             );
             // What is safe depends on the bind that is really in use.
             config.validate()?;
@@ -124,6 +124,8 @@ fn keep_fixed_settings(config: &mut Config, running: &Config) -> bool {
     config.bind = running.bind;
     config.admin_bind = running.admin_bind;
     config.workers = running.workers;
+    config.reuse_port = running.reuse_port;
+    config.shared_state = running.shared_state.clone();
     config.log.level = running.log.level;
     config.log.format = running.log.format;
     config.traces = running.traces.clone();

@@ -22,14 +22,14 @@ pub async fn modern(caller: &Caller, mut call: Call) -> Result<Answer, Refusal> 
 /// A legacy client's own session with its server.
 pub async fn legacy(hubs: &Hubs, caller: &Caller, mut call: Call) -> Result<Answer, Refusal> {
     if let Some(principal) = &caller.principal {
-        session_seal::unseal(principal, &mut call.headers)?;
+        session_seal::unseal(&caller.snapshot.seal, principal, &mut call.headers)?;
     }
     let mut answer = match call.verb {
         Method::GET => unshared::legacy_stream(hubs, caller, call).await?,
         _ => end_to_end(caller.call(call).await?),
     };
     if let Some(principal) = &caller.principal {
-        session_seal::seal(principal, answer.headers_mut());
+        session_seal::seal(&caller.snapshot.seal, principal, answer.headers_mut());
     }
     Ok(answer)
 }

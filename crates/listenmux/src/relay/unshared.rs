@@ -7,7 +7,7 @@ use futures_util::stream::BoxStream;
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
 use http_body_util::BodyExt;
-use listenmux_hub::{Hubs, Stream, endings};
+use listenmux_hub::{Hubs, Opening, Stream, endings};
 use listenmux_runtime::Raised;
 use listenmux_upstream::answer::{self, ReadError};
 use listenmux_upstream::http_transport::into_body;
@@ -58,7 +58,11 @@ pub async fn listen(
             "the upstream's listen broke before its ack",
         ));
     };
-    let content = Content::Many(interleave(first, upstream, reply::items_of(hubs, stream)));
+    let content = Content::Many(interleave(
+        first,
+        upstream,
+        reply::items_of(hubs, stream, Opening::Nothing),
+    ));
     Ok(answer::event_stream(
         content.holding(Raised::new(&caller.server.metrics.listens)),
     ))
@@ -103,10 +107,10 @@ async fn next_message(reader: &mut Reader) -> Result<Option<Object>, ReadError> 
 
 /// A legacy GET stream, relayed. Its client reconnects by itself after a 200 and an end of body.
 pub async fn legacy_stream(hubs: &Hubs, caller: &Caller, call: Call) -> Result<Answer, Refusal> {
-    let (permit, terms) = match caller.admit_stream(None) {
+    let (permit, terms) = match caller.admit_stream(None).await {
         Ok(admitted) => admitted,
         Err(reason) => {
-            let farewell = endings::legacy_farewell(&caller.server.audience, reason);
+            let farewell = endings::come_back(&caller.server.audience, reason);
             return Ok(answer::event_stream(Content::Bytes(body::full(farewell))));
         }
     };
@@ -122,7 +126,7 @@ pub async fn legacy_stream(hubs: &Hubs, caller: &Caller, call: Call) -> Result<A
         terms,
         legacy: None,
     };
-    let ended = hubs.lines_of(own).count();
+    let ended = hubs.lines_of(own, Opening::Nothing).count();
     Ok(answer.map(|content| {
         let chunks = into_body(content).into_data_stream().take_until(ended);
         Content::Bytes(body::from_stream(chunks))

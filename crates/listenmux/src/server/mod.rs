@@ -20,7 +20,7 @@ use listenmux_wire::{Filter, Key, List};
 pub use self::factory::Factory;
 use crate::cache::Cached;
 use crate::metrics::ServerMetrics;
-use crate::rates::Rates;
+use crate::rates::{Quota, Rates};
 
 pub struct Server {
     pub name: Arc<str>,
@@ -56,6 +56,7 @@ fn settings(server: &ServerConfig, upstream: &Arc<dyn Upstream>, config: &Config
         is_group: server.group().is_some(),
         stall_timeout: *config.limits.stall_timeout,
         has_abrupt_endings: *config.abrupt_endings,
+        resumes: *config.resume,
     })
 }
 
@@ -65,6 +66,11 @@ impl Server {
         self.rules
             .as_ref()
             .map(|rules| Arc::new(rules.rights_of(principal)))
+    }
+
+    /// Its own limit on requests a second.
+    pub fn quota(&self) -> Option<Quota> {
+        Quota::of_server(&self.name, self.config.max_rate)
     }
 
     /// Whether a modern call's body reaches the server as it is.
@@ -152,7 +158,7 @@ impl Member for Server {
     }
 
     /// The group has admitted the call under every wider limit.
-    fn admit_call(&self) -> Result<(), Refusal> {
-        Ok(self.rates.check_server(&self.name, self.config.max_rate)?)
+    fn admit_call(&self) -> BoxFuture<'_, Result<(), Refusal>> {
+        Box::pin(async { Ok(self.rates.count(self.quota().as_slice()).await?) })
     }
 }

@@ -13,6 +13,7 @@ use super::around::Next;
 use super::record::Arrived;
 use crate::admission::{Admission, Allowance, CALL_BYTES, Tenant};
 use crate::caller::{Caller, Route};
+use crate::rates::Quota;
 use crate::relay;
 use crate::reply::{self, Outcome};
 use crate::snapshot::Snapshot;
@@ -86,7 +87,11 @@ async fn metadata_of_server(
             "this route asks for no credential",
         ));
     }
-    let in_flight = admission.call(&snapshot.config.limits, &server, tenant, Allowance::Calls)?;
+    let limits = &snapshot.config.limits;
+    let quotas = Vec::from_iter(server.quota().into_iter().chain(Quota::of_all(limits)));
+    let in_flight = admission
+        .call(limits, tenant, &quotas, Allowance::Calls)
+        .await?;
     let answer = relay::end_to_end(server.upstream.metadata().await?);
     Ok(answer.map(|content| content.holding(in_flight)))
 }

@@ -7,9 +7,18 @@ use listenmux_wire::{Era, Method, header};
 
 use super::around::Next;
 use super::parse::Parsed;
-use crate::bridge::{self, Sessions};
+use crate::bridge::{self, Bridge};
 use crate::reply::{self, Outcome};
+use crate::shared::SharedState;
 use crate::{listen, relay};
+
+/// What serves a request that has passed every layer, besides its server.
+#[derive(Clone, Copy)]
+pub struct Destinations {
+    pub hubs: &'static Hubs,
+    pub bridge: Bridge,
+    pub shared: Option<&'static SharedState>,
+}
 
 /// Marks a request whose client has no way to send `Mcp-Param-*` headers.
 #[derive(Clone)]
@@ -29,7 +38,12 @@ pub async fn drop_unplaceable_cancellation(
 }
 
 /// All but the commonest branch are boxed, or every call would pay to move their state.
-pub async fn dispatch(hubs: &Hubs, sessions: &'static Sessions, parsed: Box<Parsed>) -> Outcome {
+pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
+    let Destinations {
+        hubs,
+        bridge,
+        shared,
+    } = *to;
     let Parsed {
         caller,
         head,
@@ -48,12 +62,21 @@ pub async fn dispatch(hubs: &Hubs, sessions: &'static Sessions, parsed: Box<Pars
     drop(head);
 
     let answer = match (era, listen_id) {
-        (Era::Modern, Some(id)) => return Box::pin(listen::serve(hubs, &caller, call, id)).await,
+        (Era::Modern, Some(id)) => {
+            return Box::pin(listen::serve(hubs, shared, &caller, call, id)).await;
+        }
         (Era::Modern, None) if is_headerless => Box::pin(bridge::mirror::call(&caller, call)).await,
         (Era::Modern, None) => relay::modern(&caller, call).await,
+        (Era::Legacy, _)
+            if *caller.snapshot.config.resume
+                && call.verb == http::Method::GET
+                && listen::resume::is_resuming(&call.headers) =>
+        {
+            return Box::pin(listen::resume::serve(shared, &caller, &call.headers)).await;
+        }
         (Era::Legacy, _) => {
             if Box::pin(bridge::takes(&caller, &call)).await? {
-                return Box::pin(bridge::serve(sessions, caller, call)).await;
+                return Box::pin(bridge.serve(caller, call)).await;
             }
             Box::pin(relay::legacy(hubs, &caller, call)).await
         }

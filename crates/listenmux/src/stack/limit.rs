@@ -9,9 +9,8 @@ use crate::reply::Outcome;
 
 pub async fn limit(parsed: Box<Parsed>, mut next: impl Next<Box<Parsed>>) -> Outcome {
     if let Some(allowance) = allowance_of(&parsed) {
-        parsed
-            .record
-            .count_as_call(parsed.caller.admit_call(allowance))?;
+        let admitted = parsed.caller.admit_call(allowance).await;
+        parsed.record.count_as_call(admitted)?;
     }
     next.call(parsed).await
 }

@@ -14,14 +14,14 @@ mod request_body;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
-use listenmux_hub::Hubs;
+
 use tower::{Service, ServiceBuilder};
 
 use self::around::around;
-pub use self::dispatch::Headerless;
+pub use self::dispatch::{Destinations, Headerless};
 pub use self::request_body::{BodyWatcher, Inbound, RequestBody};
 use crate::admission::Admission;
-use crate::bridge::Sessions;
+
 use crate::metrics::Metrics;
 use crate::reply::Reply;
 use crate::snapshot::Current;
@@ -37,8 +37,7 @@ impl Stack {
     pub fn new(
         current: &'static Current,
         admission: &'static Admission,
-        sessions: &'static Sessions,
-        hubs: &'static Hubs,
+        destinations: &'static Destinations,
         metrics: &'static Metrics,
     ) -> Self {
         let audit = &metrics.audit;
@@ -67,7 +66,7 @@ impl Stack {
             .layer(around(dispatch::drop_unplaceable_cancellation))
             // After authorizing, so that what is denied uses up no rate.
             .layer(around(limit::limit))
-            .service_fn(move |parsed| dispatch::dispatch(hubs, sessions, parsed));
+            .service_fn(move |parsed| dispatch::dispatch(destinations, parsed));
         let handler = move |request| {
             service
                 .clone()

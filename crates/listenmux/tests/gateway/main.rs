@@ -26,6 +26,7 @@ mod pressure;
 mod reload;
 mod renewal;
 mod replicas;
+mod resuming;
 mod scopes;
 mod server_answers;
 mod shedding;

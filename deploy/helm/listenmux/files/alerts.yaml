@@ -81,3 +81,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refused its new configuration, and would not start with it."
+
+      - alert: ListenmuxResumesFailing
+        expr: |
+          sum by (namespace, job, server) (rate(listenmux_resumes_total{outcome="ended"}[5m]))
+            / sum by (namespace, job, server) (rate(listenmux_resumes_total{outcome=~"ended|resumed"}[5m])) > 0.1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the clients that come back to {{ $labels.server }} lose their stream."
+
+      - alert: ListenmuxSharedStateDown
+        expr: listenmux_shared_state_up == 0 and listenmux_shared_state_enabled == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the shared state, and acts alone."

@@ -51,14 +51,55 @@ metadata:
 {{- if .Values.tls.secretName }}
 {{- $_ := set $config "tls" (dict "cert" "/etc/listenmux/tls/tls.crt" "key" "/etc/listenmux/tls/tls.key") }}
 {{- end }}
+{{- if .Values.resume }}
+{{- $_ := set $config "resume" true }}
+{{- end }}
+{{- if (.Values.secret).secretName }}
+{{- $secrets := list }}
+{{- range .Values.secret.keys }}
+{{- $secrets = append $secrets (printf "${%s}" (include "listenmux.secretVariable" .)) }}
+{{- end }}
+{{- $_ := set $config "secret" $secrets }}
+{{- end }}
+{{- with .Values.shared_state }}
+{{- if .url }}
+{{- $_ := set $config "shared_state" (merge (dict "url" .url) (default dict $config.shared_state)) }}
+{{- end }}
+{{- if .secretName }}
+{{- $_ := set (required "set shared_state.url too" $config.shared_state) "password" "${LISTENMUX_SHARED_STATE_PASSWORD}" }}
+{{- end }}
+{{- end }}
 {{- toYaml $config }}
+{{- end }}
+
+{{/* Named for the key and not for its place, so that a running pod reads a reordered list rightly. */}}
+{{- define "listenmux.secretVariable" -}}
+LISTENMUX_SECRET_{{ regexReplaceAll "[^A-Z0-9]" (upper .) "_" }}
+{{- end }}
+
+{{/* The user's variables, and those that the chart takes from Secrets. */}}
+{{- define "listenmux.env" -}}
+{{- with .Values.env }}
+{{- toYaml . }}
+{{- end }}
+{{- if (.Values.secret).secretName }}
+{{- range sortAlpha (deepCopy .Values.secret.keys) }}
+- name: {{ include "listenmux.secretVariable" . }}
+  valueFrom: {secretKeyRef: {name: {{ quote $.Values.secret.secretName }}, key: {{ quote . }}}}
+{{- end }}
+{{- end }}
+{{- with (.Values.shared_state).secretName }}
+- name: LISTENMUX_SHARED_STATE_PASSWORD
+  valueFrom: {secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.shared_state.passwordKey }}}}
+{{- end }}
 {{- end }}
 
 {{/* Changes with the settings that a reload cannot apply, and with no others. */}}
 {{- define "listenmux.restartChecksum" -}}
 {{- $config := .Values.config }}
 {{- $log := pick (default dict $config.log) "level" "format" }}
-{{- list $config.workers $config.traces $log ($config.limits).max_cache_size | toJson | sha256sum }}
+{{- $later := list $config.reuse_port $config.shared_state (.Values.shared_state).url | compact }}
+{{- concat (list $config.workers $config.traces $log ($config.limits).max_cache_size) $later | toJson | sha256sum }}
 {{- end }}
 
 {{/* The longest drain in whole seconds, plus five for flushing traces and exiting. */}}

@@ -49,7 +49,11 @@ spec:
             - --config=/etc/listenmux/config/listenmux.yaml
             - --bind=0.0.0.0:{{ .Values.ports.mcp }}
             - --admin-bind=0.0.0.0:{{ .Values.ports.admin }}
-          {{- range $key := list "env" "envFrom" "resources" "securityContext" }}
+          {{- with include "listenmux.env" . | trim }}
+          env:
+            {{- . | nindent 12 }}
+          {{- end }}
+          {{- range $key := list "envFrom" "resources" "securityContext" }}
           {{- with get $.Values $key }}
           {{- dict $key . | toYaml | nindent 10 }}
           {{- end }}

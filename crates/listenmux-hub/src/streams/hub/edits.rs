@@ -1,8 +1,8 @@
 //! A legacy session's changes to its open stream.
 
-use listenmux_core::Slot;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
+use listenmux_core::{Change, Slot};
 
 use super::Hub;
 use crate::streams::held::Stage;
@@ -64,9 +64,10 @@ impl Hub {
                 self.unwatch(slot, &lease);
                 self.streams.get_mut(slot)?.0.keys_have_moved();
             }
-            Edit::Repair => {
-                let (held, _) = self.streams.get_mut(slot)?;
-                held.fall_behind(&self.backlog)?.owe_all();
+            Edit::Repair => self.repair(slot),
+            Edit::Notify(key) => {
+                self.legacy(slot)?;
+                self.streams.get_mut(slot)?.1.push(Change::bare(key));
             }
             Edit::Say(frame) => self.legacy(slot)?.unsaid = Some(frame),
             Edit::End => self.release(slot, Stage::Ending),

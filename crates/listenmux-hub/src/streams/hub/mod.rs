@@ -18,12 +18,11 @@ use listenmux_runtime::clock;
 use listenmux_upstream::Fault;
 use listenmux_wire::{Key, List};
 
+use super::Reviewer;
 use super::batch::Batch;
-use super::endings::{farewell, legacy_farewell};
+use super::endings::{closing_line, come_back, farewell};
 use super::held::{Coarse, Held, Stage, Turn};
-use super::inbox::{Inbox, Mail};
-use super::output::Output;
-use super::{Reviewer, Stream};
+use super::inbox::{Arrival, Inbox, Mail};
 use crate::metrics::HubMetrics;
 use crate::scope::Lease;
 
@@ -124,10 +123,13 @@ fn last_frame(held: &Held, ending: &Ending<Arc<Fault>>) -> String {
         Ending::Shed(reason) => *reason,
         Ending::Rejected(_) => Reason::UpstreamRefused,
     };
-    if held.stream.legacy.is_some() {
-        return framing.steering(legacy_farewell(audience, reason));
+    let is_resumable = held.stream.terms.is_resumable;
+    if held.stream.legacy.is_some() || (is_resumable && reason.invites_return()) {
+        return framing.steering(come_back(audience, reason));
     }
     let line = match ending {
+        // Without its result, the client would come back.
+        Ending::Shed(_) if is_resumable => Some(closing_line(audience, id, reason)),
         Ending::Shed(_) => farewell(audience, id, reason),
         Ending::Rejected(fault) => {
             audience.metrics.shed(reason);
@@ -192,15 +194,20 @@ impl Hub {
             }
         }
         // Arrivals come last: all that is above happened before their acks, and is none of their business.
-        for (stream, output) in mail.arrivals {
-            self.admit(stream, output, now);
+        for arrival in mail.arrivals {
+            self.admit(arrival, now);
         }
         if let Some((count, reason)) = mail.evictions {
             self.evict(count, reason);
         }
     }
 
-    fn admit(&mut self, mut stream: Stream, output: Output, now: Time) {
+    fn admit(&mut self, arrival: Arrival, now: Time) {
+        let Arrival {
+            mut stream,
+            output,
+            needs_repair,
+        } = arrival;
         let metrics = &stream.audience().metrics;
         metrics.streams.inc();
         metrics.streams_opened.inc();
@@ -215,10 +222,21 @@ impl Hub {
         if let Some((held, _)) = self.streams.get_mut(slot) {
             held.stream.lease = lease;
         }
+        if needs_repair {
+            self.repair(slot);
+        }
         self.apply_edits(slot);
         self.review(slot);
         if !is_upheld {
             self.end(slot, &Ending::Shed(Reason::Narrowed));
+        }
+    }
+
+    /// Notifies a stream of everything that it holds.
+    fn repair(&mut self, slot: Slot) {
+        let held = self.streams.get_mut(slot);
+        if let Some(behind) = held.and_then(|(held, _)| held.fall_behind(&self.backlog)) {
+            behind.owe_all();
         }
     }
 

@@ -2,4 +2,5 @@
 
 pub mod client_message;
 pub mod listen_message;
+pub mod resume;
 pub mod sse;

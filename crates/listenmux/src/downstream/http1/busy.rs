@@ -71,10 +71,13 @@ pub(super) async fn serve(
         has_grown: false,
     };
     let outcome = poll_fn(|cx| {
-        if closing.as_mut().poll(cx).is_ready() {
+        // A request that has already arrived is read first, and so is still answered.
+        let mut served = connection.poll_without_shutdown(cx);
+        if served.is_pending() && closing.as_mut().poll(cx).is_ready() {
             Pin::new(&mut connection).graceful_shutdown();
+            served = connection.poll_without_shutdown(cx);
         }
-        if let Poll::Ready(outcome) = connection.poll_without_shutdown(cx) {
+        if let Poll::Ready(outcome) = served {
             return Poll::Ready(Outcome::Closed(outcome.map_err(io::Error::other)));
         }
         if activity.is_between_requests() {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::response::Parts;
 use listenmux_core::budget::NoRoom;
-use listenmux_hub::{Framing, Stream};
+use listenmux_hub::{Framing, Opening, Stream};
 use listenmux_runtime::clock;
 use listenmux_upstream::Refusal;
 use tokio::io::AsyncWriteExt;
@@ -28,7 +28,7 @@ const HYPER_BYTES: usize = 20 << 10;
 /// A request that has become a stream.
 struct Accepted {
     head: Parts,
-    stream: Box<Stream>,
+    stream: Box<(Stream, Opening)>,
     /// An HTTP/1.0 client, such as nginx by default, reads until the connection closes.
     is_chunked: bool,
 }
@@ -85,9 +85,8 @@ fn attach(
     };
     let head = encode_head(&accepted.head, accepted.is_chunked)?;
     let sink = transport.into_sink(peer.charge)?;
-    downstream
-        .hubs
-        .attach(*accepted.stream, sink, head, framing);
+    let (stream, opening) = *accepted.stream;
+    downstream.hubs.attach(stream, opening, sink, head, framing);
     Ok(())
 }
 

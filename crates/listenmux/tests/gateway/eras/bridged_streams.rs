@@ -138,8 +138,7 @@ async fn before_2025_11_25_no_event_is_empty() {
 }
 
 #[tokio::test]
-async fn after_a_restart_calls_work_and_a_stream_is_repaired_or_told_that_its_subscriptions_are_gone()
- {
+async fn after_a_restart_calls_work_and_a_stream_is_repaired_with_its_subscriptions() {
     let (server, mut gateway, client) = start("", "drain: {window: 100ms}").await;
     let mut before = Vec::new();
     for (subscribes, unsubscribes) in [(false, false), (true, true), (true, false)] {
@@ -162,19 +161,35 @@ async fn after_a_restart_calls_work_and_a_stream_is_repaired_or_told_that_its_su
         let session = session.through(&gateway.client());
         session.call_tool("search").await.result();
         let response = session.come_back(&lost).await;
-        if had_subscriptions {
-            let answer = response.answer().await;
-            assert_eq!(answer.status, 404);
-            assert_mentions(answer.cause(), &["subscriptions", "gone"]);
-        } else {
-            Messages::of(response).hear_repair(&[]).await;
-        }
+        let uris = Vec::from_iter(had_subscriptions.then_some(A));
+        Messages::of(response).hear_repair(&uris).await;
     }
     let meta = &server.arrival("tools/call", 1).await.json["params"]["_meta"];
     assert_eq!(
         meta["io.modelcontextprotocol/clientCapabilities"],
         json!({"elicitation": {"form": {}}})
     );
+}
+
+#[tokio::test]
+async fn subscriptions_that_are_too_many_for_an_event_id_end_in_404_elsewhere() {
+    let (server, _gateway, client) = start("", "").await;
+    let session = Session::open(&client).await;
+    let mut stream = session.attach().await;
+    for uri in [&format!("file:///{}", "x".repeat(4_000)), A] {
+        session.subscribe(uri).await;
+    }
+    server.emit(A);
+    stream.until(A).await;
+    let other = launch().config(&config(&server, "", "")).start().await;
+    let answer = session
+        .through(&other.client())
+        .come_back(&stream)
+        .await
+        .answer()
+        .await;
+    assert_eq!(answer.status, 404);
+    assert_mentions(answer.cause(), &["subscriptions", "gone"]);
 }
 
 #[tokio::test]

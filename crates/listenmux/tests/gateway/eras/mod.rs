@@ -7,6 +7,6 @@ mod child_calls;
 mod child_processes;
 mod desktop_file;
 mod detection;
-mod peers;
+pub mod peers;
 mod shared_sessions;
 mod stdio;

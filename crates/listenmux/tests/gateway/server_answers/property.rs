@@ -77,6 +77,7 @@ impl Rig {
             origin: Origin::File(path("config.json")),
             bind: None,
             admin_bind: None,
+            resumes: false,
         };
         let mut rig = Self {
             gateway: Embedded::start(source.load().unwrap()).unwrap(),

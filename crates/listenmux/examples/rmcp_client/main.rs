@@ -2,6 +2,8 @@
 //!
 //! A client on the Rust SDK. It obeys one JSON command a line, as `interop/harness/client.mjs` describes.
 
+mod token;
+
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
@@ -21,6 +23,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
+
+use crate::token::WithCurrentToken;
 
 const USAGE: &str = "usage: rmcp_client modern|legacy URL|COMMAND...";
 
@@ -115,14 +119,10 @@ impl Driver {
         };
         let client = match target.split_first().context(USAGE)? {
             (url, []) => {
-                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                config.auth_header = std::env::var("MCP_TOKEN").ok();
-                handler
-                    .serve_with_lifecycle(
-                        StreamableHttpClientTransport::from_config(config),
-                        lifecycle,
-                    )
-                    .await?
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                let transport =
+                    StreamableHttpClientTransport::with_client(WithCurrentToken::default(), config);
+                handler.serve_with_lifecycle(transport, lifecycle).await?
             }
             (program, arguments) => {
                 let mut command = tokio::process::Command::new(program);

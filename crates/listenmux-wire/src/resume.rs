@@ -1,0 +1,121 @@
+//! The SSE event id that describes a stream, so that any gateway can take the stream up again.
+//!
+//! It is `lr1.<nonce>.<description>`, where the description is JSON in Base64. It comes back from a client, so it is
+//! only a request: nothing in it is trusted.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use crate::json::Object;
+use crate::{Filter, Id, Key};
+
+/// Leaves room for a legacy stream's prefix within 4 KiB, which proxies commonly allow one header.
+pub const MAX_BYTES: usize = 4000;
+const PREFIX: &str = "lr";
+const VERSION: &str = "1";
+
+/// What a stream was opened for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResumeId {
+    /// The subscription id.
+    pub id: Id,
+    pub keys: Keys,
+}
+
+/// The honoured filter, or where to find it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keys {
+    Listed(Filter),
+    /// The name of a filter that is too large for an id.
+    Stored(String),
+}
+
+/// Why an event id is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadId {
+    #[error("Last-Event-ID is longer than the limit of {MAX_BYTES} bytes")]
+    TooLong,
+    #[error("Last-Event-ID has a format version that this gateway does not know")]
+    UnknownVersion,
+    #[error("Last-Event-ID is garbled, or is not one of this gateway's")]
+    Garbled,
+    #[error("Last-Event-ID belongs to a stream on another route")]
+    OtherRoute,
+}
+
+/// The format version that an event id claims, and the rest of it.
+fn split_version(text: &str) -> Option<(&str, &str)> {
+    let (version, rest) = text.strip_prefix(PREFIX)?.split_once('.')?;
+    let is_number = !version.is_empty() && version.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then_some((version, rest))
+}
+
+/// Whether an event id starts like one of these, in any version.
+pub fn is_resume_id(text: &str) -> bool {
+    split_version(text).is_some()
+}
+
+/// Whether an id could hold these keys at all. It stops early, however many there are.
+pub fn may_fit<'a>(keys: impl IntoIterator<Item = &'a Key>) -> bool {
+    let mut weight = 0;
+    keys.into_iter().all(|key| {
+        weight += key.weight();
+        weight <= MAX_BYTES
+    })
+}
+
+/// The SSE fields that make a client come back with `event_id`, after `retry`. They go before an event's data.
+pub fn fields(event_id: &str, retry: Duration) -> String {
+    format!("id: {event_id}\nretry: {}\n", retry.as_millis())
+}
+
+impl ResumeId {
+    /// `None` if it would be over [`MAX_BYTES`]. The Go client needs another `nonce` on each attach.
+    pub fn write(&self, route: &str, nonce: u64) -> Option<String> {
+        let description = Object::default().with("r", route).with("i", &self.id);
+        let description = match &self.keys {
+            Keys::Listed(filter) if !may_fit(filter.keys()) => return None,
+            Keys::Listed(filter) => description.with("f", filter),
+            Keys::Stored(name) => description.with("s", name),
+        };
+        let description = URL_SAFE_NO_PAD.encode(description.to_line());
+        let text = format!("{PREFIX}{VERSION}.{nonce:016x}.{description}");
+        (text.len() <= MAX_BYTES).then_some(text)
+    }
+
+    /// Reads an id that a client sent to `route`.
+    pub fn parse(text: &[u8], route: &str) -> Result<Self, BadId> {
+        if text.len() > MAX_BYTES {
+            return Err(BadId::TooLong);
+        }
+        let parts = str::from_utf8(text).ok().and_then(split_version);
+        let (version, rest) = parts.ok_or(BadId::Garbled)?;
+        if version != VERSION {
+            return Err(BadId::UnknownVersion);
+        }
+        let (named_route, parsed) = Self::read_description(rest).ok_or(BadId::Garbled)?;
+        if named_route == route {
+            Ok(parsed)
+        } else {
+            Err(BadId::OtherRoute)
+        }
+    }
+
+    fn read_description(text: &str) -> Option<(String, Self)> {
+        let (_nonce, encoded) = text.split_once('.')?;
+        let description = Object::parse(&URL_SAFE_NO_PAD.decode(encoded).ok()?)?;
+        let keys = match description.raw("f") {
+            Some(filter) => match Filter::parse(filter, usize::MAX).ok()? {
+                (filter, false) if !filter.is_empty() => Keys::Listed(filter),
+                _ => return None,
+            },
+            None => Keys::Stored(description.get("s")?),
+        };
+        let id = Id::new(description.raw("i")?)?;
+        Some((description.get("r")?, Self { id, keys }))
+    }
+}

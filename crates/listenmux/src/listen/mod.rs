@@ -1,0 +1,104 @@
+//! A client's `subscriptions/listen`.
+
+pub mod resume;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Response};
+use listenmux_core::shed::Reason;
+use listenmux_core::supervisor::Denial;
+use listenmux_hub::{Hubs, Opening, Stream, endings};
+use listenmux_upstream::{Call, Fault};
+use listenmux_wire::resume::Keys;
+use listenmux_wire::{Filter, Id, frame};
+
+use crate::caller::Caller;
+use crate::relay::unshared;
+use crate::reply::{self, Outcome, Reply};
+use crate::shared::SharedState;
+
+pub async fn serve(
+    hubs: &Hubs,
+    shared: Option<&SharedState>,
+    caller: &Caller,
+    call: Call,
+    id: Id,
+) -> Outcome {
+    let (filter, is_extended) = call.request.filter(*caller.limits().max_uris)?;
+    let version = call.request.check_version();
+    // Rules cannot judge what the gateway does not understand, so under them that is not honoured.
+    let is_shared = caller.rights.is_some() || (version.is_ok() && !is_extended);
+    if caller.rights.is_some() {
+        version?;
+    }
+    let filter = caller.audible(filter);
+    let resumes = is_shared && *caller.snapshot.config.resume;
+    let shed = |reason| Ok(turn_away(shed(caller, &id, &filter, reason, resumes)));
+
+    let (mut permit, mut terms) = match caller.admit_stream(Some(&filter)).await {
+        Ok(admitted) => admitted,
+        Err(reason) => return shed(reason),
+    };
+    // What the gateway does not understand, it cannot merge with anything else.
+    if !is_shared {
+        let stream = Stream {
+            id,
+            lease: None,
+            permit,
+            terms,
+            legacy: None,
+        };
+        let answer = unshared::listen(hubs, caller, call, stream).await?;
+        return Ok(reply::with_answer(answer));
+    }
+
+    let lease = match caller.join(&filter).await {
+        Ok(lease) => lease,
+        Err(Denial::Shed(reason)) => return shed(reason),
+        Err(Denial::Refused(fault)) => return Err(fault.refusal.clone()),
+        Err(Denial::Timeout) => return Err(Fault::ack_timed_out().into()),
+    };
+    if lease.honoured().is_empty() {
+        return Ok(reply::with_answer(endings::nothing_honoured(&id)));
+    }
+    let fields = match resumes {
+        true => resume::fields_of_stream(shared, caller, &id, lease.honoured(), &mut permit).await,
+        false => None,
+    };
+    terms.is_resumable = fields.is_some();
+    let stream = Stream {
+        id,
+        lease: Some(lease),
+        permit,
+        terms,
+        legacy: None,
+    };
+    let opening = Opening::Ack(fields.unwrap_or_default());
+    Ok(reply::with_stream(stream, opening))
+}
+
+/// The whole answer to a newcomer that is shed. With `resume`, one that meets a drain is sent on to another replica.
+fn shed(
+    caller: &Caller,
+    id: &Id,
+    filter: &Filter,
+    reason: Reason,
+    resumes: bool,
+) -> Response<Reply> {
+    let audience = &caller.server.audience;
+    if resumes
+        && reason.invites_return()
+        && !filter.is_empty()
+        && let Some(fields) = resume::fields(caller, id, Keys::Listed(filter.clone()))
+    {
+        let farewell = endings::come_back(audience, reason);
+        return reply::only_frames(fields + &frame::ack(id, filter) + &farewell);
+    }
+    reply::with_answer(endings::shed(audience, id, filter, reason))
+}
+
+/// An idle connection would hold the descriptor that shedding is meant to save, or lead back to a gateway that drains.
+fn turn_away(mut response: Response<Reply>) -> Response<Reply> {
+    let close = HeaderValue::from_static("close");
+    response.headers_mut().insert(CONNECTION, close);
+    response
+}
