@@ -72,3 +72,6 @@ test(`server-everything, ${LEGACY}`, (t) =>
 
 test(`conformance server on a shared session, ${LEGACY}`, (t) =>
   compare(t, CONFORMANCE_SERVER, LEGACY, [{ settings: shared, cannotPass: SERVER_REQUESTS }]));
+
+test(`conformance server with a session for each client, ${LEGACY}`, (t) =>
+  compare(t, CONFORMANCE_SERVER, LEGACY, [{ settings: { era: 'legacy', isolate: 'session' } }]));

@@ -22,6 +22,9 @@ pub fn narrow(rights: &Rights, message: &mut Object) -> bool {
             rights.shows(catalog, item)
         });
     }
+    if let Some(instructions) = result.get::<String>("instructions") {
+        result.set("instructions", rights.visible_instructions(&instructions));
+    }
     // Reading a folder may return its children.
     retain(&mut result, "contents", |item| {
         item.string("uri")

@@ -8,6 +8,7 @@ use listenmux_config::{self as config, Config, GroupConfig, Name, Naming};
 use listenmux_runtime::fingerprint;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Key, List, Method};
+use percent_encoding::percent_decode_str;
 use wildmatch::WildMatchPattern;
 
 use crate::claims::{has_claim, has_scope};
@@ -57,7 +58,20 @@ fn compile_rules(rules: &[config::Rule]) -> Vec<Arc<Rule>> {
         subjects: rule.subjects.as_deref().map(compile),
         grants: [&rule.tools, &rule.prompts, &rule.resources].map(|globs| compile(globs)),
     };
-    rules.iter().map(compiled).map(Arc::new).collect()
+    let only_denies = !rules.is_empty() && rules.iter().all(|rule| *rule.deny);
+    let all = || vec!["*".to_owned()];
+    let everything = only_denies.then(|| config::Rule {
+        tools: all(),
+        prompts: all(),
+        resources: all(),
+        ..config::Rule::default()
+    });
+    rules
+        .iter()
+        .chain(&everything)
+        .map(compiled)
+        .map(Arc::new)
+        .collect()
 }
 
 impl Rules {
@@ -170,38 +184,63 @@ impl Rule {
 }
 
 impl Granted {
-    fn globs(&self, list: List) -> impl Iterator<Item = &Glob> {
-        self.0
+    fn globs(&self, list: List, denies: bool) -> impl Iterator<Item = &Glob> {
+        let rules = self
+            .0
             .iter()
+            .filter(move |rule| *rule.config.deny == denies);
+        rules
             .filter_map(move |rule| rule.grants.get(list as usize))
             .flatten()
     }
 
     fn allows(&self, list: List, name: &str) -> bool {
+        let is_uri = list == List::Resources;
+        // A URI may lead out of a granted prefix, and just as well into a denied one.
+        let may_wander = || is_uri && has_dot_segment(name);
+        let is_denied = |glob: &Glob| {
+            glob.matches(name)
+                || may_wander()
+                || (is_uri && glob.matches(&percent_decode_str(name).decode_utf8_lossy()))
+        };
+        if self.globs(list, true).any(is_denied) {
+            return false;
+        }
         let mut matching = self
-            .globs(list)
+            .globs(list, false)
             .filter(|glob| glob.matches(name))
             .peekable();
-        if list == List::Resources && matching.peek().is_some() && has_dot_segment(name) {
+        if matching.peek().is_some() && may_wander() {
             return matching
-                .any(|glob| glob.pattern_chars() == ['*'] || !glob.pattern_chars().contains(&'*'));
+                .any(|glob| is_everything(glob) || !glob.pattern_chars().contains(&'*'));
         }
         matching.next().is_some()
     }
 
     fn allows_some(&self, list: List) -> bool {
-        self.globs(list).next().is_some()
+        self.globs(list, false).next().is_some() && !self.globs(list, true).any(is_everything)
     }
 
-    /// The globs that make this part of a list, or `None` if it is the whole.
-    fn part(&self, list: List) -> Option<BTreeSet<&[char]>> {
-        Some(
-            self.globs(list)
-                .map(Glob::pattern_chars)
-                .collect::<BTreeSet<_>>(),
-        )
-        .filter(|globs| !globs.contains(&['*'][..]))
+    /// Whether some name that starts with `prefix` could be granted.
+    fn may_allow_under(&self, list: List, prefix: &str) -> bool {
+        self.globs(list, false).any(|glob| {
+            let literal = glob.pattern_chars().iter().take_while(|c| **c != '*');
+            literal.zip(prefix.chars()).all(|(a, b)| *a == b)
+        })
     }
+
+    /// The globs that grant and deny this part of a list, or `None` if it is the whole.
+    fn part(&self, list: List) -> Option<[BTreeSet<&[char]>; 2]> {
+        let is_whole =
+            self.globs(list, false).any(is_everything) && self.globs(list, true).next().is_none();
+        (!is_whole).then(|| {
+            [false, true].map(|denies| self.globs(list, denies).map(Glob::pattern_chars).collect())
+        })
+    }
+}
+
+fn is_everything(glob: &Glob) -> bool {
+    glob.pattern_chars() == ['*']
 }
 
 impl Rights {
@@ -209,17 +248,20 @@ impl Rights {
     pub fn allows(&self, list: List, name: &str) -> bool {
         match &self.0 {
             Policy::Server(granted) => granted.allows(list, name),
-            // What has no member's prefix names nothing, and the group itself says so.
             Policy::Group {
                 naming,
                 own,
                 members,
-            } => naming.inner(list, name).is_none_or(|(member, inner)| {
+            } => {
+                // What has no member's prefix names nothing, and the group says so, unless that would tell it from a hidden member.
+                let Some((member, inner)) = naming.inner(list, name) else {
+                    return self.hidden_members().next().is_none();
+                };
                 (own.allows(list, name) || own.allows(list, naming.unaliased(list, name)))
                     && members
                         .get(member)
                         .is_none_or(|granted| granted.allows(list, &inner))
-            }),
+            }
         }
     }
 
@@ -256,6 +298,54 @@ impl Rights {
                 .get(member)
                 .is_none_or(|granted| granted.allows_some(list)),
         }
+    }
+
+    /// The members of a group of which the client may use nothing.
+    pub(crate) fn hidden_members(&self) -> impl Iterator<Item = &String> {
+        let group = match &self.0 {
+            Policy::Group { naming, own, .. } => Some((naming, own)),
+            Policy::Server(_) => None,
+        };
+        group.into_iter().flat_map(move |(naming, own)| {
+            naming.members.iter().filter(move |member| {
+                let is_offered = |list| {
+                    let mut aliases = naming
+                        .targets
+                        .iter()
+                        .filter(|(_, target)| target.starts_with(&format!("{member}__")));
+                    match list {
+                        List::Resources => ["", "ui://"]
+                            .iter()
+                            .any(|uri| own.may_allow_under(list, &config::outer_uri(member, uri))),
+                        _ => {
+                            own.may_allow_under(list, &format!("{member}__"))
+                                || aliases.any(|(alias, _)| own.allows(list, alias))
+                        }
+                    }
+                };
+                !List::ALL
+                    .into_iter()
+                    .any(|list| is_offered(list) && self.sees_some_of(member, list))
+            })
+        })
+    }
+
+    /// A group's instructions, less those of the members that are hidden.
+    pub(crate) fn visible_instructions(&self, mut all: &str) -> String {
+        let Policy::Group { naming, .. } = &self.0 else {
+            return all.to_owned();
+        };
+        let hidden: Vec<_> = self.hidden_members().collect();
+        let mut sections = Vec::new();
+        for member in naming.members.iter().rev() {
+            if let Some(start) = all.find(&config::heading_of(member)) {
+                let section;
+                (all, section) = all.split_at(start);
+                sections.extend((!hidden.contains(&member)).then_some(section));
+            }
+        }
+        sections.reverse();
+        sections.concat().trim_end().to_owned()
     }
 
     /// A number that is the same for all who see the same part of a list, or `None` for the whole.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::values::{File, Secret, Url};
+use crate::values::{File, Flag, Secret, Url};
 
 /// With this, the gateway checks each client's bearer token itself, and the token goes no further.
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -73,6 +73,8 @@ pub enum Algorithm {
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
+    /// Takes the globs away, whatever other rules grant. With only such rules, everything else is allowed.
+    pub deny: Flag,
     /// Selector: the subject matches one of these globs.
     pub subjects: Option<Vec<String>>,
     /// Selector: the token has one of these OAuth scopes.

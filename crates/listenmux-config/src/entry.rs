@@ -12,11 +12,11 @@ use serde::Deserialize;
 use crate::auth::{ClientTls, Rule};
 use crate::error::{InvalidKey, require};
 use crate::server::{
-    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location,
-    MAX_ENDPOINTS, ServerConfig,
+    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, Isolate, Isolation, LegacyClients,
+    Location, MAX_ENDPOINTS, ServerConfig,
 };
 use crate::tls;
-use crate::values::{Count, Flag, Header, HeaderText, Secret, Span, Url};
+use crate::values::{Count, Flag, Header, HeaderText, Proxy, Secret, Span, Url};
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -39,6 +39,14 @@ pub(crate) struct ServerEntry {
     pub era: EraSetting,
     /// Serves modern clients of a legacy HTTP server from one session for each scope, whose state they then share.
     pub share_session: Flag,
+    /// Gives each user, or each legacy session, a child or a legacy session of its own. Default: all share one.
+    pub isolate: Option<Isolate>,
+    /// How many of those there may be. Default: 100.
+    pub max_isolated: Option<Count>,
+    /// Default: http.
+    pub transport: Transport,
+    /// A forward proxy. Default: none.
+    pub proxy: Option<Proxy>,
     /// Default: auto.
     pub legacy_clients: LegacyClients,
     /// Headers sent with every request.
@@ -80,6 +88,10 @@ impl Default for ServerEntry {
             cwd: None,
             era: EraSetting::Auto,
             share_session: Flag(false),
+            isolate: None,
+            max_isolated: None,
+            transport: Transport::Http,
+            proxy: None,
             legacy_clients: LegacyClients::Auto,
             headers: IndexMap::new(),
             forward_headers: None,
@@ -102,10 +114,49 @@ pub(crate) struct Cache {
     pub mode: CacheMode,
 }
 
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Transport {
+    /// Streamable HTTP.
+    Http,
+    /// The HTTP+SSE transport of 2024-11-05.
+    Sse,
+}
+
+const DEFAULT_MAX_ISOLATED: usize = 100;
+
 impl ServerEntry {
+    /// Whether a legacy client has no session of its own with the server, to which it could be relayed.
+    fn needs_bridge(&self) -> bool {
+        self.command.is_some() || self.transport == Transport::Sse || self.isolate.is_some()
+    }
+
+    fn check_sessions(&self) -> Result<(), InvalidKey> {
+        let is_relayed = self.legacy_clients == LegacyClients::Relay;
+        require(
+            !(is_relayed && self.needs_bridge()),
+            "legacy_clients",
+            "`relay` needs a `url`, and neither `isolate` nor `transport: sse`",
+        )?;
+        let is_limit_usable = self
+            .max_isolated
+            .is_none_or(|limit| *limit > 0 && self.isolate.is_some());
+        require(
+            is_limit_usable,
+            "max_isolated",
+            "expected at least 1, together with `isolate`",
+        )?;
+        require(
+            self.transport == Transport::Http || self.era != EraSetting::Modern,
+            "era",
+            "`transport: sse` is always legacy",
+        )
+    }
+
     /// `has_auth` says whether the gateway checks clients' tokens itself.
     pub(crate) fn validate(&self, has_auth: bool) -> Result<ServerConfig, InvalidKey> {
         let backend = self.backend()?;
+        self.check_sessions()?;
         not_too_short("resolve", self.resolve)?;
         not_too_short("poll", self.poll)?;
         not_too_short("timeout", Some(self.timeout))?;
@@ -127,12 +178,14 @@ impl ServerEntry {
         backend: Backend,
         forwarded: Vec<HeaderName>,
     ) -> ServerConfig {
-        // Without HTTP there is nothing to relay to.
-        let is_child = matches!(backend, Backend::Child(_));
+        let limit = self
+            .max_isolated
+            .map_or(DEFAULT_MAX_ISOLATED, |limit| *limit);
         ServerConfig {
             backend,
             forwarded,
-            legacy_clients: if is_child {
+            isolation: self.isolate.map(|by| Isolation { by, limit }),
+            legacy_clients: if self.needs_bridge() {
                 LegacyClients::Bridge
             } else {
                 self.legacy_clients
@@ -205,12 +258,19 @@ impl ServerEntry {
             .headers
             .iter()
             .map(|(name, value)| (name.0.clone(), value.0.clone()));
+        let is_old_sse = self.transport == Transport::Sse;
         Ok(Backend::Http(Box::new(HttpBackend {
             location,
             headers: headers.collect(),
             tls: self.tls.clone(),
-            era: self.era,
-            shares_session: *self.share_session,
+            era: if is_old_sse {
+                EraSetting::Legacy
+            } else {
+                self.era
+            },
+            shares_session: *self.share_session || self.needs_bridge(),
+            is_old_sse,
+            proxy: self.proxy.clone(),
             timeout: *self.timeout,
         })))
     }
@@ -228,17 +288,15 @@ impl ServerEntry {
             .forward_headers
             .as_ref()
             .is_some_and(|names| !names.is_empty());
-        let has_http_keys =
-            forwards || !self.headers.is_empty() || self.tls != ClientTls::default();
+        let has_http_keys = forwards
+            || !self.headers.is_empty()
+            || self.tls != ClientTls::default()
+            || self.proxy.is_some()
+            || self.transport != Transport::Http;
         require(
             !has_http_keys,
             "command",
-            "`headers`, `forward_headers` and `tls` need a `url`",
-        )?;
-        require(
-            self.legacy_clients != LegacyClients::Relay,
-            "legacy_clients",
-            "`relay` needs a `url`",
+            "`headers`, `forward_headers`, `tls`, `proxy` and `transport` need a `url`",
         )?;
         Ok(Backend::Child(Box::new(ChildBackend {
             command: command.to_vec(),

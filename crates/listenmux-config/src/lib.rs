@@ -3,13 +3,15 @@
 //! This crate is internal to listenmux. Its items may change in any release; the keys of the file do not.
 
 mod auth;
-mod desktop;
+mod editors;
 mod entry;
 mod error;
+mod files;
 mod group;
 mod load;
 mod naming;
 mod one_or_many;
+mod pinned;
 mod server;
 mod settings;
 mod shared_state;
@@ -19,16 +21,17 @@ mod values;
 
 pub use auth::{Algorithm, ApiKey, Auth, ClientTls, Jwt, Rule, ServerTls};
 pub use error::{InvalidKey, LoadError};
+pub use files::read_text;
 pub use group::GroupConfig;
-pub use load::{Origin, Source, read_text};
-pub use naming::{Naming, outer_key, outer_uri};
+pub use load::{Origin, Source};
+pub use naming::{Naming, heading_of, outer_key, outer_uri};
 pub use one_or_many::OneOrMany;
 pub use server::{
-    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, LegacyClients, Location,
-    MAX_ENDPOINTS, ServerConfig,
+    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, Isolate, Isolation, LegacyClients,
+    Location, MAX_ENDPOINTS, ServerConfig,
 };
 pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
 pub use shared_state::SharedState;
 pub use values::{
-    Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Secret, Size, Span, Url,
+    Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Proxy, Secret, Size, Span, Url,
 };

@@ -1,20 +1,18 @@
 //! From the command line and the file to a valid [`Config`].
 
-use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::desktop;
+use crate::editors::{self, Members};
 use crate::entry::ServerEntry;
 use crate::error::{InvalidKey, LoadError};
+use crate::files::read_text;
 use crate::server::LegacyClients;
 use crate::settings::Config;
 use crate::values::{Address, Flag, Header, HeaderText, Name};
-
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// What describes the servers.
 pub enum Origin {
@@ -75,11 +73,13 @@ impl Source {
             .files_mut()
             .into_iter()
             .map(|(_, file)| file.path.clone());
-        named.chain([path.clone()]).collect()
+        let mut paths: Vec<_> = named.chain([path.clone()]).collect();
+        paths.append(&mut config.other_files);
+        paths
     }
 
     fn load_file(&self, path: &Path) -> Result<Config, LoadError> {
-        let mut config = parse_file(&read_text(path)?)?;
+        let mut config = parse_file(&read_text(path)?, path, false)?;
         for (key, file) in config.files_mut() {
             file.0.path = path.with_file_name("").join(&file.path);
             file.0.text = read_text(&file.path)
@@ -114,28 +114,46 @@ fn entry_at(url: &str) -> Result<ServerEntry, InvalidKey> {
     })
 }
 
-/// A file's text, without a byte-order mark.
-pub fn read_text(path: &Path) -> Result<String, LoadError> {
-    let mut text = String::new();
-    std::fs::File::open(path)?
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_string(&mut text)?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(LoadError::TooLarge(MAX_FILE_BYTES));
+/// JSON as editors read it, with comments and trailing commas.
+fn parse_json(text: &str) -> Result<Option<Members>, LoadError> {
+    // The parser's recursion has no limit of its own.
+    if listenmux_wire::json::nests_too_deep(text.as_bytes()) {
+        return Err(LoadError::Syntax(
+            "the file is nested too deeply".to_owned(),
+        ));
     }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let options = jsonc_parser::ParseOptions {
+        allow_loose_object_property_names: false,
+        ..Default::default()
+    };
+    match jsonc_parser::parse_to_serde_value(text, &options) {
+        Ok(Some(Value::Object(members))) => Ok(Some(members)),
+        Ok(_) => Ok(None),
+        Err(error) => Err(LoadError::Syntax(format!("expected JSON: {error}"))),
+    }
 }
 
-/// JSON comes first, since it allows escapes and repeated keys that YAML does not.
-fn parse_file(text: &str) -> Result<Config, LoadError> {
-    let members = serde_json::from_str::<Map<String, Value>>(text)
-        .or_else(|error| parse(text).or(Err(error)));
-    match members {
-        Ok(members) if members.contains_key(desktop::ENTRIES) => desktop::convert(members),
-        Err(error) if text.contains(r#""mcpServers""#) => Err(LoadError::Syntax(format!(
-            "expected JSON without comments: {error}"
-        ))),
-        _ => parse(text),
+/// JSON comes first, since it allows comments, escapes and repeated keys that YAML does not.
+fn parse_file(text: &str, path: &Path, has_auth: bool) -> Result<Config, LoadError> {
+    let is_meant_as_json = text.trim_start().starts_with("//")
+        || text.contains(r#""mcpServers""#)
+        || path
+            .extension()
+            .is_some_and(|extension| extension == "json");
+    match parse_json(text) {
+        Ok(Some(members)) if editors::recognises(&members, path, true) => {
+            editors::convert(members, path, has_auth)
+        }
+        // The text itself gives better messages, and shows a repeated key.
+        Ok(Some(_)) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => parse(text),
+        Ok(Some(members)) => parse(&Value::Object(members).to_string()),
+        not_json => match (parse::<Members>(text), not_json) {
+            (Ok(members), _) if editors::recognises(&members, path, false) => {
+                editors::convert(members, path, has_auth)
+            }
+            (Err(_), Err(error)) if is_meant_as_json => Err(error),
+            _ => parse(text),
+        },
     }
 }
 

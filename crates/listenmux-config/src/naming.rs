@@ -27,6 +27,11 @@ pub fn outer_uri(member: &str, uri: &str) -> String {
     }
 }
 
+/// What comes before a member's instructions in the group's.
+pub fn heading_of(member: &str) -> String {
+    format!("# {member} (names start with {member}__)\n\n")
+}
+
 /// A member's key as the group's clients know it.
 pub fn outer_key(member: &str, key: &Key) -> Key {
     match key.uri() {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::auth::{ClientTls, Rule};
 use crate::group::GroupConfig;
-use crate::values::Secret;
+use crate::values::{Proxy, Secret};
 
 /// The most replicas that one server may have.
 pub const MAX_ENDPOINTS: usize = 256;
@@ -21,6 +21,7 @@ pub struct ServerConfig {
     /// The client's headers that reach the server, and so make its scopes.
     pub forwarded: Vec<HeaderName>,
     pub legacy_clients: LegacyClients,
+    pub isolation: Option<Isolation>,
     pub max_listen_age: Duration,
     pub merge_window: Duration,
     pub poll: Option<Duration>,
@@ -49,6 +50,9 @@ pub struct HttpBackend {
     pub tls: ClientTls,
     pub era: EraSetting,
     pub shares_session: bool,
+    /// Whether it has the HTTP+SSE transport of 2024-11-05.
+    pub is_old_sse: bool,
+    pub proxy: Option<Proxy>,
     pub timeout: Duration,
 }
 
@@ -111,6 +115,23 @@ pub enum LegacyClients {
     Relay,
 }
 
+/// Who gets a child or a legacy session of their own.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolate {
+    /// Each identity.
+    User,
+    /// Each legacy session, and each identity's other clients.
+    Session,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Isolation {
+    pub by: Isolate,
+    /// How many instances there may be.
+    pub limit: usize,
+}
+
 impl Location {
     /// Every URL that the config names.
     pub fn urls(&self) -> &[Uri] {
@@ -143,7 +164,9 @@ impl ServerConfig {
         let (Backend::Http(a), Backend::Http(b)) = (&self.backend, &other.backend) else {
             return false;
         };
-        matches!(a.location, Location::Url(_))
+        self.isolation.is_none()
+            && other.isolation.is_none()
+            && matches!(a.location, Location::Url(_))
             && **a
                 == HttpBackend {
                     timeout: a.timeout,
@@ -155,14 +178,20 @@ impl ServerConfig {
     pub fn has_same_address(&self, other: &Self) -> bool {
         let is_same_backend = match (&self.backend, &other.backend) {
             (Backend::Http(a), Backend::Http(b)) => {
-                a.location == b.location && a.era == b.era && a.shares_session == b.shares_session
+                a.location == b.location
+                    && a.era == b.era
+                    && a.shares_session == b.shares_session
+                    && a.is_old_sse == b.is_old_sse
             }
             // Any new connection to a child is a new child.
             (Backend::Child(a), Backend::Child(b)) => a == b,
             (Backend::Group(_), Backend::Group(_)) => true,
             _ => false,
         };
-        is_same_backend && self.poll.is_some() == other.poll.is_some()
+        // A new backend has new instances, and none of their state.
+        let keeps_state = self.isolation == other.isolation
+            && (self.isolation.is_none() || self.backend == other.backend);
+        is_same_backend && keeps_state && self.poll.is_some() == other.poll.is_some()
     }
 
     /// `None` unless it is a group.
@@ -181,6 +210,11 @@ impl ServerConfig {
                 "all clients share one listen on each of {}",
                 members.join(", ")
             );
+        }
+        match self.isolation.map(|isolation| isolation.by) {
+            Some(Isolate::User) => return "one instance per user".to_owned(),
+            Some(Isolate::Session) => return "one instance per legacy session or user".to_owned(),
+            None => {}
         }
         let names: Vec<_> = self.forwarded.iter().map(HeaderName::as_str).collect();
         if names.is_empty() {

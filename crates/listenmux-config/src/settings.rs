@@ -1,5 +1,8 @@
 //! The config file as a whole.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -44,6 +47,8 @@ pub struct Config {
     pub allowed_hosts: Vec<String>,
     /// Ends streams without the closing result, for clients that listen again only after a broken stream.
     pub abrupt_endings: Flag,
+    /// The longest silence on a stream. Default: 15s. Setting it also makes a stream of a call that takes longer.
+    pub keep_alive: Option<Span>,
     /// Gives streams event ids, with which the official clients come back after a restart of the gateway.
     pub resume: Flag,
     /// Lets a new process listen beside the old one, which then hands the ports over when it is stopped.
@@ -58,6 +63,9 @@ pub struct Config {
     /// What became of each entry of a desktop client's file.
     #[serde(skip)]
     pub(crate) notes: Vec<String>,
+    /// The files that were read for those entries.
+    #[serde(skip)]
+    pub(crate) other_files: Vec<PathBuf>,
     /// The validated servers, and after them the groups.
     #[serde(skip)]
     pub servers: IndexMap<Name, ServerConfig>,
@@ -80,6 +88,7 @@ impl Default for Config {
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
             abrupt_endings: Flag(false),
+            keep_alive: None,
             resume: Flag(false),
             reuse_port: Flag(false),
             secret: OneOrMany::default(),
@@ -89,6 +98,7 @@ impl Default for Config {
             log: Log::default(),
             traces: Traces::default(),
             notes: Vec::new(),
+            other_files: Vec::new(),
         }
     }
 }
@@ -106,6 +116,8 @@ pub struct Limits {
     pub max_memory: Option<Size>,
     /// Client connections, not counting HTTP/1.1 streams. Past it, idle ones are closed. Default: what descriptors allow.
     pub max_connections: Option<Count>,
+    /// Asks a client to open a new connection after 80 to 100% of this time. Default: never.
+    pub max_connection_age: Option<Span>,
     /// Calls in flight. Default: 20000.
     pub max_calls: Count,
     /// Requests a second. Default: no limit.
@@ -124,7 +136,7 @@ pub struct Limits {
     pub max_sessions: Count,
     /// Such sessions of one identity. Default: nine tenths of max_sessions.
     pub max_sessions_per_identity: Option<Count>,
-    /// How long such a session is kept without a request or a stream. Default: 30m.
+    /// How long such a session or an isolated child is kept without a request or a stream. Default: 30m.
     pub session_timeout: Span,
     /// The time for a request's head, and again for its body. Also closes idle connections. Default: 30s.
     pub request_timeout: Span,
@@ -142,6 +154,7 @@ impl Default for Limits {
             max_stream_age: None,
             max_memory: None,
             max_connections: None,
+            max_connection_age: None,
             max_sessions_per_identity: None,
             max_calls: Count(20_000),
             max_rate: None,
@@ -226,6 +239,11 @@ impl Config {
             Some(workers) => *workers,
             None => std::thread::available_parallelism().map_or(1, usize::from),
         }
+    }
+
+    /// The time after which a silent stream gets a comment.
+    pub fn longest_silence(&self) -> Duration {
+        *self.keep_alive.unwrap_or(Span::secs(15))
     }
 
     /// The scheme of the gateway's own URLs.

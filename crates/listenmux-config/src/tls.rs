@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -9,6 +10,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::auth::{ClientTls, ServerTls};
 use crate::error::{InvalidKey, require};
+use crate::pinned::OrPinned;
 use crate::values::File;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -68,27 +70,28 @@ pub fn for_clients(tls: &ServerTls) -> Result<ServerConfig, InvalidKey> {
     Ok(config)
 }
 
+fn verifier_for(ca: &File) -> Result<Arc<OrPinned>, InvalidKey> {
+    let (pinned, mut roots) = (certificates("tls.ca", ca)?, RootCertStore::empty());
+    roots.add_parsable_certificates(pinned.clone());
+    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build();
+    let usual =
+        usual.map_err(|_| InvalidKey::new("tls.ca", "expected a certificate that can be read"))?;
+    Ok(Arc::new(OrPinned { usual, pinned }))
+}
+
 /// How the gateway connects to a server. The system's roots are read only if `is_https` calls for them.
 pub fn for_server(tls: &ClientTls, is_https: bool) -> Result<ClientConfig, InvalidKey> {
-    let roots = match &tls.ca {
-        Some(ca) => {
-            let mut roots = RootCertStore::empty();
-            let (added, _) = roots.add_parsable_certificates(certificates("tls.ca", ca)?);
-            require(
-                added > 0,
-                "tls.ca",
-                "expected a certificate that can be read",
-            )?;
-            roots.into()
-        }
-        None if is_https => SYSTEM_ROOTS.clone(),
-        None => RootCertStore::empty().into(),
-    };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone());
     let builder = builder
         .with_safe_default_protocol_versions()
         .map_err(unsupported)?;
-    let builder = builder.with_root_certificates(roots);
+    let builder = match &tls.ca {
+        Some(ca) => builder
+            .dangerous()
+            .with_custom_certificate_verifier(verifier_for(ca)?),
+        None if is_https => builder.with_root_certificates(SYSTEM_ROOTS.clone()),
+        None => builder.with_root_certificates(RootCertStore::empty()),
+    };
     match (&tls.cert, &tls.key) {
         (None, None) => Ok(builder.with_no_client_auth()),
         (Some(cert), Some(key)) => {

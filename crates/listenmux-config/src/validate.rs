@@ -1,6 +1,7 @@
 //! Rules that involve more than one value. Each message starts with the key at fault.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -43,6 +44,8 @@ impl Config {
             )?;
         }
         check_limits(&self.limits)?;
+        let is_slow_enough = self.longest_silence() >= Duration::from_millis(500);
+        require(is_slow_enough, "keep_alive", "expected at least 500ms")?;
         let is_guessable = self
             .secret
             .iter()
@@ -196,6 +199,7 @@ fn check_limits(limits: &Limits) -> Result<(), InvalidKey> {
     not_too_short("limits.ack_timeout", Some(limits.ack_timeout))?;
     not_too_short("limits.stall_timeout", Some(limits.stall_timeout))?;
     not_too_short("limits.session_timeout", Some(limits.session_timeout))?;
+    not_too_short("limits.max_connection_age", limits.max_connection_age)?;
     not_too_short("limits.max_stream_age", limits.max_stream_age)
 }
 

@@ -64,7 +64,7 @@ pub struct Expanded {
     pub variables: Vec<String>,
 }
 
-/// A `$` without a brace is only a dollar sign.
+/// Reads `${VAR}`, `${env:VAR}` and `${VAR:-default}`. A `$` without a brace is only a dollar sign.
 fn expand(text: &str) -> Result<Expanded, String> {
     let mut parts = text.split("${");
     let mut expanded = Expanded {
@@ -73,8 +73,15 @@ fn expand(text: &str) -> Result<Expanded, String> {
     };
     for part in parts {
         let (name, rest) = part.split_once('}').ok_or("a `${` lacks its `}`")?;
-        let value = std::env::var(name)
-            .map_err(|_| format!("the environment variable {name} is not set"))?;
+        let name = name.strip_prefix("env:").unwrap_or(name);
+        let value = match name.split_once(":-") {
+            Some((name, default)) => std::env::var(name)
+                .ok()
+                .filter(|value| !value.is_empty())
+                .unwrap_or_else(|| default.to_owned()),
+            None => std::env::var(name)
+                .map_err(|_| format!("the environment variable {name} is not set"))?,
+        };
         // A secret that was read from a file often ends in a line break.
         let value = value.trim_end_matches(['\r', '\n']);
         expanded.text.extend([value, rest]);
@@ -196,6 +203,17 @@ scalar!(
     Secret(Expanded),
     {"type": ["string", "number"], "description": "${VAR} reads the environment"},
     expand
+);
+
+scalar!(
+    /// A forward proxy's URL, which may hold a password, or `None` for the one that the environment names.
+    Proxy(Option<String>),
+    {"type": "string", "description": "An http URL, or `env` for HTTP_PROXY, HTTPS_PROXY and NO_PROXY"},
+    |text| match expand(text)?.text.trim() {
+        "env" => Ok(None),
+        url if url.starts_with("http://") && url.parse::<Uri>().is_ok() => Ok(Some(url.to_owned())),
+        _ => Err("expected `env`, or a URL that starts with http://".to_owned()),
+    }
 );
 
 /// A file's path, and its text as of the last load.

@@ -23,6 +23,7 @@ pub mod backlog;
 pub mod budget;
 mod change;
 mod comparisons;
+mod damper;
 mod fanout;
 pub mod listen;
 mod liveness;

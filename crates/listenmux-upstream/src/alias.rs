@@ -30,10 +30,19 @@ impl Alias {
         }
     }
 
+    /// Makes it stand for the client's next request, which continues the same call.
+    pub(crate) fn pass_to(&mut self, id: Id, params: &Object) {
+        self.id = id;
+        self.progress_token = params.object("_meta").remove(meta::PROGRESS_TOKEN);
+    }
+
     /// The request that a message from the server belongs to, if it names one.
     pub(crate) fn named_in(message: &Object) -> Option<u64> {
         if !message.has("method") {
-            return message.get("id");
+            // Some servers give a number back as text.
+            return message
+                .get("id")
+                .or_else(|| message.string("id")?.parse().ok());
         }
         let params = message.object("params");
         params

@@ -32,6 +32,12 @@ impl Fault {
         Self::unanswered(Refusal::new(StatusCode::GATEWAY_TIMEOUT, message))
     }
 
+    pub(crate) fn timed_out(server: &str, timeout: Duration) -> Self {
+        Self::too_slow(format!(
+            "server {server} did not answer within its timeout of {timeout:?}"
+        ))
+    }
+
     /// A listen had no ack in time.
     pub fn ack_timed_out() -> Self {
         Self::too_slow("the upstream did not acknowledge within limits.ack_timeout")

@@ -11,7 +11,8 @@ use listenmux_wire::json::Object;
 use listenmux_wire::{Filter, Id, ListenMessage, Method, Notice, VERSION, header};
 
 use crate::answer::{self, Answer, Item, ReadError};
-use crate::call::{Call, Credential};
+use crate::call::Call;
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::messages::{self, Reader};
 use crate::refusal::Refusal;
@@ -33,13 +34,8 @@ pub async fn request(
 ) -> Result<(Filter, Reader), Fault> {
     let broken = |what: &str| Fault::unreachable(format!("the upstream's listen {what}"));
     let params = Object::default().with("notifications", filter);
-    let call = rpc::modern(
-        credential.headers().collect(),
-        rpc::next_id(),
-        &Method::Listen,
-        params,
-    );
-    let answer = server.call(call).await?;
+    let call = rpc::modern(HeaderMap::new(), rpc::next_id(), &Method::Listen, params);
+    let answer = server.call(call.made_as(credential)).await?;
     if answer
         .headers()
         .get(CONTENT_ENCODING)
@@ -133,7 +129,7 @@ pub(crate) fn ask_in(call: &Call) -> Result<Ask, Fault> {
     let (filter, _) = call.request.filter(usize::MAX)?;
     Ok(Ask {
         filter,
-        credential: Credential::in_call(call),
+        credential: call.credential.clone(),
         patience: UNSHARED_PATIENCE,
     })
 }

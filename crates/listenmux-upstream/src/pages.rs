@@ -8,7 +8,7 @@ use listenmux_wire::json::{self, Object};
 use listenmux_wire::{Catalog, Method, code};
 use serde_json::value::RawValue;
 
-use crate::call::Credential;
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::messages::MAX_ANSWER_BYTES;
 use crate::refusal::Refusal;

@@ -1,6 +1,6 @@
 //! Why a request is not served. Errors become responses here and nowhere else.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -69,8 +69,19 @@ impl Refusal {
     }
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {
-        let (_, seconds) = self.headers.iter().find(|(name, _)| name == RETRY_AFTER)?;
-        seconds.to_str().ok()?.parse().ok().map(Duration::from_secs)
+        let (_, value) = self.headers.iter().find(|(name, _)| name == RETRY_AFTER)?;
+        let value = value.to_str().ok()?;
+        let until_date = || {
+            httpdate::parse_http_date(value)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .ok()
+        };
+        value
+            .parse()
+            .ok()
+            .map(Duration::from_secs)
+            .or_else(until_date)
     }
 
     pub fn into_answer(self, id: Option<&Id>) -> Answer {

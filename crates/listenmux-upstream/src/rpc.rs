@@ -9,7 +9,8 @@ use listenmux_wire::{Era, Method, Request, RpcError, VERSION, header, meta};
 use serde_json::json;
 
 use crate::answer::{Answer, ReadError};
-use crate::call::{Call, Credential};
+use crate::call::Call;
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::messages::{self, MAX_ANSWER_BYTES, Reader};
 use crate::refusal::Refusal;
@@ -35,6 +36,8 @@ pub fn post(mut headers: HeaderMap, message: &Object) -> Call {
         headers,
         request: Request::write(message),
         era: Era::Legacy,
+        credential: Credential::default(),
+        is_direct: false,
         payer: None,
     }
 }
@@ -76,7 +79,7 @@ pub async fn ask(
     method: &Method,
     params: Object,
 ) -> Result<Object, Fault> {
-    let call = modern(credential.headers().collect(), next_id(), method, params);
+    let call = modern(HeaderMap::new(), next_id(), method, params).made_as(credential);
     Ok(result_of(server.call(call).await?).await?)
 }
 

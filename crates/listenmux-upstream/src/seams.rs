@@ -1,6 +1,7 @@
 //! What every kind of server offers.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,7 +14,8 @@ use listenmux_wire::Filter;
 use prometheus::IntGauge;
 
 use crate::answer::Answer;
-use crate::call::{Call, Credential};
+use crate::call::Call;
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::refusal::Refusal;
 
@@ -95,6 +97,10 @@ pub struct Context {
     pub threads: usize,
     /// Counts the acknowledged listens.
     pub listens: IntGauge,
+    /// Whether some group has it as a member. A legacy server then has a shared session, whatever its config says.
+    pub is_member: Arc<AtomicBool>,
+    /// How long an isolated instance may go unused, by the configuration in force.
+    pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
     /// The server's own.
     pub account: Account,
 }

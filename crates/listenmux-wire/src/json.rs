@@ -19,6 +19,11 @@ impl Object {
         serde_json::from_slice(bytes).ok()
     }
 
+    /// The same, with U+FFFD for bytes that are not UTF-8, as the SDK clients read them.
+    pub fn parse_lossily(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_str(&String::from_utf8_lossy(bytes)).ok()
+    }
+
     pub fn raw(&self, key: &str) -> Option<&RawValue> {
         self.0.get(key).map(AsRef::as_ref)
     }
@@ -124,8 +129,8 @@ pub(crate) fn present<'de, D: Deserializer<'de>>(
     Deserialize::deserialize(deserializer).map(Some)
 }
 
-/// `serde_json` puts no limit on the depth of a value that it skips.
-pub(crate) fn nests_too_deep(json: &[u8]) -> bool {
+/// Whether it is deeper than [`MAX_DEPTH`]. `serde_json` puts no limit on the depth of a value that it skips.
+pub fn nests_too_deep(json: &[u8]) -> bool {
     if memchr::memchr2_iter(b'{', b'[', json)
         .nth(MAX_DEPTH)
         .is_none()

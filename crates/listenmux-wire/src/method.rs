@@ -64,6 +64,11 @@ impl Method {
         matches!(self, Self::ReadResource | Self::Discover | Self::List(_))
     }
 
+    /// Whether its result may be `input_required`.
+    pub fn can_require_input(&self) -> bool {
+        matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
+    }
+
     /// Whether it is about one task, which `params.taskId` names.
     pub fn is_about_task(&self) -> bool {
         matches!(self, Self::GetTask | Self::UpdateTask | Self::CancelTask)

@@ -30,6 +30,7 @@ pub struct Decoder {
     past_first_line: bool,
     last_id: Option<Box<str>>,
     retry: Option<Duration>,
+    other_type_taken: &'static str,
 }
 
 impl Decoder {
@@ -37,6 +38,14 @@ impl Decoder {
         Self {
             limit,
             ..Self::default()
+        }
+    }
+
+    /// Gives the data of events of this type too.
+    pub fn also_taking(self, event_type: &'static str) -> Self {
+        Self {
+            other_type_taken: event_type,
+            ..self
         }
     }
 
@@ -97,7 +106,10 @@ impl Decoder {
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             b"" => return Some(Item::Comment),
-            b"event" => self.is_other_type = !matches!(value, b"" | b"message"),
+            b"event" => {
+                self.is_other_type =
+                    ![b"", &b"message"[..], self.other_type_taken.as_bytes()].contains(&value);
+            }
             b"id" => {
                 let id = str::from_utf8(value).ok();
                 self.last_id = id

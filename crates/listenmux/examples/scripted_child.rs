@@ -3,7 +3,7 @@
 //! A stdio server for the tests, which steer it through its tools. It appends every message that it reads to the file
 //! `journal` in its directory. As a legacy server it refuses a second `initialize`.
 //!
-//! The quirks are `noisy`, `ignores-probe`, `dies-of-probe`, and `gated`, which answers nothing after the probe until
+//! The quirks are `noisy`, `modest` (it declares no `listChanged`), `ignores-probe`, `dies-of-probe`, and `gated`, which answers nothing after the probe until
 //! the file `gate` exists. If the file `fatal` names a method, the next such request removes it and ends the process.
 
 use std::collections::{BTreeMap, HashSet};
@@ -24,6 +24,11 @@ struct Child {
     listens: Vec<Value>,
     /// Calls of `hold` that wait for `release`.
     held: Vec<Value>,
+    /// The call of `ask` that waits for its answer.
+    asking: Option<Value>,
+    /// What the client declared in `initialize`.
+    capabilities: Value,
+    tools: Vec<Value>,
 }
 
 fn main() -> io::Result<()> {
@@ -88,7 +93,7 @@ impl Child {
         let params = &message["params"];
         let uri = params["uri"].as_str().unwrap_or_default();
         let capabilities =
-            json!({"tools": {"listChanged": true}, "resources": {"subscribe": true}});
+            json!({"tools": {"listChanged": !has("modest")}, "resources": {"subscribe": true}});
         let result = match (
             message["method"].as_str().unwrap_or_default(),
             self.is_modern,
@@ -99,7 +104,29 @@ impl Child {
                     .listens
                     .retain(|listen| listen["id"] != params["requestId"]);
             }
-            ("" | "notifications/initialized", _) => return,
+            ("", _) => {
+                if let Some(call) = self.asking.take_if(|_| message["id"] == "question") {
+                    self.reply(&call, json!({"content": [], "answer": message}));
+                }
+                return;
+            }
+            ("notifications/initialized", _) => return,
+            ("tools/call", _) if params["name"] == "ask" => {
+                notify("message", json!({"level": "info", "data": "asking"}));
+                say(
+                    json!({"id": "question", "method": params["arguments"]["method"], "params": {"message": "Who?"}}),
+                );
+                return self.asking = Some(message);
+            }
+            ("tools/call", _) if params["name"] == "garble" => {
+                // Each character stands for its byte in Latin-1, and ID for the request's id.
+                let line = params["arguments"]["line"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .replace("ID", &message["id"].to_string());
+                let bytes: Vec<u8> = line.chars().chain(['\n']).map(|c| c as u8).collect();
+                return drop(io::stdout().write_all(&bytes));
+            }
             ("server/discover", true) => {
                 json!({"supportedVersions": [VERSION], "capabilities": capabilities})
             }
@@ -110,6 +137,7 @@ impl Child {
             }
             ("initialize", false) if !self.is_initialized => {
                 self.is_initialized = true;
+                self.capabilities = params["capabilities"].clone();
                 let info = json!({"name": "scripted", "version": "1"});
                 json!({"protocolVersion": "2025-11-25", "capabilities": capabilities, "serverInfo": info})
             }
@@ -122,7 +150,7 @@ impl Child {
                 self.subscriptions.remove(uri);
                 json!({})
             }
-            ("tools/list", _) => json!({"tools": []}),
+            ("tools/list", _) => json!({"tools": self.tools}),
             ("tools/call", _) if params["name"] == "hold" => {
                 progress(&message);
                 return self.held.push(message);
@@ -160,6 +188,11 @@ impl Child {
                 }
             }
             "emit" => self.emit(arguments["key"].as_str().unwrap_or_default()),
+            "learn" => {
+                self.tools
+                    .push(json!({"name": arguments["name"], "inputSchema": {"type": "object"}}));
+                self.emit("tools");
+            }
             "say" => say(arguments.clone()),
             "complain" => eprintln!("{}", arguments["text"].as_str().unwrap_or_default()),
             "flood" => println!("{}", "x".repeat(33 << 20)),
@@ -172,6 +205,7 @@ impl Child {
             "environment": env::vars().collect::<BTreeMap<_, _>>(),
             "directory": env::current_dir().ok(),
             "listens": self.listens.len(),
+            "capabilities": self.capabilities,
         })
     }
 

@@ -7,19 +7,22 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Version};
 use listenmux_auth::{Principal, Rights};
-use listenmux_config::Limits;
+use listenmux_config::{Isolate, Limits};
 use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Denial;
 use listenmux_hub::{Lease, StreamPermit, Terms};
 use listenmux_runtime::fingerprint;
-use listenmux_upstream::{Answer, Call, Calls, Credential, Fault, Refusal, messages};
+use listenmux_upstream::{
+    Answer, Call, Calls, Credential, Fault, IsolatedClient, Refusal, messages,
+};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Filter, Method, Request, header};
 
 use crate::admission::{Admission, Allowance, CallPermit, Tenant};
 use crate::rates::Quota;
 use crate::server::Server;
+use crate::shared::keys;
 use crate::snapshot::Snapshot;
 
 /// Where a path leads.
@@ -29,6 +32,7 @@ pub struct Route {
     pub is_default: bool,
 }
 
+#[derive(Clone)]
 pub struct Caller {
     pub snapshot: Arc<Snapshot>,
     pub server: Arc<Server>,
@@ -89,6 +93,24 @@ impl Caller {
         &self.snapshot.config.limits
     }
 
+    /// Finds the client's own instance, where the server has those. `session` is the id of its legacy session.
+    pub fn introduce(&mut self, session: Option<&str>, capabilities: impl FnOnce() -> Object) {
+        if !self.server.isolates() {
+            return;
+        }
+        let capabilities = Arc::new(capabilities());
+        let user = self.tenant.identity.map(|identity| identity.get().into());
+        let client = |by| {
+            let session = session.filter(|_| by == Isolate::Session);
+            let key = session.map(|id| keys::name_of(id.as_bytes())).or(user)?;
+            Some(IsolatedClient {
+                key,
+                capabilities: capabilities.clone(),
+            })
+        };
+        self.credential = self.server.isolate(self.credential.clone(), &client);
+    }
+
     /// The request as the server may see it.
     pub fn outgoing(&self, head: &Parts, request: Request, era: Era) -> Call {
         // The limit on a request's head keeps it far below the size at which a map is full.
@@ -98,7 +120,6 @@ impl Caller {
                 let _ = headers.try_append(name, value.clone());
             }
         }
-        headers.extend(self.credential.headers());
         if self.rights.is_some() && !request.body().is_empty() {
             // Another charset would make the server read other text than was judged.
             headers.insert(CONTENT_TYPE, header::JSON);
@@ -108,6 +129,8 @@ impl Caller {
             headers,
             request,
             era,
+            credential: self.credential.clone(),
+            is_direct: true,
             payer: None,
         }
     }
@@ -122,7 +145,9 @@ impl Caller {
 
     /// Makes an authorized call. Rules apply after the cache, so all clients share it.
     pub async fn call(&self, call: Call) -> Result<Answer, Refusal> {
-        let call = call.paid_by(Some(self.tenant.account.clone()));
+        let call = call
+            .made_as(&self.credential)
+            .paid_by(Some(self.tenant.account.clone()));
         let may_show_too_much = call.has_cache_hints() || call.era == Era::Legacy;
         match &self.rights {
             Some(rights) if may_show_too_much => {

@@ -1,6 +1,7 @@
 //! The configuration in force, with everything that is built from it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use arc_swap::{ArcSwap, Guard};
@@ -112,6 +113,10 @@ impl Current {
 }
 
 impl Reviewer for Current {
+    fn longest_silence(&self) -> Duration {
+        self.load().config.longest_silence()
+    }
+
     fn review(
         &self,
         audience: &Arc<Audience>,

@@ -69,7 +69,9 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
         budget,
     ));
 
+    let current = for_ever(Current::default());
     let factory = Factory {
+        idle_timeout: for_ever(|| *current.load().config.limits.session_timeout),
         tasks,
         threads,
         hubs,
@@ -78,7 +80,6 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
         budget,
         rates,
     };
-    let current = for_ever(Current::default());
     current.replace(
         Snapshot::build(config, &Snapshot::default(), &factory)?,
         &factory,

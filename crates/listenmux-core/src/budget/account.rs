@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::{Budget, Kind};
+use super::{Budget, Kind, Restraint};
 
 /// Charges are counted in these, which keeps a charge at two words.
 const UNIT_BYTES: usize = 64;
@@ -133,7 +133,12 @@ impl Account {
             return false;
         };
         let of_address = self.0.parent.as_ref().map_or(0, Self::held);
-        !stopped_by.is_some_and(|restraint| self.budget().is_under(restraint))
+        // Under pressure, whoever holds the most grows no further. Holding streams costs nobody their calls.
+        let budget = self.budget();
+        let besides_streams = self.held().saturating_sub(budget.used_by(Kind::Streams));
+        let is_cause = budget.is_under(Restraint::NothingLarge) && besides_streams > free;
+        !is_cause
+            && !stopped_by.is_some_and(|restraint| self.budget().is_under(restraint))
             && self.held() <= free.saturating_mul(multiple)
             && of_address <= free.saturating_mul(ADDRESS_MULTIPLE)
     }

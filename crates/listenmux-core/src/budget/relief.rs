@@ -56,9 +56,11 @@ impl Relief {
             .evictions(reading.used, reading.limit, streams);
         let is_above = |percent| reading.used > reading.limit / 100 * percent;
         let is_budget_low = budget.used() > budget.size() / 4 * 3;
-        let restraint = if self.pressure.is_high() {
+        // While calls and answers account for the excess, it is theirs to give up, and a small newcomer costs nothing.
+        let spares_newcomers = !is_above(97) && is_explained_by_others(budget, reading);
+        let restraint = if self.pressure.is_high() && !spares_newcomers {
             Restraint::NoNewcomers
-        } else if is_above(85) {
+        } else if self.pressure.is_high() || is_above(85) {
             Restraint::NothingLarge
         } else if is_above(80) {
             Restraint::NoStore
@@ -89,16 +91,22 @@ fn held_by_streams(budget: &Budget) -> u64 {
     (budget.used_by(Kind::Streams) + budget.used_by(Kind::Notifications)) as u64
 }
 
-/// Whether ending streams is what it takes to get below the level at which pressure ends.
+/// The level at which pressure ends.
+fn target(reading: Reading) -> u64 {
+    reading.limit / 10 * 8
+}
+
+/// Whether what is charged for other things than streams is enough to get back to that level.
+fn is_explained_by_others(budget: &Budget, reading: Reading) -> bool {
+    let elsewhere = (budget.used() as u64).saturating_sub(held_by_streams(budget));
+    elsewhere >= reading.used.saturating_sub(target(reading))
+}
+
+/// Whether ending streams is what it takes.
 fn do_streams_hold_it(budget: &Budget, reading: Reading) -> bool {
-    let target = reading.limit / 10 * 8;
-    let excess = reading.used.saturating_sub(target);
-    let of_streams = held_by_streams(budget);
-    let elsewhere = (budget.used() as u64).saturating_sub(of_streams);
-    if elsewhere >= excess {
-        return false;
-    }
+    let excess = reading.used.saturating_sub(target(reading));
     // Otherwise it is another process of the cgroup, and no number of streams would make up for it.
-    let is_ours = reading.resident > target;
-    is_ours || of_streams.saturating_mul(STREAM_COST_WITH_KERNEL) >= excess
+    let is_ours = reading.resident > target(reading)
+        || held_by_streams(budget).saturating_mul(STREAM_COST_WITH_KERNEL) >= excess;
+    is_ours && !is_explained_by_others(budget, reading)
 }

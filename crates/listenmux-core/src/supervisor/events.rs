@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use listenmux_wire::{Key, Notice};
+use listenmux_wire::{Catalog, Key, List, Notice};
 
 use super::listens::Phase;
 use super::{Action, ListenId, Supervisor};
@@ -88,11 +88,24 @@ impl<R: Clone> Supervisor<R> {
                 Some(notice) => Arc::new(Change { topic, notice }),
                 None => Change::bare(topic),
             };
-            self.actions.extend(
-                self.window
-                    .offer(now, self.policy.merge_window, change)
-                    .map(Action::Publish),
-            );
+            if let Some(change) = self.damper.offer(now, change) {
+                self.pass_through_window(now, change);
+            }
         }
+    }
+
+    pub(super) fn pass_through_window(&mut self, now: Time, change: Arc<Change>) {
+        let passed = self.window.offer(now, self.policy.merge_window, change);
+        self.actions.extend(passed.map(Action::Publish));
+    }
+
+    /// Whether the next listing of this list should be reported to [`Supervisor::relisted`].
+    pub fn awaits_relist(&self, list: List) -> bool {
+        self.damper.awaits_relist(list)
+    }
+
+    /// A client has listed. While that keeps finding nothing new, the list's notifications are spaced out.
+    pub fn relisted(&mut self, catalog: Catalog, fingerprint: u64) {
+        self.damper.relisted(catalog, fingerprint);
     }
 }

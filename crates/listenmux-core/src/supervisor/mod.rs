@@ -25,6 +25,7 @@ pub use self::listens::{OVERLAP, SHORTEST_OVERLAP};
 use self::refusals::Search;
 pub use self::types::*;
 use self::union::Union;
+use crate::damper::Damper;
 use crate::shed::Reason;
 use crate::window::Window;
 use crate::{Retry, Time};
@@ -39,6 +40,9 @@ pub const MAX_UNION_BYTES: usize = 16 * MAX_LISTEN_BYTES;
 /// A waiting client makes the scope try this often, however long the backoff has grown.
 const RETRY_FOR_JOINERS: Duration = Duration::from_secs(1);
 
+/// A server that asks for more may well be back sooner, and its clients hear nothing meanwhile.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
+
 /// `R` is the upstream's refusal, which the supervisor only passes on.
 #[derive(Debug)]
 pub struct Supervisor<R> {
@@ -48,11 +52,14 @@ pub struct Supervisor<R> {
     next_listen: ListenId,
     search: Search,
     window: Window,
+    damper: Damper,
     actions: VecDeque<Action<R>>,
     rng: fastrand::Rng,
     retry: Retry,
     /// No listen is opened before this.
     retry_at: Time,
+    /// Until when the server has asked to be left alone.
+    asked_to_wait_until: Time,
     last_failure: Option<(Time, Option<R>)>,
     /// Listens in a row that died as soon as they were acknowledged.
     flaps: u32,
@@ -76,10 +83,12 @@ impl<R: Clone> Supervisor<R> {
             next_listen: 1,
             search: Search::default(),
             window: Window::default(),
+            damper: Damper::default(),
             actions: VecDeque::new(),
             rng: fastrand::Rng::with_seed(seed),
             retry: Retry::new(Retry::AFTER_FAILURE, seed),
             retry_at: Time::ZERO,
+            asked_to_wait_until: Time::ZERO,
             last_failure: None,
             flaps: 0,
             gap_since: None,
@@ -99,7 +108,8 @@ impl<R: Clone> Supervisor<R> {
         }
         let join = self.union.join(filter, now + self.policy.ack_timeout);
         if let (Join::Waiting(_), Some((failed_at, _))) = (&join, &self.last_failure) {
-            self.retry_at = self.retry_at.min(*failed_at + RETRY_FOR_JOINERS);
+            let soonest = (*failed_at + RETRY_FOR_JOINERS).max(self.asked_to_wait_until);
+            self.retry_at = self.retry_at.min(soonest);
         }
         join
     }
@@ -117,6 +127,12 @@ impl<R: Clone> Supervisor<R> {
     /// Drops the keys that nobody wants at the next tick, where they would otherwise linger for a client's return.
     pub fn stop_lingering(&mut self, now: Time) {
         self.shrink_at = Some(now);
+    }
+
+    /// The listen that has just failed came with `Retry-After`. Clients that wait do not shorten that.
+    pub fn hold_off(&mut self, now: Time, delay: Duration) {
+        self.asked_to_wait_until = now + delay.min(LONGEST_RETRY_AFTER);
+        self.retry_at = self.retry_at.max(self.asked_to_wait_until);
     }
 
     /// A waiting client went away.
@@ -183,6 +199,9 @@ impl<R: Clone> Supervisor<R> {
         }
         self.union.forget_declined(now);
         self.give_up_if_refused_too_long(now);
+        for change in self.damper.release(now, now) {
+            self.pass_through_window(now, change);
+        }
         if self.window.ends_at.is_some_and(|end| end <= now) {
             let released = self.window.release(now, self.policy.merge_window);
             self.actions
@@ -208,6 +227,7 @@ impl<R: Clone> Supervisor<R> {
         let others = [
             self.union.next_deadline(),
             self.window.ends_at,
+            self.damper.next_deadline(),
             self.shrink_at,
             self.give_up_at(),
         ];
@@ -250,7 +270,9 @@ impl<R: Clone> Supervisor<R> {
 
     fn end(&mut self, keys: Vec<Key>, ending: Ending<R>) {
         if !keys.is_empty() {
-            // What the window holds must reach streams before their ending does.
+            // What is held back must reach streams before their ending does.
+            let damped = self.damper.release(self.ticked_at, Time::MAX);
+            self.actions.extend(damped.into_iter().map(Action::Publish));
             let released = self.window.release(self.ticked_at, Duration::ZERO);
             self.window = Window::default();
             self.actions

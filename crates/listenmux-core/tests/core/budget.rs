@@ -114,3 +114,24 @@ fn the_address_with_the_most_idle_connections_loses_its_oldest() {
     assert_eq!(choose_idle(at(9), idle, 3), ["y", "z", "a"]);
     assert!(choose_idle(at(1), idle, 3).is_empty(), "theirs are young");
 }
+
+#[test]
+fn pressure_that_answers_cause_stops_their_owner_and_no_newcomer() {
+    use listenmux_core::budget::{Reading, Relief};
+    let limit = 256 << 20;
+    let budget = Budget::new(limit);
+    let (noisy, polite) = (budget.account(1), budget.account(2));
+    let _unread = noisy.charge(Kind::Answers, 100 << 20).unwrap();
+    let used = limit / 100 * 93;
+    Relief::default().decide(
+        &budget,
+        Reading {
+            used,
+            limit,
+            resident: used,
+        },
+        10,
+    );
+    assert!(noisy.charge(Kind::Requests, 1 << 10).is_err());
+    assert!(polite.charge(Kind::Streams, 1 << 10).is_ok());
+}

@@ -20,7 +20,7 @@ use listenmux_core::supervisor::{Action, Denial, Ending, Grant, ListenId, Ticket
 use listenmux_core::{Change, Comparisons, Supervisor, Time};
 use listenmux_runtime::{Share, clock};
 use listenmux_upstream::{Credential, Fault};
-use listenmux_wire::Key;
+use listenmux_wire::{Catalog, Key, List};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
@@ -144,6 +144,25 @@ impl Scope {
                 .filter_map(|ancestor| supervisor.version(&ancestor))
                 .fold(own, u64::max),
         )
+    }
+
+    /// The server has announced a change on the stream of a call.
+    pub fn overhear(self: &Arc<Self>, key: Key) {
+        self.update(|state, now| {
+            for key in key.ancestors().chain([key.clone()]) {
+                state.supervisor.found_change(now, key);
+            }
+        });
+    }
+
+    /// Whether the next listing of this list should be reported to [`Scope::relisted`].
+    pub fn awaits_relist(&self, list: List) -> bool {
+        self.state.lock().supervisor.awaits_relist(list)
+    }
+
+    /// Notes what a client's listing found, so that a loop of lists is damped.
+    pub fn relisted(self: &Arc<Self>, catalog: Catalog, fingerprint: u64) {
+        self.update(|state, _| state.supervisor.relisted(catalog, fingerprint));
     }
 
     /// `sample` is how many of its keys to name.

@@ -55,9 +55,13 @@ impl Scope {
         );
         self.audience.metrics.listen_failures.inc();
         self.update(|state, now| {
+            let retry_after = fault.retry_after;
             state
                 .supervisor
-                .failed(now, id, fault.failure, Some(Arc::new(fault)))
+                .failed(now, id, fault.failure, Some(Arc::new(fault)));
+            if let Some(delay) = retry_after {
+                state.supervisor.hold_off(now, delay);
+            }
         });
     }
 

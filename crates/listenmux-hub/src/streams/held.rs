@@ -1,9 +1,9 @@
 //! One stream in a hub, and one turn of writing to it.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use listenmux_core::backlog::{Backlog, Behind, Step};
 use listenmux_core::{Change, Pending, Time};
@@ -15,10 +15,6 @@ use super::output::Output;
 /// The Rust client ends a subscription that is 64 notifications behind.
 const MAX_FRAMES: u64 = 32;
 const MAX_BATCH_BYTES: usize = 32 << 10;
-/// Silence before a keep-alive, in milliseconds. The spread keeps streams from falling into step, and the sweep
-/// adds up to a second.
-const KEEP_ALIVE_AFTER: Range<u64> = 7_000..14_000;
-
 /// A moment in whole tenths of a second, which takes a quarter of the room.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Coarse(u32);
@@ -65,13 +61,27 @@ pub(super) enum Turn {
     Done,
 }
 
-fn next_keep_alive(now: Time) -> Coarse {
-    (now + Time::from_millis(fastrand::u64(KEEP_ALIVE_AFTER))).into()
+/// How often streams are looked at, and so how long they can be left silent.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    pub(super) longest_silence: Duration,
+}
+
+impl Pace {
+    /// The time in which every stream is looked at once.
+    pub(super) fn sweep_period(self) -> Duration {
+        (self.longest_silence / 4).min(Duration::from_secs(1))
+    }
+
+    /// The spread keeps streams from falling into step.
+    pub(super) fn next_keep_alive(self, now: Time) -> Coarse {
+        let latest = (self.longest_silence - self.sweep_period()).as_millis() as u64;
+        (now + Time::from_millis(fastrand::u64(latest / 2..=latest))).into()
+    }
 }
 
 impl Held {
-    pub(super) fn new(stream: Stream, output: Output, waker: Waker, now: Time) -> Self {
-        let keep_alive_at = next_keep_alive(now);
+    pub(super) fn new(stream: Stream, output: Output, waker: Waker, keep_alive_at: Coarse) -> Self {
         Self {
             stream,
             output,
@@ -122,10 +132,11 @@ impl Held {
         pending: &mut Pending,
         backlog: &Backlog,
         batch: &mut Batch,
+        pace: Pace,
         now: Time,
     ) -> Turn {
         let mut progressed = false;
-        let turn = self.poll_turn(pending, backlog, batch, now, &mut progressed);
+        let turn = self.poll_turn(pending, backlog, batch, pace, now, &mut progressed);
         self.stalled_since = turn.is_pending().then(|| {
             self.stalled_since
                 .filter(|_| !progressed)
@@ -142,6 +153,7 @@ impl Held {
         pending: &mut Pending,
         backlog: &Backlog,
         batch: &mut Batch,
+        pace: Pace,
         now: Time,
         progressed: &mut bool,
     ) -> Poll<io::Result<Turn>> {
@@ -174,7 +186,7 @@ impl Held {
                 Stage::Open if batch.len() == 0 => batch.push(framing.keep_alive()),
                 _ => {}
             }
-            self.keep_alive_at = next_keep_alive(now);
+            self.keep_alive_at = pace.next_keep_alive(now);
             self.output
                 .send(cx, batch, matches!(self.stage, Stage::Finishing))?;
             ready!(self.output.poll_drain(cx, progressed))?;

@@ -22,6 +22,9 @@ pub trait Reviewer: Send + Sync {
         terms: &Terms,
         is_shared: bool,
     ) -> Result<Option<Arc<Rights>>, Reason>;
+
+    /// The longest that a stream may be silent.
+    fn longest_silence(&self) -> Duration;
 }
 
 /// Every stream has these, so they are kept small.

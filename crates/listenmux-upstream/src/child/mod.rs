@@ -3,28 +3,24 @@
 //! For a legacy child, each run is a session, and what belongs to no request is its GET stream.
 
 mod log;
-mod pipe;
 mod process;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use http::{Method, StatusCode};
+use http::StatusCode;
 use listenmux_config::ChildBackend;
 use listenmux_core::budget::Account;
-use listenmux_wire::{Era, Id, header};
+use listenmux_wire::{Era, header};
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
-use self::pipe::Pipe;
 use self::process::{Program, State};
-use crate::alias::Alias;
-use crate::answer::{self, Answer};
+use crate::answer::Answer;
 use crate::call::Call;
 use crate::fault::Fault;
-use crate::messages;
+use crate::pipe::Pipe;
 use crate::refusal::Refusal;
 use crate::seams::{Calls, Context};
 
@@ -83,48 +79,7 @@ impl Child {
                 Refusal::new(StatusCode::NOT_FOUND, "the child was restarted").into_answer(None),
             );
         }
-        if call.verb == Method::GET {
-            return Ok(answer::many(pipe.unclaimed(&self.account)));
-        }
-        let payer = call.payer.as_ref().unwrap_or(&self.account);
-        let mut message = call.request.to_object();
-        let Some(id) = message
-            .raw("id")
-            .and_then(Id::new)
-            .filter(|_| message.has("method"))
-        else {
-            // A modern client's notification could not be told from another's.
-            if is_legacy && call.verb == Method::POST {
-                pipe.write(&message, payer).await?;
-            }
-            return Ok(answer::empty(StatusCode::ACCEPTED));
-        };
-        // Legacy requests come only from the gateway's own session, which numbers and cancels them itself.
-        let answers = if is_legacy {
-            pipe.request(&message, payer, false).await?
-        } else {
-            let alias = Alias::give(id.clone(), &mut message);
-            let aliased = pipe.request(&message, payer, true).await?;
-            aliased
-                .filter_map(move |answer| std::future::ready(alias.restore(answer)))
-                .boxed()
-        };
-        let broken = format!("server {} stopped before it answered", self.name);
-        let mut answer =
-            messages::respond(messages::until_reply(answers, id, broken), call.era).await;
-        if is_legacy {
-            answer
-                .headers_mut()
-                .insert(header::SESSION_ID, pipe.run.clone());
-        }
-        Ok(answer)
-    }
-
-    fn too_slow(&self) -> Fault {
-        Fault::too_slow(format!(
-            "server {} did not answer within its timeout of {:?}",
-            self.name, self.timeout
-        ))
+        pipe.exchange(call, &self.name, &self.account).await
     }
 }
 
@@ -137,7 +92,7 @@ impl Calls for Child {
         Box::pin(async {
             tokio::time::timeout(self.timeout, self.send(call))
                 .await
-                .map_err(|_| self.too_slow())?
+                .map_err(|_| Fault::timed_out(&self.name, self.timeout))?
         })
     }
 }

@@ -10,7 +10,6 @@ use listenmux_config::ChildBackend;
 use listenmux_core::Retry;
 use listenmux_runtime::lines::{self, MAX_LINE_BYTES};
 use listenmux_runtime::reaper::Reaper;
-use listenmux_wire::json::Object;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, Command};
@@ -20,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::log::Log;
-use super::pipe::{Pipe, Queued};
+use crate::pipe::{Pipe, Queued};
 use crate::seams::Context;
 
 /// How long a child has to exit after the end of its input, and again after SIGTERM.
@@ -203,24 +202,16 @@ impl Program {
             if line.len() > MAX_LINE_BYTES {
                 return Some("wrote a line longer than the limit of 32 MiB");
             }
-            match Object::parse(&line).filter(|message| message.has("jsonrpc")) {
-                Some(message) => pipe.deliver(message).await,
-                None if line.trim_ascii().is_empty() => {}
-                None => {
-                    noisy_lines += 1;
-                    if noisy_lines.is_power_of_two() {
-                        warn!(
-                            server = self.name,
-                            line = self.log.redacted(&line),
-                            noisy_lines,
-                            "the child's stdout has a line that is not JSON-RPC"
-                        );
-                    }
-                    // A message that noise ran into may have been a change.
-                    if line.windows(9).any(|window| window == br#""jsonrpc""#) {
-                        pipe.end_listens();
-                    }
-                }
+            if pipe.take_line(&line).await {
+                continue;
+            }
+            noisy_lines += 1;
+            if noisy_lines.is_power_of_two() {
+                let line = self.log.redacted(&line);
+                warn!(
+                    server = self.name,
+                    line, noisy_lines, "the child's stdout has a line that is not JSON-RPC"
+                );
             }
         }
         None

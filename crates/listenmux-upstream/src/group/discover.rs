@@ -1,13 +1,14 @@
 //! A group's `server/discover`, merged from its members'.
 
 use futures_util::future::join_all;
+use listenmux_config::heading_of;
 use listenmux_wire::json::Object;
 use listenmux_wire::{List, Method, VERSION, meta};
 use serde_json::json;
 
-use super::lists::{DEADLINE, passed_on};
+use super::lists::passed_on;
 use super::{Group, Member};
-use crate::call::Credential;
+use crate::credential::Credential;
 use crate::rpc::{self, Hints};
 
 /// Other extensions have methods that the group could not route.
@@ -17,11 +18,17 @@ const ROUTABLE_EXTENSIONS: [&str; 2] = [
 ];
 
 impl Group {
-    pub(super) async fn discover(&self, params: &Object) -> Object {
+    pub(super) async fn discover(&self, params: &Object, credential: &Credential) -> Object {
         let asks: Vec<_> = self
             .members
             .iter()
-            .map(|member| ask(&**member, passed_on(params)))
+            .map(|member| {
+                self.ask(
+                    &**member,
+                    credential.of_member(member.name()),
+                    passed_on(params),
+                )
+            })
             .collect();
         let parts = join_all(asks).await;
 
@@ -33,10 +40,7 @@ impl Group {
         let mut instructions = Vec::new();
         for (member, part) in self.members.iter().zip(&parts) {
             if let Some(text) = part.as_ref().and_then(|part| part.string("instructions")) {
-                instructions.push(format!(
-                    "# {0} (names start with {0}__)\n\n{text}",
-                    member.name()
-                ));
+                instructions.push(heading_of(member.name()) + &text);
             }
         }
         if !instructions.is_empty() {
@@ -47,17 +51,19 @@ impl Group {
             .map(|part| part.as_ref().map_or(Hints::NONE, Hints::of));
         Hints::narrowest(hints).complete(result)
     }
-}
 
-async fn ask(member: &dyn Member, params: Object) -> Option<Object> {
-    let nobody = Credential::default();
-    tokio::time::timeout(
-        DEADLINE,
-        rpc::ask(member, &nobody, &Method::Discover, params),
-    )
-    .await
-    .ok()?
-    .ok()
+    async fn ask(
+        &self,
+        member: &dyn Member,
+        credential: Credential,
+        params: Object,
+    ) -> Option<Object> {
+        let asked = rpc::ask(member, &credential, &Method::Discover, params);
+        self.memory
+            .wait_for(member.name(), &credential, asked)
+            .await?
+            .ok()
+    }
 }
 
 /// A group always offers the three lists, since a member may return or be added at any time.

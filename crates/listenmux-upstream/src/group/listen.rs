@@ -13,6 +13,7 @@ use listenmux_runtime::fingerprint;
 use listenmux_wire::{Filter, Key, List, Notice};
 
 use super::{Group, Member};
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::merged::{self, Parts};
 use crate::messages;
@@ -25,25 +26,26 @@ impl Group {
     pub(super) async fn open(&self, ask: Ask) -> Result<Listen, Fault> {
         let is_asked = |list: &List| ask.filter.keys().contains(&Key::List(*list));
         let lists: Vec<List> = List::ALL.into_iter().filter(is_asked).collect();
-        let Listen { honoured, events } =
-            merged::listen(self.shares_of(&ask.filter, &lists), ask).await?;
+        let credential = ask.credential.clone();
+        let Listen { honoured, events } = merged::listen(self.shares_of(&ask, &lists), ask).await?;
         let members = self.members.iter().filter(|_| !lists.is_empty());
-        let corrections =
-            stream::select_all(members.map(|member| self.corrections(member, lists.clone())));
+        let corrections = stream::select_all(
+            members.map(|member| self.corrections(member, &credential, lists.clone())),
+        );
         Ok(Listen {
             honoured,
             events: stream::select(events, corrections).boxed(),
         })
     }
 
-    fn shares_of(&self, filter: &Filter, lists: &[List]) -> Shares {
+    fn shares_of(&self, ask: &Ask, lists: &[List]) -> Shares {
         // Each key is kept with the member's own name for it.
         let lists: Vec<_> = lists
             .iter()
             .map(|list| (Key::List(*list), Key::List(*list)))
             .collect();
         let mut keys_by_member = vec![lists; self.members.len()];
-        for key in filter.keys() {
+        for key in ask.filter.keys() {
             let Some((at, own)) = key.uri().and_then(|uri| self.resolve(List::Resources, uri))
             else {
                 continue;
@@ -54,13 +56,15 @@ impl Group {
         }
         let mut shares = HashMap::new();
         for (member, keys) in self.members.iter().zip(keys_by_member) {
+            let credential = ask.credential.of_member(member.name());
             let source = Arc::new(Prefixed {
                 member: member.clone(),
                 naming: self.naming.clone(),
             });
             // As two parts, so that keys which the member cannot take up do not silence those that it covers.
-            let (covered, uncovered): (Vec<_>, Vec<_>) =
-                keys.into_iter().partition(|(_, own)| member.covers(own));
+            let (covered, uncovered): (Vec<_>, Vec<_>) = keys
+                .into_iter()
+                .partition(|(_, own)| member.covers(&credential, own));
             for (half, keys) in [covered, uncovered].into_iter().enumerate() {
                 if !keys.is_empty() {
                     let keys = keys.into_iter().map(|(outer, _)| outer).collect();
@@ -75,13 +79,19 @@ impl Group {
     }
 
     /// Clients that were served a list without this member are told when it answers again.
-    fn corrections(&self, member: &Arc<dyn Member>, lists: Vec<List>) -> BoxStream<'static, Event> {
+    fn corrections(
+        &self,
+        member: &Arc<dyn Member>,
+        credential: &Credential,
+        lists: Vec<List>,
+    ) -> BoxStream<'static, Event> {
         let (memory, member) = (self.memory.clone(), member.clone());
+        let credential = credential.of_member(member.name());
         messages::generate(async move |out| {
             loop {
                 tokio::time::sleep(CORRECT_EVERY).await;
                 for &list in &lists {
-                    if memory.needs_correction(&*member, list).await {
+                    if memory.needs_correction(&*member, &credential, list).await {
                         // The reader and this future are dropped together.
                         let _ = out
                             .send(Event::Changed(Notice::bare(Key::List(list))))
@@ -133,7 +143,15 @@ impl Prefixed {
             .iter()
             .filter_map(|key| self.own_key(key))
             .collect();
-        let Listen { honoured, events } = self.member.listen(Ask { filter, ..ask }).await?;
+        let credential = ask.credential.of_member(self.member.name());
+        let Listen { honoured, events } = self
+            .member
+            .listen(Ask {
+                filter,
+                credential,
+                ..ask
+            })
+            .await?;
         let name = self.member.name().to_owned();
         let outer = |own: &Filter| own.keys().iter().map(|key| outer_key(&name, key)).collect();
         let honoured = Honoured {

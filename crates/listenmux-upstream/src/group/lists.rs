@@ -2,21 +2,20 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
-use listenmux_core::budget::{Account, Charge, Kind};
+use listenmux_core::budget::{Charge, Kind};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, List, RpcError, meta};
 
 use super::memory::Items;
 use super::prefixes::prefix_app;
-use super::{Group, Member};
+use super::{Group, Member, items};
+use crate::call::Call;
+use crate::credential::Credential;
 use crate::refusal::Refusal;
 use crate::rpc::Hints;
 
-/// How long a list waits for its slowest member.
-pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 /// Many clients read only the first page, so pages are long.
 const PAGE_ITEMS: usize = 10_000;
 /// The task that asks one member, which may outlast the client.
@@ -51,11 +50,11 @@ impl Group {
         &self,
         catalog: Catalog,
         params: &Object,
-        client: Option<&Account>,
+        call: &Call,
     ) -> Result<Object, Refusal> {
         let foreign = || RpcError::invalid_params("this cursor is not one of the group's");
         let start = page_start(params).ok_or_else(foreign)?;
-        let params = passed_on(params);
+        let (params, client) = (passed_on(params), call.payer.as_ref());
         let mut fetches = Vec::new();
         for member in &self.members {
             let payer = client.unwrap_or(&self.account);
@@ -64,7 +63,13 @@ impl Group {
             let is_admitted = client.is_none()
                 || member.admit_call().await.is_ok()
                 || !self.memory.has_tried(member.name(), catalog);
-            fetches.push(self.part_of(member, catalog, &params, is_admitted.then_some(charge)));
+            fetches.push(self.part_of(
+                member,
+                call.credential.of_member(member.name()),
+                catalog,
+                &params,
+                is_admitted.then_some(charge),
+            ));
         }
         let parts = join_all(fetches).await;
         self.memory.forget_all_but(&self.naming);
@@ -76,31 +81,39 @@ impl Group {
         if end < merged.len() {
             result.set("nextCursor", format!("{CURSOR_PREFIX}{end}"));
         }
-        Ok(Hints::narrowest(parts.iter().map(|(_, hints)| *hints)).complete(result))
+        let hints = Hints::narrowest(parts.iter().map(|(_, hints)| *hints));
+        Ok(hints.complete(result))
     }
 
     /// Without a charge the member is over its rate, and is not asked.
     async fn part_of(
         &self,
         member: &Arc<dyn Member>,
+        credential: Credential,
         catalog: Catalog,
         params: &Object,
         charge: Option<Charge>,
     ) -> (Items, Hints) {
+        let stand_in = || self.memory.stand_in(member.name(), &credential, catalog);
         if charge.is_none() {
-            return self.memory.stand_in(member.name(), catalog);
+            return stand_in();
         }
         // On a task of its own, so that a late answer is still remembered.
         let fetching = tokio::spawn({
             let (memory, member, params) = (self.memory.clone(), member.clone(), params.clone());
+            let credential = credential.clone();
             async move {
                 let _charge = charge;
-                memory.fetch(&*member, catalog, params).await
+                memory.fetch(&*member, &credential, catalog, params).await
             }
         });
-        match tokio::time::timeout(DEADLINE, fetching).await {
-            Ok(Ok(Some(part))) => part,
-            _ => self.memory.stand_in(member.name(), catalog),
+        match self
+            .memory
+            .wait_for(member.name(), &credential, fetching)
+            .await
+        {
+            Some(Ok(Some(part))) => part,
+            _ => stand_in(),
         }
     }
 
@@ -109,11 +122,15 @@ impl Group {
         let mut merged = Vec::new();
         let mut names = HashSet::new();
         for (member, (items, _)) in self.members.iter().zip(parts) {
-            for mut item in items
+            for item in items
                 .all()
                 .filter_map(|item| Object::parse(item.get().as_bytes()))
             {
-                let Some(own) = item.string(catalog.name_field()) else {
+                let Some(own) = item.get::<String>(catalog.name_field()) else {
+                    continue;
+                };
+                let Some(mut item) = items::checked(catalog, item) else {
+                    self.memory.report_malformed(member.name(), &own);
                     continue;
                 };
                 let name = self.naming.outer(catalog.list(), member.name(), &own);

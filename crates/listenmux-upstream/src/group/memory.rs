@@ -12,10 +12,15 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 
 use super::Member;
-use crate::call::Credential;
+use crate::credential::Credential;
 use crate::pages::Pages;
 use crate::rpc::Hints;
 
+/// How long a list waits for its slowest member.
+const DEADLINE: Duration = Duration::from_secs(3);
+const STUCK_DEADLINE: Duration = Duration::from_millis(100);
+/// How many callers' failed lists are kept track of.
+const MAX_CALLERS: usize = 10_000;
 /// How long a member that missed a list's deadline may still take. Its answer is remembered for the next list.
 const LATE_DEADLINE: Duration = Duration::from_secs(30);
 /// How long a member's last list stands in for it.
@@ -29,11 +34,21 @@ const MAX_REPORTED_NAMES: usize = 1_000;
 pub(super) struct Items {
     pages: Option<Arc<Pages>>,
     fingerprint: u64,
+    /// The names of the tools that have to do with an app.
+    app_tools: Arc<HashSet<String>>,
 }
 
 impl Items {
     fn new(pages: Pages) -> Self {
+        let candidates = pages.items().filter(|item| item.get().contains(r#""ui"#));
+        let parsed = candidates.filter_map(|item| Object::parse(item.get().as_bytes()));
+        let of_apps = parsed.filter(|tool| {
+            ["ui", "ui/resourceUri"]
+                .iter()
+                .any(|key| tool.object("_meta").has(key))
+        });
         Self {
+            app_tools: Arc::new(of_apps.filter_map(|tool| tool.get("name")).collect()),
             fingerprint: fingerprint::of_items(pages.items()),
             pages: Some(Arc::new(pages)),
         }
@@ -44,11 +59,25 @@ impl Items {
     }
 }
 
+/// A member, and a fingerprint of the credential that it is reached with, unless that is nobody's.
+type Reached = (String, Option<u64>);
+
+fn reached(member: &str, credential: &Credential) -> Reached {
+    (
+        member.to_owned(),
+        (!credential.is_empty()).then(|| fingerprint::of(credential)),
+    )
+}
+
 /// What a group remembers of its members, by name. It outlives reloads.
+///
+/// A list that was fetched as one caller is not kept. For those it only knows who is owed a correction.
 #[derive(Default)]
 pub struct Memory {
-    lists: Mutex<HashMap<(String, Catalog), Remembered>>,
-    long_names: Mutex<HashSet<u64>>,
+    lists: Mutex<HashMap<(Reached, Catalog), Remembered>>,
+    /// Those that have missed a deadline, and have not answered since.
+    stuck: Mutex<HashSet<Reached>>,
+    reported: Mutex<HashSet<u64>>,
 }
 
 #[derive(Default)]
@@ -76,26 +105,56 @@ impl Remembered {
 }
 
 impl Memory {
+    /// Waits for a member's answer. One that is stuck gets only a moment, so it delays one list and not each.
+    pub(super) async fn wait_for<T>(
+        &self,
+        member: &str,
+        credential: &Credential,
+        answer: impl Future<Output = T>,
+    ) -> Option<T> {
+        let key = reached(member, credential);
+        let patience = if self.stuck.lock().contains(&key) {
+            STUCK_DEADLINE
+        } else {
+            DEADLINE
+        };
+        let answer = tokio::time::timeout(patience, answer).await.ok();
+        let mut stuck = self.stuck.lock();
+        if answer.is_some() {
+            stuck.remove(&key);
+        } else {
+            if stuck.len() >= MAX_CALLERS {
+                stuck.clear();
+            }
+            stuck.insert(key);
+        }
+        answer
+    }
+
     /// A member's whole catalog, which is remembered.
     pub(super) async fn fetch(
         &self,
         member: &dyn Member,
+        credential: &Credential,
         catalog: Catalog,
         params: Object,
     ) -> Option<(Items, Hints)> {
-        let nobody = Credential::default();
+        let key = reached(member.name(), credential);
         let pages = tokio::time::timeout(
             LATE_DEADLINE,
-            Pages::fetch(member, &nobody, catalog, params),
+            Pages::fetch(member, credential, catalog, params),
         )
-        .await;
-        let pages = pages.ok()?.ok()?;
+        .await
+        .ok()?;
+        self.stuck.lock().remove(&key);
+        let pages = pages.ok()?;
         let hints = Hints::narrowest(pages.pages.iter().map(|page| page.hints));
         let items = Items::new(pages);
+        if !credential.is_empty() {
+            return Some((items, Hints::NONE));
+        }
         let mut lists = self.lists.lock();
-        let remembered = lists
-            .entry((member.name().to_owned(), catalog))
-            .or_default();
+        let remembered = lists.entry((key, catalog)).or_default();
         // However many clients wait for a slower member, they then hold one copy.
         let texts = items.all().map(RawValue::get);
         if !texts.eq(remembered.items.all().map(RawValue::get)) {
@@ -109,12 +168,23 @@ impl Memory {
     pub(super) fn has_tried(&self, member: &str, catalog: Catalog) -> bool {
         self.lists
             .lock()
-            .contains_key(&(member.to_owned(), catalog))
+            .contains_key(&((member.to_owned(), None), catalog))
     }
 
-    pub(super) fn stand_in(&self, member: &str, catalog: Catalog) -> (Items, Hints) {
+    pub(super) fn stand_in(
+        &self,
+        member: &str,
+        credential: &Credential,
+        catalog: Catalog,
+    ) -> (Items, Hints) {
         let mut lists = self.lists.lock();
-        let remembered = lists.entry((member.to_owned(), catalog)).or_default();
+        if lists.len() >= MAX_CALLERS {
+            // Comparing finds what these are owed, a few minutes later.
+            lists.retain(|((_, caller), _), _| caller.is_none());
+        }
+        let remembered = lists
+            .entry((reached(member, credential), catalog))
+            .or_default();
         if remembered.failing_since.is_none() {
             tracing::warn!(
                 server = member,
@@ -126,16 +196,21 @@ impl Memory {
     }
 
     pub(super) fn forget_all_but(&self, naming: &Naming) {
-        self.lists
-            .lock()
-            .retain(|(member, _), _| naming.members.contains(member));
+        self.lists.lock().retain(|((member, caller), _), known| {
+            naming.members.contains(member) && (caller.is_none() || !known.stand_ins.is_empty())
+        });
     }
 
     /// Whether clients were served something in the member's place that has now turned out to be wrong.
-    pub(super) async fn needs_correction(&self, member: &dyn Member, list: List) -> bool {
+    pub(super) async fn needs_correction(
+        &self,
+        member: &dyn Member,
+        credential: &Credential,
+        list: List,
+    ) -> bool {
         for catalog in Catalog::of_list(list) {
             // At once, so that the caller can notify before it is cancelled in the next fetch.
-            if self.check_stand_ins(member, catalog).await == Some(true) {
+            if self.check_stand_ins(member, credential, catalog).await == Some(true) {
                 return true;
             }
         }
@@ -143,8 +218,13 @@ impl Memory {
     }
 
     /// Returns whether one was wrong, or `None` if there was none or the member is still away.
-    async fn check_stand_ins(&self, member: &dyn Member, catalog: Catalog) -> Option<bool> {
-        let key = (member.name().to_owned(), catalog);
+    async fn check_stand_ins(
+        &self,
+        member: &dyn Member,
+        credential: &Credential,
+        catalog: Catalog,
+    ) -> Option<bool> {
+        let key = (reached(member.name(), credential), catalog);
         let times_before = {
             let lists = self.lists.lock();
             lists
@@ -152,7 +232,9 @@ impl Memory {
                 .filter(|remembered| !remembered.stand_ins.is_empty())?
                 .times_stood_in
         };
-        let (items, _) = self.fetch(member, catalog, Object::default()).await?;
+        let (items, _) = self
+            .fetch(member, credential, catalog, Object::default())
+            .await?;
         let actual = items.fingerprint;
         let mut lists = self.lists.lock();
         let remembered = lists.get_mut(&key)?;
@@ -164,12 +246,34 @@ impl Memory {
         Some(is_wrong)
     }
 
-    pub(super) fn report_if_long(&self, name: &str) {
-        if name.len() <= LONGEST_NAME {
-            return;
+    /// The one member that has listed an app's tool of this name.
+    pub fn owner_of_app_tool(&self, name: &str) -> Option<String> {
+        let lists = self.lists.lock();
+        let tools = lists
+            .iter()
+            .filter(|((_, catalog), _)| *catalog == Catalog::Tools);
+        let mut owners = tools.filter(|(_, known)| known.items.app_tools.contains(name));
+        let (((member, _), _), _) = owners.next()?;
+        owners.next().is_none().then(|| member.clone())
+    }
+
+    fn is_first_report(&self, about: &impl std::hash::Hash) -> bool {
+        let mut reported = self.reported.lock();
+        reported.len() < MAX_REPORTED_NAMES && reported.insert(fingerprint::of(about))
+    }
+
+    pub(super) fn report_malformed(&self, member: &str, name: &str) {
+        if self.is_first_report(&(member, name)) {
+            tracing::warn!(
+                server = member,
+                name = excerpt(name),
+                "an item of a member's list is malformed, and is left out"
+            );
         }
-        let mut reported = self.long_names.lock();
-        if reported.len() < MAX_REPORTED_NAMES && reported.insert(fingerprint::of(&name)) {
+    }
+
+    pub(super) fn report_if_long(&self, name: &str) {
+        if name.len() > LONGEST_NAME && self.is_first_report(&name) {
             tracing::warn!(
                 name = excerpt(name),
                 "a name is over {LONGEST_NAME} characters, which some model APIs reject: \

@@ -1,16 +1,18 @@
 //! A group: several servers presented as one, behind the same seams as any other.
 
 mod discover;
+mod items;
 mod listen;
 mod lists;
 mod memory;
 mod prefixes;
+mod tasks;
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::StatusCode;
-use listenmux_config::Naming;
+use listenmux_config::{Naming, outer_uri};
 use listenmux_core::budget::Account;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Key, List, Method, RpcError, code};
@@ -18,6 +20,7 @@ use listenmux_wire::{Key, List, Method, RpcError, code};
 pub use self::memory::Memory;
 use crate::answer::{self, Answer};
 use crate::call::{Call, RequestParts};
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::refusal::Refusal;
 use crate::seams::{Ask, Calls, Context, Listen, Source, Upstream};
@@ -28,7 +31,10 @@ pub trait Member: Calls + Source {
     fn name(&self) -> &str;
 
     /// Whether the server's listen already covers a key.
-    fn covers(&self, key: &Key) -> bool;
+    fn covers(&self, credential: &Credential, key: &Key) -> bool;
+
+    /// Tells the server's listeners of a change that it has announced on a call's stream.
+    fn overhear(&self, credential: &Credential, key: Key);
 
     /// Counts a client's call or list against its own limits.
     fn admit_call(&self) -> BoxFuture<'_, Result<(), Refusal>>;
@@ -89,24 +95,30 @@ impl Group {
 
     async fn serve(&self, call: Call) -> Result<Answer, Fault> {
         let Some(request) = call.parts()? else {
+            self.notify_isolated(&call).await;
             return Ok(answer::empty(StatusCode::ACCEPTED));
         };
         let result = match request.method {
-            Method::List(catalog) => {
-                self.list(catalog, &request.params, call.payer.as_ref())
-                    .await?
-            }
-            Method::Discover => self.discover(&request.params).await,
-            Method::Listen => {
-                let listen = self.open(crate::listen::ask_in(&call)?).await?;
-                return Ok(crate::listen::into_answer(request.id, listen));
-            }
+            Method::List(catalog) => self.list(catalog, &request.params, &call).await?,
+            Method::Discover => self.discover(&request.params, &call.credential).await,
+            Method::Listen => return self.answer_listen(request, &call).await,
             _ => return self.route(request, call).await,
         };
         Ok(answer::one(
             StatusCode::OK,
             messages::result(&request.id, result),
         ))
+    }
+
+    /// A member can tell whose notification it is only if the client has an instance of its own.
+    async fn notify_isolated(&self, call: &Call) {
+        for member in &self.members {
+            let credential = call.credential.of_member(member.name());
+            if credential.client().is_some() {
+                // Nobody waits for what becomes of a notification.
+                let _ = member.call(call.clone().made_as(&credential)).await;
+            }
+        }
     }
 
     /// Sends a request to the member that its name, URI or task belongs to.
@@ -134,13 +146,23 @@ impl Group {
             }
         }?;
         member.admit_call().await?;
-        let answer = member
-            .call(rpc::modern(call.headers, id, &method, params).paid_by(call.payer))
-            .await?;
-        let name = member.name().to_owned();
+        let credential = call.credential.of_member(member.name());
+        let own = rpc::modern(call.headers, id, &method, params).made_as(&credential);
+        let answer = member.call(own.paid_by(call.payer)).await?;
+
+        let member = member.clone();
         let add_prefixes = move |message: &mut Object| {
             if message.has("result") {
-                message.edit("result", |result| prefixes::prefix_result(&name, result));
+                message.edit("result", |result| {
+                    prefixes::prefix_result(member.name(), result)
+                });
+            } else if let Some(key) = messages::announced_in(message) {
+                if let Some(uri) = key.uri() {
+                    message.edit("params", |params| {
+                        params.set("uri", outer_uri(member.name(), uri))
+                    });
+                }
+                member.overhear(&credential, key);
             }
             true
         };

@@ -6,30 +6,24 @@
 use std::collections::VecDeque;
 use std::error::Error;
 use std::future::poll_fn;
-use std::net::{IpAddr, SocketAddr};
+
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::HOST;
+use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::client::conn::http1;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
-use listenmux_config::{ClientTls, InvalidKey, tls};
+use listenmux_config::ClientTls;
 use listenmux_runtime::{Coalescing, threads};
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
-use tokio_util::either::Either;
-use tower::ServiceExt;
 
+use super::connect::{BadOrigin, Connector, Socket};
 use crate::body::{Body, BoxError};
 
 /// The SDK servers close an idle connection after 5 s. Ours must go first, as a call is never retried.
@@ -42,7 +36,6 @@ const MAX_BUFFER_BYTES: usize = 64 << 10;
 const LARGE_CHUNK_BYTES: usize = 16 << 10;
 /// A pool that has this many takes no connection whose buffer has grown.
 const MAX_IDLE_WITH_LARGE_BUFFER: usize = 16;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Names the cause, and nothing of the request.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +44,8 @@ pub struct SendError {
     cause: String,
     /// False only if the request certainly did not reach the server.
     pub was_sent: bool,
+    /// Whether the connection had been idle, so that the server may have closed it for that.
+    pub was_pooled: bool,
 }
 
 impl SendError {
@@ -59,25 +54,15 @@ impl SendError {
         Self {
             cause: root.map(ToString::to_string).unwrap_or_default(),
             was_sent,
+            was_pooled: false,
         }
     }
 }
 
-/// Why no client can be made for a URL.
-#[derive(Debug, thiserror::Error)]
-pub enum BadOrigin {
-    #[error(transparent)]
-    Tls(#[from] InvalidKey),
-    #[error("the URL's host is not a valid name")]
-    Host,
-}
-
 /// Sends requests to one origin.
 pub struct Client {
-    /// Where to connect.
-    origin: Uri,
+    connector: Connector,
     host: HeaderValue,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
     /// One for each thread, so that a call and its connection stay on one.
     pools: Box<[Arc<Pool>]>,
 }
@@ -92,7 +77,7 @@ struct Idle {
     has_reaper: bool,
 }
 
-type Io = TokioIo<Coalescing<Either<TcpStream, Box<TlsStream<TcpStream>>>>>;
+type Io = TokioIo<Coalescing<Socket>>;
 
 struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
@@ -177,65 +162,75 @@ impl Pool {
 }
 
 impl Client {
-    /// `threads` is how many will use it.
+    /// Connects directly. `threads` is how many will use it.
     pub fn new(url: &Uri, tls: &ClientTls, threads: usize) -> Result<Self, BadOrigin> {
-        let tls = if url.scheme_str() == Some("https") {
-            let name = url
-                .host()
-                .unwrap_or_default()
-                .trim_matches(['[', ']'])
-                .to_owned();
-            let name = ServerName::try_from(name).map_err(|_| BadOrigin::Host)?;
-            Some((Arc::new(tls::for_server(tls, true)?).into(), name))
-        } else {
-            None
-        };
+        Self::with(Connector::new(url, tls, None)?, url, threads)
+    }
+
+    pub fn with(connector: Connector, url: &Uri, threads: usize) -> Result<Self, BadOrigin> {
         let authority = url.authority().map_or("", |authority| authority.as_str());
         let host = authority.try_into().map_err(|_| BadOrigin::Host)?;
         let pools = (0..threads.max(1)).map(|_| Arc::default()).collect();
         Ok(Self {
-            origin: url.clone(),
+            connector,
             host,
-            tls,
             pools,
         })
     }
 
-    /// Connects to this address, whatever the URL's host resolves to.
-    pub(crate) fn pinned_to(mut self, address: Option<IpAddr>) -> Self {
-        let Some(address) = address else { return self };
-        let port = self
-            .origin
-            .port_u16()
-            .unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        if let Ok(pinned) = format!("http://{}", SocketAddr::new(address, port)).parse() {
-            self.origin = pinned;
-        }
-        self
+    #[expect(clippy::indexing_slicing, reason = "there is at least one")]
+    fn pool(&self) -> &Arc<Pool> {
+        &self.pools[threads::index() % self.pools.len()]
     }
 
     /// Only the path and the query of the request's URI count.
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
-        if request.uri().authority().is_some() {
-            *request.uri_mut() = request
-                .uri()
-                .path_and_query()
-                .cloned()
-                .map(Uri::from)
-                .unwrap_or_default();
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        let Some(connection) = self.pool().take() else {
+            return Box::pin(self.send_afresh(request)).await;
+        };
+        let outcome = self.send_on(connection, request).await;
+        outcome.map_err(|error| SendError {
+            was_pooled: true,
+            ..error
+        })
+    }
+
+    /// The same on a new connection.
+    pub(super) async fn send_afresh(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Response<Body>, SendError> {
+        let connection = self
+            .connect()
+            .await
+            .map_err(|error| SendError::new(&*error, false))?;
+        self.send_on(connection, request).await
+    }
+
+    fn address(&self, request: &mut Request<Bytes>) {
+        let path = request.uri().path_and_query().cloned();
+        if let Some((origin, credential)) = self.connector.plain_proxy() {
+            let mut parts = origin.clone().into_parts();
+            parts.path_and_query = path;
+            *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
+            request
+                .headers_mut()
+                .extend(credential.map(|value| (PROXY_AUTHORIZATION, value.clone())));
+        } else if request.uri().authority().is_some() {
+            *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
         }
         request
             .headers_mut()
             .entry(HOST)
             .or_insert_with(|| self.host.clone());
-        #[expect(clippy::indexing_slicing, reason = "there is at least one")]
-        let pool = &self.pools[threads::index() % self.pools.len()];
-        let mut connection = match pool.take() {
-            Some(connection) => connection,
-            None => Box::pin(self.connect())
-                .await
-                .map_err(|error| SendError::new(&*error, false))?,
-        };
+    }
+
+    async fn send_on(
+        &self,
+        mut connection: Box<Connection>,
+        mut request: Request<Bytes>,
+    ) -> Result<Response<Body>, SendError> {
+        self.address(&mut request);
         let mut sent = pin!(connection.sender.try_send_request(request.map(Full::new)));
         let response = poll_fn(|cx| connection.poll_driven(cx, |cx| sent.as_mut().poll(cx)));
         let response = response
@@ -244,30 +239,14 @@ impl Client {
         let mut response = response.map(|incoming| Pooled {
             incoming,
             connection: Some(connection),
-            pool: pool.clone(),
+            pool: self.pool().clone(),
         });
         response.body_mut().release_if_done(false);
         Ok(response.map(BodyExt::boxed_unsync))
     }
 
     async fn connect(&self) -> Result<Box<Connection>, BoxError> {
-        let mut connector = HttpConnector::new();
-        connector.enforce_http(false);
-        connector.set_nodelay(true);
-        // A peer that vanishes without a word is noticed within 30 s, even if it never sent keep-alive comments.
-        connector.set_keepalive(Some(Duration::from_secs(15)));
-        connector.set_keepalive_interval(Some(Duration::from_secs(5)));
-        connector.set_keepalive_retries(Some(3));
-        let open = async {
-            let tcp = connector.oneshot(self.origin.clone()).await?.into_inner();
-            Ok::<_, BoxError>(match &self.tls {
-                Some((tls, name)) => Either::Right(Box::new(tls.connect(name.clone(), tcp).await?)),
-                None => Either::Left(tcp),
-            })
-        };
-        let io = tokio::time::timeout(CONNECT_TIMEOUT, open)
-            .await
-            .map_err(|_| "connecting timed out")??;
+        let io = self.connector.open().await?;
         let (sender, driver) = http1::Builder::new()
             .max_buf_size(MAX_BUFFER_BYTES)
             .handshake(TokioIo::new(Coalescing(io)))

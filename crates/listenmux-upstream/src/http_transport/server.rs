@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, Request, StatusCode, Uri};
-use hyper::body::Body;
+use http::header::{LOCATION, USER_AGENT, VIA};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use hyper::body::Body as _;
 use listenmux_core::budget::Account;
+use listenmux_wire::header;
+use url::{Position, Url};
 
 use super::Client;
 use crate::answer::{Answer, Content};
+use crate::body::Body;
 use crate::call::Call;
 use crate::fault::Fault;
 use crate::payer::Payer;
@@ -16,12 +21,16 @@ use crate::seams::Calls;
 
 /// Where OAuth protected-resource metadata is (RFC 9728).
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+pub const OWN_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("listenmux/", env!("CARGO_PKG_VERSION")));
 /// The call's own charge covers an answer of this size, so most answers need no payer.
 const SMALL_ANSWER_BYTES: u64 = 4 << 10;
+const MAX_REDIRECTS: usize = 5;
 
 /// Sends calls as they are, with the configured headers.
 pub struct HttpServer {
     client: Client,
+    url: Uri,
     /// Only the path and the query.
     target: Uri,
     headers: HeaderMap,
@@ -38,50 +47,100 @@ impl HttpServer {
         timeout: Duration,
         account: Option<Account>,
     ) -> Self {
-        let target = url
-            .path_and_query()
-            .cloned()
-            .map(Uri::from)
-            .unwrap_or_default();
+        let target = url.path_and_query().cloned().map(Uri::from);
         Self {
             client,
-            target,
+            url: url.clone(),
+            target: target.unwrap_or_default(),
             headers,
             timeout,
             account,
         }
     }
 
-    async fn send(&self, target: Uri, call: Call) -> Result<Answer, Fault> {
+    /// The target that a link leads to, unless that is on another origin, which must get no credential.
+    pub(crate) fn within_origin(&self, link: &str) -> Option<Uri> {
+        self.follow(&self.target, link)
+    }
+
+    fn follow(&self, from: &Uri, link: &str) -> Option<Uri> {
+        let own = Url::parse(&self.url.to_string()).ok()?;
+        let to = own.join(&from.to_string()).ok()?.join(link).ok()?;
+        #[expect(clippy::indexing_slicing, reason = "a URL has every position")]
+        let target = &to[Position::BeforePath..Position::AfterQuery];
+        (to.origin() == own.origin()).then(|| target.parse().ok())?
+    }
+
+    fn request(&self, target: &Uri, call: &Call) -> Request<Bytes> {
         let mut request = Request::new(call.body());
-        *request.method_mut() = call.verb;
-        *request.uri_mut() = target;
-        *request.headers_mut() = call.headers;
+        *request.method_mut() = call.verb.clone();
+        *request.uri_mut() = target.clone();
+        // The limit on a request's head keeps it far below the size at which a map is full.
+        let mut headers = HeaderMap::try_with_capacity(call.headers.len() + 6).unwrap_or_default();
+        let forwarded = call.credential.headers().map(|(name, value)| (name, value));
+        for (name, value) in call.headers.iter().chain(forwarded) {
+            let _ = headers.try_append(name, value.clone());
+        }
         for (name, value) in &self.headers {
-            request.headers_mut().insert(name, value.clone());
+            headers.insert(name, value.clone());
         }
-        match tokio::time::timeout(self.timeout, self.client.send(request)).await {
-            Ok(Ok(mut response)) => {
-                let size = response.body().size_hint().upper();
-                if size.is_none_or(|size| size > SMALL_ANSWER_BYTES)
-                    && let Some(payer) = call.payer.or_else(|| self.account.clone())
-                {
-                    response.extensions_mut().insert(Payer(payer));
-                }
-                Ok(response.map(Content::Bytes))
+        headers.entry(USER_AGENT).or_insert(OWN_AGENT);
+        let _ = headers.try_append(VIA, HeaderValue::from_static("1.1 listenmux"));
+        *request.headers_mut() = headers;
+        request
+    }
+
+    /// A server may close an idle connection just as a request is sent on it.
+    async fn exchange(&self, target: &Uri, call: &Call) -> Result<Response<Body>, Fault> {
+        let outcome = match self.client.send(self.request(target, call)).await {
+            Err(error) if error.was_pooled && (!error.was_sent || call.has_no_effect()) => {
+                Box::pin(self.client.send_afresh(self.request(target, call))).await
             }
-            Ok(Err(error)) => {
-                let fault = Fault::unreachable(format!("the upstream is unreachable: {error}"));
-                Err(Fault {
-                    was_sent: error.was_sent,
-                    ..fault
-                })
+            outcome => outcome,
+        };
+        outcome.map_err(|error| Fault {
+            was_sent: error.was_sent,
+            ..Fault::unreachable(format!("the upstream is unreachable: {error}"))
+        })
+    }
+
+    async fn exchange_with_redirects(
+        &self,
+        mut target: Uri,
+        call: &Call,
+    ) -> Result<Response<Body>, Fault> {
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.exchange(&target, call).await?;
+            // Only these two keep the method and the body.
+            if !matches!(response.status().as_u16(), 307 | 308) {
+                return Ok(response);
             }
-            Err(_) => Err(Fault::too_slow(format!(
-                "the upstream did not answer within its timeout of {:?}",
-                self.timeout
-            ))),
+            let link = header::text(response.headers(), &LOCATION);
+            target = link.and_then(|link| self.follow(&target, link)).ok_or_else(|| {
+                Fault::unreachable("the upstream redirects to another origin, which is not followed: name that in `url`")
+            })?;
         }
+        Err(Fault::unreachable(format!(
+            "the upstream redirects more than {MAX_REDIRECTS} times"
+        )))
+    }
+
+    pub(crate) async fn send(&self, target: Uri, call: Call) -> Result<Answer, Fault> {
+        let exchanged =
+            tokio::time::timeout(self.timeout, self.exchange_with_redirects(target, &call));
+        let mut response = exchanged.await.map_err(|_| {
+            let timeout = self.timeout;
+            Fault::too_slow(format!(
+                "the upstream did not answer within its timeout of {timeout:?}"
+            ))
+        })??;
+        let size = response.body().size_hint().upper();
+        if size.is_none_or(|size| size > SMALL_ANSWER_BYTES)
+            && let Some(payer) = call.payer.or_else(|| self.account.clone())
+        {
+            response.extensions_mut().insert(Payer(payer));
+        }
+        Ok(response.map(Content::Bytes))
     }
 
     /// Looks where a client would: under the server's path, and then at the root.
@@ -96,11 +155,9 @@ impl HttpServer {
     }
 
     async fn get(&self, path: &str) -> Result<Answer, Fault> {
-        let target = path
-            .parse()
-            .map_err(|_| Fault::unreachable("the upstream's path is too long"))?;
-        self.send(target, Call::bodiless(Method::GET, HeaderMap::new()))
-            .await
+        let too_long = |_| Fault::unreachable("the upstream's path is too long");
+        let call = Call::bodiless(Method::GET, HeaderMap::new());
+        self.send(path.parse().map_err(too_long)?, call).await
     }
 }
 

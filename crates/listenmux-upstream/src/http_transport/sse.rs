@@ -1,20 +1,17 @@
 //! Between an HTTP body and the messages in it.
 
-use std::time::Duration;
-
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http_body_util::BodyExt;
+use listenmux_core::budget::{Account, Kind};
 use listenmux_runtime::Meter;
+use listenmux_runtime::lines::MAX_LINE_BYTES;
 use listenmux_wire::frame;
 use listenmux_wire::json::{self, Object};
 use listenmux_wire::sse::{self, Decoder};
 
-use crate::answer::{Content, Item, ReadError};
+use crate::answer::{Answer, Content, Item, ReadError};
 use crate::body::{self, Body, BoxError};
-
-/// The longest silence on a stream that the gateway writes, so that no proxy or client gives up on a slow call.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// Finds the items in the chunks of an event stream.
 pub(crate) struct Parser {
@@ -44,7 +41,7 @@ impl Parser {
         self.unread.advance(self.unread.len() - rest.len());
         Ok(match item {
             Some(sse::Item::Data(data)) => Some(Item::Message(
-                Object::parse(&data).ok_or(ReadError::Malformed)?,
+                Object::parse_lossily(&data).ok_or(ReadError::Malformed)?,
             )),
             Some(sse::Item::Comment) => Some(Item::KeepAlive),
             None => None,
@@ -113,22 +110,42 @@ pub fn into_body(content: Content) -> Body {
     match content {
         Content::Bytes(body) => body,
         Content::One(message) => body::full(message.to_line()),
-        Content::Many(items) => body::from_stream(stream::unfold(items, async |mut items| {
-            let frame = tokio::time::timeout(KEEP_ALIVE, next_frame(&mut items)).await;
-            Some((frame.unwrap_or(Some(Ok(frame::KEEP_ALIVE.into())))?, items))
-        })),
+        Content::Many(items) => {
+            body::from_stream(items.filter_map(|item| std::future::ready(frame_of(item))))
+        }
     }
 }
 
-async fn next_frame(
-    items: &mut BoxStream<'static, Result<Item, ReadError>>,
-) -> Option<Result<Bytes, BoxError>> {
-    loop {
-        return Some(match items.next().await? {
-            Ok(Item::Message(message)) => Ok(frame::event(&message.to_line()).into()),
-            Ok(Item::KeepAlive) => Ok(frame::KEEP_ALIVE.into()),
-            Ok(Item::Drained { .. }) => continue,
-            Err(error) => Err(error.into()),
-        });
-    }
+fn frame_of(item: Result<Item, ReadError>) -> Option<Result<Bytes, BoxError>> {
+    Some(match item {
+        Ok(Item::Message(message)) => Ok(frame::event(&message.to_line()).into()),
+        Ok(Item::KeepAlive) => Ok(frame::KEEP_ALIVE.into()),
+        Ok(Item::Drained { .. }) => return None,
+        Err(error) => Err(error.into()),
+    })
+}
+
+/// The data of each event of the 2024-11-05 transport. They stop at the first that is too large.
+pub(crate) fn events_of(answer: Answer, payer: Account) -> BoxStream<'static, Vec<u8>> {
+    let mut decoder = Decoder::new(MAX_LINE_BYTES).also_taking("endpoint");
+    let mut meter = Meter::new(Some(payer), Kind::Answers);
+    let mut decode = move |mut rest: &[u8]| {
+        meter.add(rest.len()).ok()?;
+        let mut events = Vec::new();
+        while let Some(item) = decoder.next(&mut rest).ok()? {
+            if let sse::Item::Data(data) = item {
+                events.push(data);
+                meter.clear();
+            }
+        }
+        if !decoder.is_mid_event() {
+            meter.clear();
+        }
+        Some(stream::iter(events))
+    };
+    let chunks = into_body(answer.into_body()).into_data_stream();
+    let decoded = chunks.scan((), move |(), chunk| {
+        std::future::ready(chunk.ok().and_then(|chunk| decode(&chunk)))
+    });
+    decoded.flatten().boxed()
 }

@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, broadcast, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::desk::{Desk, capability_for};
 use super::link::{Link, SessionError};
 use crate::answer::Item;
 use crate::call::Call;
@@ -42,13 +43,19 @@ enum State {
 struct Ear {
     link: Link,
     changes: broadcast::Sender<Arc<Notice>>,
+    desk: Option<Arc<Desk>>,
 }
 
 impl Feed {
-    pub(super) fn new(link: Link, session_ended: CancellationToken) -> Self {
+    pub(super) fn new(
+        link: Link,
+        desk: Option<Arc<Desk>>,
+        session_ended: CancellationToken,
+    ) -> Self {
         let ear = Ear {
             link,
             changes: broadcast::Sender::new(BACKLOG),
+            desk,
         };
         Self {
             ear,
@@ -98,6 +105,15 @@ impl Feed {
 }
 
 impl Ear {
+    /// Gives the message back, unless one of the client's own calls takes it.
+    fn for_no_call(&self, message: Object) -> Option<Object> {
+        let is_log = message.string("method").as_deref() == Some("notifications/message");
+        match &self.desk {
+            Some(desk) if is_log || capability_for(&message).is_some() => desk.offer(message).err(),
+            _ => Some(message),
+        }
+    }
+
     /// Returns the answer to the message, if it calls for one.
     fn hear(&self, message: Object) -> Option<Call> {
         if message.has("method") && message.has("id") {
@@ -147,7 +163,10 @@ impl Ear {
         while let Ok(Ok(Some(item))) = timeout(patience, reader.next()).await {
             match item {
                 Item::Message(message) => {
-                    if let Some(answer) = self.hear(message) {
+                    if let Some(answer) = self
+                        .for_no_call(message)
+                        .and_then(|message| self.hear(message))
+                    {
                         let _ = timeout(ANSWER_TIMEOUT, self.link.send(answer)).await;
                     }
                     // Listens run on this thread too, and must get their turn before the backlog is full.

@@ -28,13 +28,13 @@ impl Errand for Ask {
         let changes = session.feed.changes();
         // Even a renewal that has nothing new to subscribe to must reach the server.
         session.check().await?;
-        let Some(feed_ended) = session.feed.open().await? else {
-            return Ok(Listen {
-                honoured: Honoured::default(),
-                events: stream::pending().boxed(),
-            });
-        };
-        let offered = self.filter.narrowed(|key| offers(session, key));
+        let feed_ended = session.feed.open().await?;
+        // Without a GET stream, lists are still announced on calls, and compared.
+        let can_be_heard = |key: &Key| feed_ended.is_some() || key.uri().is_none();
+        let offered = self
+            .filter
+            .narrowed(|key| can_be_heard(key) && offers(session, key));
+        let feed_ended = feed_ended.unwrap_or_else(|| session.ended.child_token());
         let (hold, honoured) = subscribe(session, &offered, piece_ends_at).await?;
         let following = Following {
             keys: honoured.keys.keys().iter().cloned().collect(),
@@ -50,18 +50,13 @@ impl Errand for Ask {
     }
 }
 
-/// Whether the server's capabilities say that it announces changes to a key.
+/// Whether the server has such things at all. Many announce changes although their capabilities deny it.
 fn offers(session: &Session, key: &Key) -> bool {
-    let (capability, flag) = match key {
-        Key::List(list) => (list.name(), "listChanged"),
-        Key::Uri(_) => ("resources", "subscribe"),
+    let capability = match key {
+        Key::List(list) => list.name(),
+        Key::Uri(_) => "resources",
     };
-    session
-        .greeting
-        .object("capabilities")
-        .object(capability)
-        .get(flag)
-        == Some(true)
+    session.greeting.object("capabilities").has(capability)
 }
 
 /// A URI that the server refuses is not honoured. Those still unanswered when the piece ends are deferred.

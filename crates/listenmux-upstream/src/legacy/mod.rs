@@ -1,9 +1,12 @@
 //! Modern calls and listens, served from one legacy session for each scope.
 
 mod calls;
+mod cookies;
+mod desk;
 mod feed;
 mod link;
 mod listen;
+mod relay;
 mod session;
 mod subscriptions;
 
@@ -19,7 +22,7 @@ use tokio::time::timeout;
 use self::link::Link;
 pub(crate) use self::link::SessionError;
 pub(crate) use self::session::Session;
-use crate::call::Credential;
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::refusal::Refusal;
 use crate::seams::{Calls, Context};
@@ -107,6 +110,13 @@ impl Sessions {
                 Ok(output) => return Ok(output),
                 Err(SessionError::Failed(fault)) => return Err(Unserved::Failed(fault)),
                 Err(SessionError::Forgotten) => forgotten = Some(session),
+                Err(SessionError::Lost(fault)) => {
+                    session.abandon();
+                    slot.lock()
+                        .await
+                        .take_if(|current| Arc::ptr_eq(current, &session));
+                    return Err(Unserved::Failed(fault));
+                }
             }
         }
         Err(Unserved::Failed(self.link.forgetful()))
@@ -162,8 +172,7 @@ impl Sessions {
         let name = &*self.link.name;
         match timeout(HANDSHAKE_TIMEOUT, open).await {
             Ok(Ok(session)) => Ok(session),
-            Ok(Err(SessionError::Failed(fault))) => Err(fault),
-            Ok(Err(SessionError::Forgotten)) => Err(self.link.forgetful()),
+            Ok(Err(error)) => Err(error.into_fault(&self.link)),
             Err(_) => {
                 tracing::warn!(server = name, "the server did not answer initialize");
                 Err(Fault::too_slow(format!(

@@ -3,12 +3,14 @@
 mod peek;
 mod reader;
 
+use std::time::Duration;
+
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, ETAG};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Filter, Id, RpcError, code, frame, header, meta};
+use listenmux_wire::{Era, Filter, Id, Key, RpcError, code, frame, header, meta};
 use serde::Serialize;
 use tokio::sync::mpsc;
 
@@ -50,6 +52,11 @@ pub fn ack(id: &Id, honoured: &Filter) -> Object {
             .with("_meta", meta)
             .with("notifications", honoured),
     )
+}
+
+/// The key whose change a message announces, if it does.
+pub fn announced_in(message: &Object) -> Option<Key> {
+    Key::of_notification(&message.string("method")?, &message.object("params"))
 }
 
 /// The messages of an answer. They stop early if it is broken or malformed.
@@ -112,6 +119,20 @@ pub fn generate<T: Send + 'static, F: Future<Output = ()> + Send + 'static>(
     let (sender, mut receiver) = mpsc::channel(1);
     let producing = stream::once(produce(sender)).filter_map(|()| std::future::ready(None));
     stream::select(stream::poll_fn(move |cx| receiver.poll_recv(cx)), producing).boxed()
+}
+
+/// Adds a keep-alive whenever no message has come for that long.
+pub fn kept_alive(
+    items: BoxStream<'static, Result<Item, ReadError>>,
+    silence: Duration,
+) -> BoxStream<'static, Result<Item, ReadError>> {
+    let audible =
+        items.try_filter(|item| std::future::ready(!matches!(item, Item::Drained { .. })));
+    let next = move |mut items: BoxStream<'static, _>| async move {
+        let item = tokio::time::timeout(silence, items.next()).await;
+        Some((item.unwrap_or(Some(Ok(Item::KeepAlive)))?, items))
+    };
+    stream::unfold(audible.boxed(), next).boxed()
 }
 
 /// Ends at the reply to request `id`. If the messages stop short of it, an error with `broken` stands in.

@@ -118,7 +118,7 @@ async fn read_whole(body: Body, limit: usize, mut meter: Meter) -> Result<Option
     if bytes.is_empty() {
         return Ok(None);
     }
-    Object::parse(&bytes)
+    Object::parse_lossily(&bytes)
         .map(|message| Some(Item::Message(message)))
         .ok_or(ReadError::Malformed)
 }

@@ -17,7 +17,8 @@ use self::endpoint::Endpoint;
 use self::endpoints::Endpoints;
 use self::listen::EveryEndpoint;
 use crate::answer::Answer;
-use crate::call::{Call, Credential};
+use crate::call::Call;
+use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::http_transport::BadOrigin;
 use crate::merged;
@@ -78,16 +79,11 @@ impl Replicas {
 fn affinity(call: &Call) -> Option<Vec<u8>> {
     // A session lives on one replica, and all that is known of it beforehand is its credential.
     if call.era == Era::Legacy {
-        let credential = call
-            .headers
-            .iter()
-            .filter(|(name, _)| !header::is_protocol(name));
-        return Some(
-            credential
-                .flat_map(|(_, value)| value.as_bytes())
-                .copied()
-                .collect(),
-        );
+        return Some(call.credential.to_bytes());
+    }
+    // An isolated client's modern calls go to one legacy session too.
+    if let Some(client) = call.credential.client() {
+        return Some(client.key.to_be_bytes().into());
     }
     let is_about_task = call.request.method().is_some_and(Method::is_about_task);
     let task = call.headers.get(header::NAME).filter(|_| is_about_task)?;

@@ -6,9 +6,10 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
+use listenmux_upstream::group::Member;
 use listenmux_upstream::{Answer, Refusal, RequestParts, answer, messages, rpc};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Id, RpcError, code, header, meta};
+use listenmux_wire::{Id, Method, RpcError, code, header, meta};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -74,14 +75,17 @@ pub(super) async fn relay(
     // The first answer is awaited here, so that a 401 can still be one.
     let first = match cancelled.run_until_cancelled(conversation.send()).await {
         Some(Ok(first)) => first,
-        Some(Err(refusal)) => return refused(&id, refusal),
+        Some(Err(mut refusal)) => {
+            refusal.error = conversation.legacy_error(refusal.error);
+            return refused(&id, refusal);
+        }
         None => return Ok(answer::empty(StatusCode::ACCEPTED)),
     };
     let replies = messages::generate(|out| async move {
         let mut conversation = conversation;
         let reply = match conversation.carry_on(first, &out).await {
             Ok(result) => messages::result(&id, result),
-            Err(error) => messages::error(&id, &error),
+            Err(error) => messages::error(&id, &conversation.legacy_error(error)),
         };
         let _ = out.send(reply).await;
     });
@@ -91,6 +95,29 @@ pub(super) async fn relay(
 }
 
 impl Conversation {
+    /// A resource that does not exist had a code of its own.
+    fn legacy_error(&self, error: RpcError) -> RpcError {
+        let is_about_uri = self.request.method == Method::ReadResource
+            && self.request.params.string("uri").is_some();
+        match error.code {
+            code::INVALID_PARAMS if is_about_uri => RpcError {
+                code: code::LEGACY_RESOURCE_NOT_FOUND,
+                ..error
+            },
+            _ => error,
+        }
+    }
+
+    /// A group has told its listeners already.
+    fn overhear(&self, notification: &Object) {
+        let server = &self.caller.server;
+        if let Some(key) =
+            messages::announced_in(notification).filter(|_| server.config.group().is_none())
+        {
+            server.overhear(&self.caller.credential, key);
+        }
+    }
+
     async fn send(&self) -> Result<BoxStream<'static, Object>, Refusal> {
         let call = rpc::modern(
             self.headers.clone(),
@@ -116,7 +143,8 @@ impl Conversation {
             let reply = loop {
                 match answers.next().await.ok_or_else(broken)? {
                     notification if notification.has("method") => {
-                        drop(out.send(notification).await)
+                        self.overhear(&notification);
+                        let _ = out.send(notification).await;
                     }
                     reply => break reply,
                 }

@@ -1,5 +1,7 @@
 //! `Mcp-Param-*` headers, for clients that cannot send them: legacy ones, and those on stdio.
 
+use std::sync::Arc;
+
 use http::{HeaderName, HeaderValue, StatusCode};
 use listenmux_upstream::{Answer, Call, Pages, Refusal, rpc};
 use listenmux_wire::json::{self, Object};
@@ -14,33 +16,52 @@ const MAX_HEADERS: usize = 1_000;
 const MAX_DEPTH: usize = 32;
 
 /// Makes a call. If the server refuses it for its headers, and so has not run it, adds those that the tool's schema asks for.
-pub async fn call(caller: &Caller, mut call: Call) -> Result<Answer, Refusal> {
-    let response = caller.call(call.clone()).await?;
-    if response.status() != StatusCode::BAD_REQUEST || !call.request.is(&Method::CallTool) {
+pub async fn call(caller: &Caller, call: Call) -> Result<Answer, Refusal> {
+    let Some(tool) = call
+        .request
+        .name()
+        .filter(|_| call.request.is(&Method::CallTool))
+    else {
+        return caller.call(call).await;
+    };
+    let schemas = &caller.server.schemas;
+    let first = match schemas.get(&caller.credential, &tool) {
+        Some(schema) => with_headers(&call, &schema)?,
+        None => call.clone(),
+    };
+    let first_headers = first.headers.clone();
+    let response = caller.call(first).await?;
+    if response.status() != StatusCode::BAD_REQUEST {
         return Ok(response);
     }
     let refusal = rpc::refusal_of(response).await;
     if refusal.error.code != code::HEADER_MISMATCH {
         return Err(refusal);
     }
-    let params = call.request.params();
-    let schema = input_schema(caller, &params).await?;
+
+    let schema = Arc::new(input_schema(caller, &call.request.params()).await?);
+    schemas.put(&caller.credential, &tool, &schema);
+    let second = with_headers(&call, &schema)?;
+    if second.headers == first_headers {
+        Err(refusal)
+    } else {
+        caller.call(second).await
+    }
+}
+
+fn with_headers(call: &Call, schema: &Object) -> Result<Call, RpcError> {
     let mut mirrored = Vec::new();
-    if let Some(arguments) = params.raw("arguments") {
-        mirror(&schema, arguments, MAX_DEPTH, &mut mirrored);
+    if let Some(arguments) = call.request.params().raw("arguments") {
+        mirror(schema, arguments, MAX_DEPTH, &mut mirrored);
     }
     if mirrored.len() > MAX_HEADERS {
         let problem = format!("the tool's schema asks for more than {MAX_HEADERS} headers");
-        return Err(RpcError::invalid_params(problem).into());
+        return Err(RpcError::invalid_params(problem));
     }
-    let before = call.headers.len();
+    let mut call = call.clone();
     call.headers
         .extend(mirrored.into_iter().collect::<http::HeaderMap>());
-    if call.headers.len() == before {
-        Err(refusal)
-    } else {
-        caller.call(call).await
-    }
+    Ok(call)
 }
 
 async fn input_schema(caller: &Caller, params: &Object) -> Result<Object, Refusal> {

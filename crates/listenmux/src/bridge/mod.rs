@@ -18,7 +18,7 @@ use listenmux_core::shed::Reason;
 
 use listenmux_upstream::{Answer, Call, Refusal, RequestParts, answer, messages, rpc};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Id, LEGACY_VERSIONS, Method, Request, RpcError, header, meta};
+use listenmux_wire::{Era, Id, LEGACY_VERSIONS, Method, Request, RpcError, header, meta};
 
 use self::event_id::LastEvent;
 pub use self::peers::Peers;
@@ -46,6 +46,14 @@ pub async fn takes(caller: &Caller, call: &Call) -> Result<bool, Refusal> {
     })
 }
 
+/// Whether the request is on a bridged session of the one revision that has batches.
+pub fn takes_batches(caller: &Caller, headers: &HeaderMap) -> bool {
+    let is_bridged = caller.server.config.legacy_clients != LegacyClients::Relay;
+    is_bridged
+        && named_session(caller, headers)
+            .is_ok_and(|(_, description)| description.version == "2025-03-26")
+}
+
 fn unknown_session() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "unknown session: initialize again")
 }
@@ -59,22 +67,25 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    pub async fn serve(self, caller: Caller, call: Call) -> Outcome {
+    pub async fn serve(self, mut caller: Caller, call: Call) -> Outcome {
         let request = &call.request;
         if request.is_batch() {
-            return Err(RpcError::invalid_request("batches are not supported").into());
+            return Err(
+                RpcError::invalid_request("only a session of 2025-03-26 may send a batch").into(),
+            );
         }
         if let Some(id) = request
             .id()
             .filter(|_| request.is(&Method::Initialize))
             .cloned()
         {
-            return initialize(self.sessions, &caller, call, &id)
+            return initialize(self.sessions, &mut caller, call, &id)
                 .await
                 .map(reply::with_answer);
         }
 
         let (session_id, description) = named_session(&caller, &call.headers)?;
+        caller.introduce(Some(session_id), || description.capabilities.clone());
         let session = self.session(&caller, session_id, &description).await;
         let answer = match call.verb {
             http::Method::GET => {
@@ -141,7 +152,17 @@ impl Bridge {
     ) -> Result<Answer, Refusal> {
         let (Some(id), Some(method)) = (call.request.id().cloned(), call.request.method().cloned())
         else {
-            self.take_note(&session, &call.request).await?;
+            if call.request.is(&Method::RootsChanged) && caller.server.isolates() {
+                // Nobody waits for what becomes of a notification.
+                let _ = caller
+                    .call(Call {
+                        era: Era::Modern,
+                        ..call
+                    })
+                    .await;
+            } else {
+                self.take_note(&session, &call.request).await?;
+            }
             return Ok(answer::empty(StatusCode::ACCEPTED));
         };
         let params = call.request.params();
@@ -259,18 +280,19 @@ fn with_result(id: &Id, result: Object) -> Answer {
 
 async fn initialize(
     sessions: &Sessions,
-    caller: &Caller,
+    caller: &mut Caller,
     call: Call,
     id: &Id,
 ) -> Result<Answer, Refusal> {
     let description = Description::new(&call.request.params());
+    let session_id = description.write(caller);
+    caller.introduce(Some(&session_id), || description.capabilities.clone());
     let params = Object::default().with("_meta", description.meta(Object::default()));
     let discover = rpc::modern(call.headers, rpc::next_id(), &Method::Discover, params);
     let discovery = match rpc::result_of(caller.call(discover).await?).await {
         Ok(discovery) => discovery,
         Err(refusal) => return refused(id, refusal),
     };
-    let session_id = description.write(caller);
     let (session, _) = sessions.find_or_take_up(caller, &session_id, &description)?;
     session.state.lock().has_history = false;
     let mut answer = with_result(id, greeting(&description, &discovery));

@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 64;
 const CAPABILITIES: [(&str, &[&str]); 3] = [
     ("elicitation", &["form", "url"]),
     ("sampling", &["context", "tools"]),
-    ("roots", &[]),
+    ("roots", &["listChanged"]),
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(super) struct Description {
     #[serde(rename = "v")]
     pub(super) version: String,
     #[serde(rename = "c")]
-    capabilities: Object,
+    pub(super) capabilities: Object,
     /// The client's name and version.
     #[serde(rename = "i")]
     client: (String, String),
@@ -66,8 +66,9 @@ impl Description {
             let kept = members.iter().filter(|member| declared.has(member));
             capabilities.set(
                 name,
-                kept.fold(Object::default(), |kept, member| {
-                    kept.with(member, Object::default())
+                kept.fold(Object::default(), |kept, member| match *member {
+                    "listChanged" => kept.with(member, declared.get(member) == Some(true)),
+                    _ => kept.with(member, Object::default()),
                 }),
             );
         }

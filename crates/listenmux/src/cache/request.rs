@@ -49,7 +49,7 @@ impl Read {
         };
         let signature = Signature {
             generation: cache.generation,
-            credential: Credential::in_call(call).detached(),
+            credential: call.credential.detached(),
             request: format!("{method} {}", canonical(request.params())?),
         };
         Some(Self {

@@ -62,12 +62,14 @@ pub(super) async fn serve<T: Transport>(
         &phase.draining
     };
     let mut leaving = pin!(leaving.cancelled().fuse());
+    let mut retiring = pin!(clock::sleep_until(peer.retires_at).fuse());
     let mut idle_check = tokio::time::interval(request_timeout / 2);
     let mut idle_checks = 0;
     loop {
         tokio::select! {
             biased;
             () = &mut leaving => connection.graceful_shutdown(),
+            () = &mut retiring => connection.graceful_shutdown(),
             _ = idle_check.tick() => {
                 idle_checks = if connection.has_streams() { 0 } else { idle_checks + 1 };
                 match idle_checks {

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use listenmux_core::budget::{Account, Budget, Charge, Kind};
+use listenmux_core::{Time, jittered};
 use listenmux_hub::Hubs;
 use listenmux_hub::sink::{Sink, Socket};
-use listenmux_runtime::threads;
+use listenmux_runtime::{clock, threads};
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -107,6 +108,8 @@ struct Peer {
     /// On the account of the client's address.
     charge: Charge,
     request_timeout: Duration,
+    /// When its client is asked to open another.
+    retires_at: Option<Time>,
 }
 
 impl Downstream {
@@ -159,14 +162,18 @@ impl Downstream {
     ) -> io::Result<()> {
         let socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
-        let (request_timeout, acceptor) = {
+        let (request_timeout, max_age, acceptor) = {
             let snapshot = self.current.load();
             let limits = &snapshot.config.limits;
             // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
             #[cfg(target_os = "linux")]
             socket2::SockRef::from(&socket)
                 .set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
-            (*limits.request_timeout, snapshot.tls.clone())
+            (
+                *limits.request_timeout,
+                limits.max_connection_age,
+                snapshot.tls.clone(),
+            )
         };
         let size = match acceptor {
             Some(_) => TLS_HANDSHAKE_BYTES,
@@ -181,6 +188,7 @@ impl Downstream {
             presence,
             charge,
             request_timeout,
+            retires_at: max_age.map(|age| clock::now() + jittered(*age, &mut fastrand::Rng::new())),
         };
         let closing = &self.phase.closing;
         let Some(acceptor) = acceptor else {

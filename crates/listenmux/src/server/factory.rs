@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use listenmux_auth::Rules;
 use listenmux_config::{Backend, Config, Naming, ServerConfig};
@@ -10,12 +12,12 @@ use listenmux_hub::Hubs;
 use listenmux_runtime::{Tasks, fingerprint};
 use listenmux_upstream::group::{Group, Member, Memory};
 use listenmux_upstream::http_transport::BadOrigin;
-use listenmux_upstream::{Context, Upstream, reach_child, reach_over_http};
+use listenmux_upstream::{Context, Isolated, Upstream, reach_child, reach_over_http};
 use tower::Layer;
 
-use super::{Server, settings};
+use super::{Schemas, Server, settings};
 use crate::cache::{CacheLayer, Store};
-use crate::metrics::{Metrics, ServerMetrics};
+use crate::metrics::Metrics;
 use crate::rates::Rates;
 
 /// What every server is given.
@@ -27,6 +29,7 @@ pub struct Factory {
     pub store: &'static Store,
     pub budget: &'static Arc<Budget>,
     pub rates: &'static Rates,
+    pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
 }
 
 impl Factory {
@@ -46,8 +49,11 @@ impl Factory {
                 .map(Arc::as_ptr)
                 .eq(members.iter().map(Arc::as_ptr))
         };
-        let same_backend = before
-            .filter(|before| before.config.backend == server.backend && has_same_members(before));
+        let same_backend = before.filter(|before| {
+            before.config.backend == server.backend
+                && before.config.isolation == server.isolation
+                && has_same_members(before)
+        });
         if let Some(unchanged) = same_backend.filter(|before| before.config == *server) {
             return Ok(unchanged.clone());
         }
@@ -60,9 +66,20 @@ impl Factory {
         let memory = before
             .map(|before| before.memory.clone())
             .unwrap_or_default();
+        let context = Context {
+            name: name.clone(),
+            tasks: self.tasks.clone(),
+            threads: self.threads,
+            listens: metrics.listens.clone(),
+            is_member: before
+                .map(|before| before.is_member.clone())
+                .unwrap_or_default(),
+            idle_timeout: self.idle_timeout,
+            account: self.budget.account(fingerprint::of(&("server", &name))),
+        };
         let upstream = match same_backend {
             Some(before) => before.upstream.clone(),
-            None => self.reach(&name, &server.backend, &members, &memory, &metrics)?,
+            None => reach(&context, server, &members, &memory)?,
         };
         let audience = match before {
             Some(before) => before.audience.clone(),
@@ -92,7 +109,7 @@ impl Factory {
             audience,
             metrics,
             sharing: before.map_or(0, |before| {
-                before.sharing + u32::from(!shares_alike(&before.config, server))
+                before.sharing + u32::from(!shares_alike(before, server, &members))
             }),
             connection: before.map_or(0, |before| {
                 before.connection + u32::from(same_backend.is_none())
@@ -100,44 +117,59 @@ impl Factory {
             members,
             naming,
             memory,
+            is_member: context.is_member,
+            schemas: Schemas::default(),
             rates: self.rates,
         }))
     }
+}
 
-    fn reach(
-        &self,
-        name: &Arc<str>,
-        backend: &Backend,
-        members: &[Arc<Server>],
-        memory: &Arc<Memory>,
-        metrics: &ServerMetrics,
-    ) -> Result<Arc<dyn Upstream>, BadOrigin> {
-        let context = Context {
-            name: name.clone(),
-            tasks: self.tasks.clone(),
-            threads: self.threads,
-            listens: metrics.listens.clone(),
-            account: self.budget.account(fingerprint::of(&("server", name))),
+fn reach(
+    context: &Context,
+    server: &ServerConfig,
+    members: &[Arc<Server>],
+    memory: &Arc<Memory>,
+) -> Result<Arc<dyn Upstream>, BadOrigin> {
+    if let Some(group) = server.group() {
+        let as_member = |member: &Arc<Server>| {
+            member.is_member.store(true, Relaxed);
+            member.clone() as Arc<dyn Member>
         };
-        match backend {
-            Backend::Http(http) => reach_over_http(&context, http),
-            Backend::Child(child) => Ok(reach_child(&context, child)),
-            Backend::Group(group) => {
-                let members = members
-                    .iter()
-                    .map(|member| member.clone() as Arc<dyn Member>)
-                    .collect();
-                Ok(Arc::new(Group::new(
-                    &context,
-                    Arc::new(Naming::new(group)),
-                    members,
-                    memory.clone(),
-                )))
-            }
-        }
+        let (naming, members) = (
+            Arc::new(Naming::new(group)),
+            members.iter().map(as_member).collect(),
+        );
+        return Ok(Arc::new(Group::new(
+            context,
+            naming,
+            members,
+            memory.clone(),
+        )));
+    }
+    let (own_context, backend) = (context.clone(), server.backend.clone());
+    let start = move || match &backend {
+        Backend::Http(http) => reach_over_http(&own_context, http),
+        Backend::Child(child) => Ok(reach_child(&own_context, child)),
+        Backend::Group(_) => Err(BadOrigin::Host),
+    };
+    match server.isolation {
+        Some(isolation) => Ok(Isolated::new(context, isolation.limit, start)),
+        None => start(),
     }
 }
 
-fn shares_alike(a: &ServerConfig, b: &ServerConfig) -> bool {
-    a.forwarded.iter().collect::<HashSet<_>>() == b.forwarded.iter().collect()
+/// Whether clients have the same credentials as before, so that their scopes still fit them.
+fn shares_alike(before: &Server, after: &ServerConfig, members: &[Arc<Server>]) -> bool {
+    let isolation = |server: &ServerConfig| server.isolation.map(|isolation| isolation.by);
+    let isolated = |members: &[Arc<Server>]| -> Vec<_> {
+        members
+            .iter()
+            .filter_map(|member| Some((member.name.clone(), isolation(&member.config)?)))
+            .collect()
+    };
+    let forwarded =
+        |server: &ServerConfig| -> HashSet<_> { server.forwarded.iter().cloned().collect() };
+    forwarded(&before.config) == forwarded(after)
+        && isolation(&before.config) == isolation(after)
+        && isolated(&before.members) == isolated(members)
 }

@@ -1,26 +1,34 @@
 //! One server or group under one configuration. A reload replaces it whole, and passes on what must outlive that.
 
 mod factory;
+mod schemas;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures_util::future::BoxFuture;
 use listenmux_auth::{Principal, Rights, Rules};
-use listenmux_config::{Backend, Config, Naming, ServerConfig};
+use listenmux_config::{Backend, Config, Isolate, Naming, ServerConfig};
 use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Policy;
-use listenmux_hub::{Audience, Reload, Settings};
+use listenmux_hub::{Audience, Reload, Scope, Settings};
+use listenmux_runtime::fingerprint;
 use listenmux_upstream::group::{Member, Memory};
 use listenmux_upstream::{
-    Answer, Ask, Call, Calls, Credential, Fault, Listen, Refusal, Source, Upstream,
+    Answer, Ask, Call, Calls, Credential, Fault, IsolatedClient, Listen, Refusal, Source, Upstream,
+    messages,
 };
-use listenmux_wire::{Filter, Key, List};
+use listenmux_wire::{Catalog, Filter, Key, List, Method};
+use serde_json::value::RawValue;
 
 pub use self::factory::Factory;
+use self::schemas::Schemas;
 use crate::cache::Cached;
 use crate::metrics::ServerMetrics;
 use crate::rates::{Quota, Rates};
+
+const MAX_WATCHED_LIST_BYTES: usize = 8 << 20;
 
 pub struct Server {
     pub name: Arc<str>,
@@ -36,6 +44,8 @@ pub struct Server {
     pub sharing: u32,
     /// Counts the reloads that replaced `upstream`.
     pub connection: u32,
+    pub schemas: Schemas,
+    is_member: Arc<AtomicBool>,
     /// Empty unless it is a group.
     members: Vec<Arc<Server>>,
     naming: Option<Arc<Naming>>,
@@ -66,6 +76,40 @@ impl Server {
         self.rules
             .as_ref()
             .map(|rules| Arc::new(rules.rights_of(principal)))
+    }
+
+    /// Whether some clients have an instance of their own, of this server or of one of its members.
+    pub fn isolates(&self) -> bool {
+        self.config.isolation.is_some() || self.members.iter().any(|member| member.isolates())
+    }
+
+    /// Adds to a credential which instance its client has. `client` says that for each way of isolating.
+    pub fn isolate(
+        &self,
+        mut credential: Credential,
+        client: &dyn Fn(Isolate) -> Option<IsolatedClient>,
+    ) -> Credential {
+        for member in self.members.iter().filter(|member| member.isolates()) {
+            let own = member.isolate(credential.of_member(&member.name), client);
+            credential = credential.with_member(&member.name, own);
+        }
+        match self
+            .config
+            .isolation
+            .and_then(|isolation| client(isolation.by))
+        {
+            Some(client) => credential.with_client(client),
+            None => credential,
+        }
+    }
+
+    /// The name that a group has for an app's tool, if `name` is that tool's own and means nothing else.
+    pub fn app_tool_named(&self, name: &str) -> Option<String> {
+        let naming = self
+            .naming
+            .as_ref()
+            .filter(|naming| naming.inner(List::Tools, name).is_none())?;
+        Some(naming.outer(List::Tools, &self.memory.owner_of_app_tool(name)?, name))
     }
 
     /// Its own limit on requests a second.
@@ -136,8 +180,29 @@ impl Calls for Server {
     }
 
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        if let Some(Method::List(catalog)) = call.request.method()
+            && let Some(scope) = self.audience.scope(&call.credential)
+            && scope.awaits_relist(catalog.list())
+            && !call.request.params().has("cursor")
+        {
+            return Box::pin(watch_relist(scope, *catalog, self.calls.call(call)));
+        }
         self.calls.call(call)
     }
+}
+
+/// Tells the scope what the first listing after a notification finds.
+async fn watch_relist(
+    scope: Arc<Scope>,
+    catalog: Catalog,
+    answering: BoxFuture<'_, Result<Answer, Fault>>,
+) -> Result<Answer, Fault> {
+    let (answer, reply) = messages::peek_reply(answering.await?, MAX_WATCHED_LIST_BYTES).await;
+    let result = reply.unwrap_or_default().object("result");
+    if let Some(items) = result.get::<Vec<&RawValue>>(catalog.items_field()) {
+        scope.relisted(catalog, fingerprint::of_items(items));
+    }
+    Ok(answer)
 }
 
 impl Source for Server {
@@ -151,9 +216,15 @@ impl Member for Server {
         &self.name
     }
 
-    fn covers(&self, key: &Key) -> bool {
+    fn overhear(&self, credential: &Credential, key: Key) {
+        if let Some(scope) = self.audience.scope(credential) {
+            scope.overhear(key);
+        }
+    }
+
+    fn covers(&self, credential: &Credential, key: &Key) -> bool {
         self.audience
-            .scope(&Credential::default())
+            .scope(credential)
             .is_some_and(|scope| scope.version(key).is_some())
     }
 

@@ -2,20 +2,25 @@
 
 use std::task::{Context, Poll};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::Response;
 use listenmux_upstream::Refusal;
 use tower::{Layer, Service};
 
-use crate::reply::Reply;
+use crate::reply::{Outcome, Reply};
 
 /// The service below a layer. All are always ready: the gateway refuses what it has no room for, and queues nothing.
 pub trait Next<Request, Error = Refusal>:
-    Service<Request, Response = Response<Reply>, Error = Error, Future: Send> + Clone + Send + 'static
+    Service<Request, Response = Response<Reply>, Error = Error, Future: Send + 'static>
+    + Clone
+    + Send
+    + 'static
 {
 }
 
 impl<Request, Error, S> Next<Request, Error> for S where
-    S: Service<Request, Response = Response<Reply>, Error = Error, Future: Send>
+    S: Service<Request, Response = Response<Reply>, Error = Error, Future: Send + 'static>
         + Clone
         + Send
         + 'static
@@ -60,5 +65,37 @@ where
 
     fn call(&mut self, request: Request) -> Answering {
         (self.step)(request, self.next.clone())
+    }
+}
+
+/// The layers below, behind one pointer. The compiler's work doubles with each layer that it sees at once.
+pub struct Sealed<Request: 'static>(
+    &'static (dyn Fn(Request) -> BoxFuture<'static, Outcome> + Sync),
+);
+
+/// Seals a stack for the life of the process.
+pub fn seal<Request>(below: impl Next<Request> + Sync) -> Sealed<Request> {
+    Sealed(Box::leak(Box::new(move |request| {
+        below.clone().call(request).boxed()
+    })))
+}
+
+impl<Request> Clone for Sealed<Request> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
+
+impl<Request> Service<Request> for Sealed<Request> {
+    type Response = Response<Reply>;
+    type Error = Refusal;
+    type Future = BoxFuture<'static, Outcome>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        self.0(request)
     }
 }

@@ -3,7 +3,8 @@
 use http::StatusCode;
 use listenmux_hub::Hubs;
 use listenmux_upstream::answer;
-use listenmux_wire::{Era, Method, header};
+use listenmux_wire::json::Object;
+use listenmux_wire::{Era, Method, header, meta};
 
 use super::around::Next;
 use super::parse::Parsed;
@@ -45,12 +46,26 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
         shared,
     } = *to;
     let Parsed {
-        caller,
+        mut caller,
         head,
         request,
         era,
         record,
     } = *parsed;
+    let is_resuming = *caller.snapshot.config.resume
+        && head.method == http::Method::GET
+        && listen::resume::is_resuming(&head.headers);
+    if era == Era::Modern {
+        caller.introduce(None, || request.meta().object(meta::CLIENT_CAPABILITIES));
+    } else if is_resuming {
+        // The GET does not say what its client can do. A call is asked only what it declares itself.
+        let declare = |all: Object, name| all.with(name, Object::default());
+        caller.introduce(None, || {
+            ["elicitation", "sampling", "roots"]
+                .into_iter()
+                .fold(Object::default(), declare)
+        });
+    }
     let listen_id = request
         .id()
         .filter(|_| request.is(&Method::Listen))
@@ -67,11 +82,7 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
         }
         (Era::Modern, None) if is_headerless => Box::pin(bridge::mirror::call(&caller, call)).await,
         (Era::Modern, None) => relay::modern(&caller, call).await,
-        (Era::Legacy, _)
-            if *caller.snapshot.config.resume
-                && call.verb == http::Method::GET
-                && listen::resume::is_resuming(&call.headers) =>
-        {
+        (Era::Legacy, _) if is_resuming => {
             return Box::pin(listen::resume::serve(shared, &caller, &call.headers)).await;
         }
         (Era::Legacy, _) => {

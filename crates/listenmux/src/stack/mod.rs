@@ -1,12 +1,15 @@
 //! From a request to its answer: every layer, in order.
 
 mod answer_body;
+mod apps;
 mod around;
 mod authenticate;
 mod authorize;
+mod batch;
 mod browsers;
 mod dispatch;
 mod limit;
+mod negotiate;
 mod parse;
 mod record;
 mod request_body;
@@ -17,7 +20,7 @@ use http::{Request, Response};
 
 use tower::{Service, ServiceBuilder};
 
-use self::around::around;
+use self::around::{around, seal};
 pub use self::dispatch::{Destinations, Headerless};
 pub use self::request_body::{BodyWatcher, Inbound, RequestBody};
 use crate::admission::Admission;
@@ -60,6 +63,10 @@ impl Stack {
                 authenticate::authenticate(admission, audit, arrived, next)
             }))
             .layer(around(parse::parse))
+            .layer(around(negotiate::negotiate))
+            .layer_fn(seal)
+            .layer(around(batch::split_batch))
+            .layer(around(apps::prefix_app_tool))
             .layer(around(move |parsed, next| {
                 authorize::authorize(audit, parsed, next)
             }))

@@ -23,6 +23,7 @@ mod listens;
 mod parts;
 mod polling;
 mod pressure;
+mod real_world;
 mod reload;
 mod renewal;
 mod replicas;

@@ -21,7 +21,7 @@ use listenmux_wire::{Key, List};
 use super::Reviewer;
 use super::batch::Batch;
 use super::endings::{closing_line, come_back, farewell};
-use super::held::{Coarse, Held, Stage, Turn};
+use super::held::{Coarse, Held, Pace, Stage, Turn};
 use super::inbox::{Arrival, Inbox, Mail};
 use crate::metrics::HubMetrics;
 use crate::scope::Lease;
@@ -32,8 +32,7 @@ const SLICE: Duration = Duration::from_micros(250);
 const TURNS_PER_LOOK: usize = 16;
 /// The rest after a full batch, in which a client can catch up.
 const PAUSE: Duration = Duration::from_millis(10);
-/// Every stream is looked at once in `SWEEP_STEPS` steps, for keep-alives, stalls and age.
-const SWEEP_STEP: Duration = Duration::from_millis(200);
+/// Every stream is looked at once in this many steps, for keep-alives, stalls and age.
 const SWEEP_STEPS: Slot = 5;
 /// How long a stream that is being ended may accept no bytes.
 const ENDING_STALL: Duration = Duration::from_secs(3);
@@ -53,6 +52,7 @@ struct Hub {
     unread: Option<Mail>,
     /// When the oldest change being written arrived, and how many turns remain until its last.
     fanout: Option<(Time, usize)>,
+    pace: Pace,
     sweep_at: Time,
     sweep_from: Slot,
     evict_from: Slot,
@@ -77,6 +77,9 @@ pub(super) async fn run(
         backlog: Backlog::default(),
         unread: None,
         fanout: None,
+        pace: Pace {
+            longest_silence: reviewer.longest_silence(),
+        },
         sweep_at: Time::ZERO,
         sweep_from: 0,
         evict_from: 0,
@@ -153,7 +156,11 @@ impl Hub {
         let mut mail = self.unread.take().unwrap_or_else(|| self.inbox.take());
         // Rights are brought up to date before any change is judged by them.
         if std::mem::take(&mut mail.needs_review) {
+            self.pace.longest_silence = self.reviewer.longest_silence();
             for slot in 0..self.streams.slots() {
+                if let Some((held, _)) = self.streams.get_mut(slot) {
+                    held.keep_alive_at = held.keep_alive_at.min(self.pace.next_keep_alive(now));
+                }
                 self.review(slot);
             }
         }
@@ -166,7 +173,7 @@ impl Hub {
             self.ready.push_back(slot);
         }
         if self.sweep_at <= now {
-            self.sweep_at = now + SWEEP_STEP;
+            self.sweep_at = now + self.pace.sweep_period() / SWEEP_STEPS;
             self.sweep(now);
         }
         let (mut now, until) = (now, clock::now() + SLICE);
@@ -214,7 +221,12 @@ impl Hub {
         self.inbox.open_streams.fetch_add(1, Ordering::Relaxed);
         let mut lease = stream.lease.take();
         let slot = self.streams.insert(|slot| {
-            let mut held = Held::new(stream, output, self.inbox.waker(slot), now);
+            let mut held = Held::new(
+                stream,
+                output,
+                self.inbox.waker(slot),
+                self.pace.next_keep_alive(now),
+            );
             enqueue(&mut self.ready, slot, &mut held);
             held
         });
@@ -323,7 +335,7 @@ impl Hub {
         }
         if let Some((held, pending)) = self.streams.get_mut(slot) {
             let was_stalled = held.stalled_since.is_some();
-            let turn = held.take_turn(pending, &self.backlog, &mut self.batch, now);
+            let turn = held.take_turn(pending, &self.backlog, &mut self.batch, self.pace, now);
             held.is_queued = matches!(turn, Turn::Paused);
             let is_stalled = held.stalled_since.is_some();
             if is_stalled != was_stalled {

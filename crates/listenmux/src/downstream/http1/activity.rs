@@ -25,6 +25,10 @@ pub(super) struct Activity {
     pub(super) has_answered: AtomicBool,
     /// Whether the last request's body was left before its end, so that the next bytes are not a request.
     pub(super) is_mid_body: AtomicBool,
+    /// Whether the request has yet to get its response's head.
+    pub(super) is_unanswered: AtomicBool,
+    /// Whether the client has finished sending.
+    pub(super) is_half_closed: AtomicBool,
     /// Whether all that was written has left.
     pub(super) is_flushed: AtomicBool,
     /// Whether the last read found nothing, even in TLS's own buffer.
@@ -41,6 +45,8 @@ impl Activity {
             is_serving: false.into(),
             has_answered: false.into(),
             is_mid_body: false.into(),
+            is_unanswered: false.into(),
+            is_half_closed: false.into(),
             is_flushed: true.into(),
             is_drained: false.into(),
             bytes_read: 0.into(),

@@ -54,8 +54,11 @@ pub(super) async fn serve(
         transport,
         unread,
         activity: &activity,
+        half_closed: None,
     };
-    let service = service_fn(|request| respond(downstream, request, &activity, &account));
+    let retires_at = peer.retires_at;
+    let service =
+        service_fn(|request| respond(downstream, request, &activity, &account, retires_at));
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MAX_HEAD_BYTES)
@@ -83,8 +86,14 @@ pub(super) async fn serve(
         if activity.is_between_requests() {
             return lull.poll(cx, &activity);
         }
-        let accepted = activity.accepted.lock().take();
-        accepted.map_or(Poll::Pending, |stream| Poll::Ready(Outcome::Stream(stream)))
+        match activity.accepted.lock().take() {
+            // Closing is how a client ends its stream.
+            Some(_) if activity.is_half_closed.load(Relaxed) => {
+                Poll::Ready(Outcome::Closed(Ok(())))
+            }
+            Some(stream) => Poll::Ready(Outcome::Stream(stream)),
+            None => Poll::Pending,
+        }
     })
     .await;
     match outcome {
@@ -153,9 +162,11 @@ fn respond(
     request: Request<Incoming>,
     activity: &Arc<Activity>,
     account: &Account,
+    retires_at: Option<Time>,
 ) -> impl Future<Output = Result<Response<Served>, Infallible>> + Unpin + use<> {
     activity.is_serving.store(true, Relaxed);
     activity.is_mid_body.store(true, Relaxed);
+    activity.is_unanswered.store(true, Relaxed);
     let is_chunked = request.version() != Version::HTTP_10;
     let request = request.map(|body| Inbound {
         body: RequestBody::Http1(body, activity.clone()),
@@ -166,9 +177,11 @@ fn respond(
     poll_fn(move |cx| {
         let (mut head, reply) = ready!(handling.poll_unpin(cx)).into_parts();
         activity.presence.set_busy();
+        activity.is_unanswered.store(false, Relaxed);
         match reply {
             Reply::Content(content) => {
-                if !downstream.phase.is_ready() {
+                let is_old = retires_at.is_some_and(|at| at <= clock::now());
+                if is_old || !downstream.phase.is_ready() || activity.is_half_closed.load(Relaxed) {
                     head.headers
                         .insert(CONNECTION, HeaderValue::from_static("close"));
                 }

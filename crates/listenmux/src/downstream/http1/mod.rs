@@ -2,6 +2,7 @@
 
 mod activity;
 mod busy;
+mod half_closed;
 mod observed;
 
 use std::io::{self, Write};

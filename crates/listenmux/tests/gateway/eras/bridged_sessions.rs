@@ -130,6 +130,10 @@ async fn an_idle_session_expires_and_one_with_a_stream_does_not() {
     for _ in 0..2 {
         let session = Session::open(&client).await;
         let mut stream = session.attach().await;
+        // With this, an event id cannot carry the subscriptions.
+        session
+            .subscribe(&format!("file:///{}", "x".repeat(4_000)))
+            .await;
         session.subscribe(A).await;
         server.emit(A);
         stream.until(A).await;

@@ -101,7 +101,11 @@ async fn whatever_json_allows_is_read() {
 async fn an_entry_that_cannot_be_served_is_named_with_the_reason() {
     let url = Server::start().url();
     let cases = [
-        ("old", json!({"type": "sse", "url": url}), "SSE"),
+        (
+            "prompt",
+            json!({"url": url, "headers": {"X": "${input:api-key}"}}),
+            "LISTENMUX_INPUT_API_KEY",
+        ),
         (
             "off",
             json!({"command": "cat", "disabled": true}),
@@ -212,4 +216,73 @@ async fn the_clients_own_keys_are_named_as_having_no_effect() {
     assert_eq!(exit.code, Some(0), "{exit:?}");
     assert_line(&exit.stdout, "theme", &["no effect"]);
     assert_line(&exit.stdout, "a", &["no effect", "autoApprove", "timeout"]);
+}
+
+#[tokio::test]
+async fn a_vs_code_file_is_read_with_its_comments_variables_and_env_file() {
+    let server = Server::start();
+    let text = format!(
+        r#"// A project's servers.
+        {{"inputs": [{{"type": "promptString", "id": "api-key"}}], "servers": {{
+          "Notes": {{"type": "stdio", "command": "{}", "args": ["legacy", "${{workspaceFolder}}/x",], "envFile": "notes.env"}},
+          /* remote */ "search": {{"type": "http", "url": "${{URL:-{}}}", "headers": {{"X-A": "${{env:KEY}}", "X-B": "${{input:api-key}}"}}}},
+        }}}}"#,
+        child_program(),
+        server.url()
+    );
+    let launch = launch()
+        .config(&text)
+        .file("notes.env", "# a comment\r\nMODE=\"read only\"\r\n");
+    let gateway = launch
+        .env("KEY", "a")
+        .env("LISTENMUX_INPUT_API_KEY", "b")
+        .start()
+        .await;
+    let child = steer(&gateway.client().at("/mcp/notes"), "describe", json!({})).await;
+    assert_eq!(child["environment"]["MODE"], "read only");
+    assert_eq!(
+        child["arguments"][1],
+        format!("{}/x", child["directory"].as_str().unwrap())
+    );
+    gateway
+        .client()
+        .at("/mcp/search")
+        .call_tool("find")
+        .await
+        .result();
+    let call = server.arrival("tools/call", 1).await;
+    assert_eq!(
+        [call.header("x-a"), call.header("x-b")],
+        [Some("a"), Some("b")]
+    );
+}
+
+#[tokio::test]
+async fn the_tools_and_entries_that_a_file_disables_stay_hidden() {
+    let server = Server::start();
+    server.script(|script| script.tools = vec!["read".into(), "write".into()]);
+    let url = server.url();
+    let file = json!({"mcp": {"excluded": ["off"]}, "mcpServers": {
+    "cline": {"type": "streamableHttp", "url": url, "disabledTools": ["write"]},
+    "gemini": {"httpUrl": url, "excludeTools": ["write"], "headers": {"X-Key": "$KEY"}},
+    "only": {"serverUrl": url, "includeTools": ["read"]},
+    "off": {"url": url},
+    }});
+    let gateway = launch()
+        .config(&file.to_string())
+        .env("KEY", "k")
+        .start()
+        .await;
+    for route in ["/mcp/cline", "/mcp/only", "/mcp/gemini"] {
+        let client = gateway.client().at(route);
+        let list = client.call("tools/list", json!({})).await;
+        assert_eq!(list.result()["tools"].as_array().unwrap().len(), 1);
+        assert_eq!(client.call_tool("write").await.status, 403);
+        client.call_tool("read").await.result();
+    }
+    assert_eq!(
+        server.arrival("tools/call", 3).await.header("x-key"),
+        Some("k")
+    );
+    assert_line(&gateway.stdout(), "off", &["not served"]);
 }

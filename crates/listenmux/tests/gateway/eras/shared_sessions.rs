@@ -149,7 +149,7 @@ async fn the_ack_leaves_out_what_the_server_does_not_offer() {
             .listen(&["tools", "prompts", "resources", A, UNKNOWN])
             .await
             .keys,
-        [A, "tools"]
+        [A, "resources", "tools"]
     );
 }
 

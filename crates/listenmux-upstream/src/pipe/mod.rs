@@ -1,4 +1,6 @@
-//! One run of a child: its input, and which request each line of its output belongs to.
+//! One channel for all requests to a server, as a child has: what is written, and which request each line belongs to.
+
+mod lines;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,14 +9,18 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use http::HeaderValue;
+use http::{HeaderValue, StatusCode};
 use listenmux_core::budget::{Account, Charge, Kind};
 use listenmux_wire::json::Object;
-use listenmux_wire::meta;
+use listenmux_wire::{Era, Id, Method, header, meta};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use self::lines::Line;
 use crate::alias::{Alias, cancellation};
+use crate::answer::{self, Answer};
+use crate::call::Call;
+use crate::fault::Fault;
 use crate::refusal::Refusal;
 use crate::{messages, rpc};
 
@@ -26,11 +32,11 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const UNCLAIMED: u64 = 0;
 
 /// Something in a queue, with its charge. The gateway's own short messages have none.
-pub(super) type Queued<T> = (T, Option<Charge>);
+pub(crate) type Queued<T> = (T, Option<Charge>);
 
-pub(super) struct Pipe {
+pub(crate) struct Pipe {
     /// Tells this run from every other.
-    pub(super) run: HeaderValue,
+    pub(crate) run: HeaderValue,
     input: mpsc::Sender<Queued<String>>,
     /// `None` once the child has gone.
     routes: Mutex<Option<HashMap<u64, Route>>>,
@@ -41,6 +47,8 @@ struct Route {
     sender: mpsc::Sender<Queued<Object>>,
     payer: Account,
     is_listen: bool,
+    /// Whether all that the server logs is for this request's client.
+    takes_logs: bool,
 }
 
 /// Removes a route when its reader goes, and tells the child if it has not answered yet.
@@ -75,7 +83,7 @@ impl Drop for Reader {
 
 impl Pipe {
     /// Also returns the lines to write to the child.
-    pub(super) fn new() -> (Arc<Self>, mpsc::Receiver<Queued<String>>) {
+    pub(crate) fn new() -> (Arc<Self>, mpsc::Receiver<Queued<String>>) {
         let (input, lines) = mpsc::channel(QUEUE);
         (
             Arc::new(Self {
@@ -87,24 +95,81 @@ impl Pipe {
         )
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.routes.lock().is_some()
     }
 
     /// Ends every request and listen.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         *self.routes.lock() = None;
     }
 
     /// Ends the listens, which makes a gap.
-    pub(super) fn end_listens(&self) {
+    fn end_listens(&self) {
         self.routes
             .lock()
             .iter_mut()
             .for_each(|routes| routes.retain(|_, route| !route.is_listen));
     }
 
-    pub(super) async fn write(&self, message: &Object, payer: &Account) -> Result<(), Refusal> {
+    /// Answers a call as a server over HTTP would. For a legacy one, this is its session.
+    pub(crate) async fn exchange(
+        self: &Arc<Self>,
+        call: Call,
+        server: &str,
+        account: &Account,
+    ) -> Result<Answer, Fault> {
+        if call.verb == http::Method::GET {
+            return Ok(answer::many(
+                self.route(UNCLAIMED, account, true, false, false),
+            ));
+        }
+        let is_legacy = call.era == Era::Legacy;
+        let payer = call.payer.as_ref().unwrap_or(account);
+        let mut message = call.request.to_object();
+        let Some(id) = message
+            .raw("id")
+            .and_then(Id::new)
+            .filter(|_| message.has("method"))
+        else {
+            // A modern client's notification could not be told from another's.
+            if is_legacy && call.verb == http::Method::POST {
+                self.write(&message, payer).await?;
+            }
+            return Ok(answer::empty(StatusCode::ACCEPTED));
+        };
+
+        // Legacy requests come only from the gateway's own session, which numbers and cancels them itself.
+        let alias = (!is_legacy).then(|| Alias::give(id.clone(), &mut message));
+        let number = message.get("id").unwrap_or(u64::MAX);
+        let takes_logs = call.credential.client().is_some()
+            && call.request.method().is_some_and(Method::can_require_input);
+        let answers = self.route(
+            number,
+            payer,
+            call.request.is(&Method::Listen),
+            takes_logs,
+            !is_legacy,
+        );
+        self.write(&message, payer).await?;
+        let answers = match alias {
+            Some(alias) => answers
+                .filter_map(move |answer| std::future::ready(alias.restore(answer)))
+                .boxed(),
+            None => answers,
+        };
+        let broken = format!("server {server} stopped before it answered");
+        let mut answer =
+            messages::respond(messages::until_reply(answers, id, broken), call.era).await;
+        if is_legacy {
+            answer
+                .headers_mut()
+                .insert(header::SESSION_ID, self.run.clone());
+        }
+        Ok(answer)
+    }
+
+    async fn write(&self, message: &Object, payer: &Account) -> Result<(), Refusal> {
         // A line stays in the queue of a child that does not read, even when its caller has gone.
         let line = message.to_line();
         let charge = payer.charge(Kind::Requests, line.len())?;
@@ -113,31 +178,12 @@ impl Pipe {
         Ok(())
     }
 
-    /// Sends a request whose id is a number that no other has, and returns what belongs to it.
-    pub(super) async fn request(
-        self: &Arc<Self>,
-        message: &Object,
-        payer: &Account,
-        cancels: bool,
-    ) -> Result<BoxStream<'static, Object>, Refusal> {
-        let is_listen = message
-            .string("method")
-            .is_some_and(|method| method == "subscriptions/listen");
-        let number = message.get("id").unwrap_or(u64::MAX);
-        let answers = self.route(number, payer, is_listen, cancels);
-        self.write(message, payer).await?;
-        Ok(answers)
-    }
-
-    pub(super) fn unclaimed(self: &Arc<Self>, payer: &Account) -> BoxStream<'static, Object> {
-        self.route(UNCLAIMED, payer, true, false)
-    }
-
     fn route(
         self: &Arc<Self>,
         number: u64,
         payer: &Account,
         is_listen: bool,
+        takes_logs: bool,
         cancels: bool,
     ) -> BoxStream<'static, Object> {
         let (sender, messages) = mpsc::channel(QUEUE);
@@ -148,6 +194,7 @@ impl Pipe {
                     sender,
                     payer: payer.clone(),
                     is_listen,
+                    takes_logs,
                 },
             );
         }
@@ -161,10 +208,48 @@ impl Pipe {
         stream::poll_fn(next).boxed()
     }
 
-    /// Gives a line of the child's output to whoever it belongs to.
-    pub(super) async fn deliver(&self, message: Object) {
+    /// Takes a line of the server's output. Returns false if it is not JSON-RPC.
+    pub(crate) async fn take_line(&self, line: &[u8]) -> bool {
+        match lines::read(line) {
+            Line::Blank => {}
+            Line::Messages(messages) => {
+                for message in messages {
+                    self.deliver(message).await;
+                }
+            }
+            Line::Unreadable {
+                ids,
+                is_damaged_message,
+            } => {
+                let unreadable = Refusal::bad_gateway("the server's reply is not one line of JSON");
+                for id in ids.into_iter().filter(|id| *id != UNCLAIMED) {
+                    self.deliver(messages::error(id, &unreadable.error)).await;
+                }
+                // A message that noise ran into may have been a change.
+                if is_damaged_message {
+                    self.end_listens();
+                }
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The newest request that takes log messages.
+    fn logged_request(&self) -> Option<u64> {
+        let routes = self.routes.lock();
+        let takers = routes
+            .iter()
+            .flatten()
+            .filter(|(_, route)| route.takes_logs);
+        takers.map(|(number, _)| *number).max()
+    }
+
+    /// Gives a message to whoever it belongs to.
+    pub(crate) async fn deliver(&self, message: Object) {
         let is_reply = !message.has("method");
-        let is_progress = message.object("params").has(meta::PROGRESS_TOKEN);
+        let is_log = message.string("method").as_deref() == Some("notifications/message");
+        let is_progress = is_log || message.object("params").has(meta::PROGRESS_TOKEN);
         // On stdio, this is how a server may end a listen.
         let cancelled = message
             .string("method")
@@ -174,6 +259,7 @@ impl Pipe {
             .filter(|number| *number != UNCLAIMED);
         let number = cancelled
             .or_else(|| Alias::named_in(&message))
+            .or_else(|| is_log.then(|| self.logged_request())?)
             .unwrap_or(UNCLAIMED);
         let Some(route) = self
             .routes
@@ -193,7 +279,7 @@ impl Pipe {
                 let _ = route.sender.try_send(reply);
                 true
             }
-            // A client that does not keep up loses progress, and always has room for its reply.
+            // A client that does not keep up loses progress and logs, and always has room for its reply.
             (None, false) if is_progress && route.sender.capacity() > 1 => route
                 .queued(message)
                 .is_some_and(|progress| route.sender.try_send(progress).is_err()),

@@ -1,0 +1,59 @@
+//! Telling the gateway's keys from an editor's.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::error::{InvalidKey, LoadError};
+
+pub(crate) type Members = Map<String, Value>;
+
+/// Removes the keys that a `T` does not have, and returns them.
+///
+/// A near miss is refused: a misspelt `auth` or `access` would leave the servers open.
+pub(super) fn take_foreign_keys<T: JsonSchema>(
+    members: &mut Members,
+) -> Result<Vec<String>, LoadError> {
+    let schema = schemars::schema_for!(T);
+    let own_keys = schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    let foreign: Vec<String> = members
+        .keys()
+        .filter(|key| !own_keys.contains_key(*key))
+        .cloned()
+        .collect();
+    for key in &foreign {
+        let folded = key.to_lowercase();
+        if let Some(meant) = own_keys
+            .keys()
+            .find(|own| strsim::damerau_levenshtein(own, &folded) <= 1)
+        {
+            return Err(LoadError::Misspelt {
+                found: key.clone(),
+                meant: meant.clone(),
+            });
+        }
+        members.shift_remove(key);
+    }
+    Ok(foreign)
+}
+
+pub(super) fn read<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, InvalidKey> {
+    let mut value = value.into();
+    scalars_to_text(&mut value);
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| InvalidKey::new(error.path().to_string(), error.inner()))
+}
+
+/// The config reads every scalar from its text, as YAML gives it.
+fn scalars_to_text(value: &mut Value) {
+    match value {
+        Value::Bool(_) | Value::Number(_) => *value = value.to_string().into(),
+        Value::Array(items) => items.iter_mut().for_each(scalars_to_text),
+        Value::Object(members) => members.values_mut().for_each(scalars_to_text),
+        Value::Null | Value::String(_) => {}
+    }
+}

@@ -1,0 +1,28 @@
+//! Reading the files that a config is made of.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::error::LoadError;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// A file's text, without a byte-order mark.
+pub fn read_text(path: &Path) -> Result<String, LoadError> {
+    let mut text = String::new();
+    std::fs::File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(LoadError::TooLarge(MAX_FILE_BYTES));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// A path from a file in `folder`. It may start with `~/`.
+pub(crate) fn resolve(folder: &Path, path: &str) -> PathBuf {
+    match path.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(path),
+    }
+}

@@ -1,0 +1,122 @@
+//! Opening a connection to an origin: directly or through a forward proxy, with or without TLS.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, Uri};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use listenmux_config::{ClientTls, InvalidKey, Proxy, tls};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+use tower::ServiceExt;
+
+use crate::body::BoxError;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// Why no client can be made for a URL.
+#[derive(Debug, thiserror::Error)]
+pub enum BadOrigin {
+    #[error(transparent)]
+    Tls(#[from] InvalidKey),
+    #[error("the URL's host is not a valid name")]
+    Host,
+    #[error("proxy: expected a proxy whose URL starts with http://")]
+    Proxy,
+}
+
+/// How to reach one origin.
+pub struct Connector {
+    /// Where to connect, or where a proxy is asked to.
+    address: Uri,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+    proxy: Option<Intercept>,
+}
+
+impl Connector {
+    pub fn new(url: &Uri, tls: &ClientTls, proxy: Option<&Proxy>) -> Result<Self, BadOrigin> {
+        let tls = if url.scheme_str() == Some("https") {
+            let name = url.host().unwrap_or_default().trim_matches(['[', ']']);
+            let name = ServerName::try_from(name.to_owned()).map_err(|_| BadOrigin::Host)?;
+            Some((Arc::new(tls::for_server(tls, true)?).into(), name))
+        } else {
+            None
+        };
+        let proxy = proxy.and_then(|proxy| match &proxy.0 {
+            Some(address) => Matcher::builder()
+                .all(address.clone())
+                .build()
+                .intercept(url),
+            None => Matcher::from_env().intercept(url),
+        });
+        if (proxy.as_ref()).is_some_and(|proxy| proxy.uri().scheme_str() != Some("http")) {
+            return Err(BadOrigin::Proxy);
+        }
+        let address = url.clone();
+        Ok(Self {
+            address,
+            tls,
+            proxy,
+        })
+    }
+
+    /// Connects to this address, whatever the URL's host resolves to.
+    pub(crate) fn pinned_to(mut self, address: Option<IpAddr>) -> Self {
+        let usual_port = if self.tls.is_some() { 443 } else { 80 };
+        let port = self.address.port_u16().unwrap_or(usual_port);
+        if let Some(address) = address
+            && let Ok(pinned) = format!("http://{}", SocketAddr::new(address, port)).parse()
+        {
+            self.address = pinned;
+        }
+        self
+    }
+
+    /// A proxy that is given cleartext requests needs the whole URL, and its own credential, in each.
+    pub(super) fn plain_proxy(&self) -> Option<(&Uri, Option<&HeaderValue>)> {
+        let proxy = self.proxy.as_ref().filter(|_| self.tls.is_none())?;
+        Some((&self.address, proxy.basic_auth()))
+    }
+
+    pub(super) async fn open(&self) -> Result<Socket, BoxError> {
+        let open = async {
+            let tcp = self.open_tcp().await?;
+            Ok(match &self.tls {
+                Some((tls, name)) => Either::Right(Box::new(tls.connect(name.clone(), tcp).await?)),
+                None => Either::Left(tcp),
+            })
+        };
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT, open).await;
+        opened.map_err(|_| "connecting timed out")?
+    }
+
+    async fn open_tcp(&self) -> Result<TcpStream, BoxError> {
+        let mut direct = HttpConnector::new();
+        direct.enforce_http(false);
+        direct.set_nodelay(true);
+        // A peer that vanishes without a word is noticed within 30 s, even if it never sent keep-alive comments.
+        direct.set_keepalive(Some(Duration::from_secs(15)));
+        direct.set_keepalive_interval(Some(Duration::from_secs(5)));
+        direct.set_keepalive_retries(Some(3));
+        let socket = match &self.proxy {
+            None => direct.oneshot(self.address.clone()).await?,
+            Some(proxy) if self.tls.is_none() => direct.oneshot(proxy.uri().clone()).await?,
+            Some(proxy) => {
+                let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
+                if let Some(credential) = proxy.basic_auth() {
+                    tunnel = tunnel.with_auth(credential.clone());
+                }
+                tunnel.oneshot(self.address.clone()).await?
+            }
+        };
+        Ok(socket.into_inner())
+    }
+}
