@@ -9,7 +9,7 @@ import { eventually } from './program.mjs';
  * @property {any} [params]
  * @property {string} [announces] the change notification that it causes
  *
- * @typedef {{url: string, transport?: string} | {command: string, args: string[], env?: Record<string, string>}} Entry
+ * @typedef {{url: string, transport?: string, token?: string} | {command: string, args: string[], env?: Record<string, string>}} Entry
  * @typedef {{progress: unknown[], asked: unknown[], logs: unknown[], changes: Set<string>}} Seen
  */
 
@@ -22,7 +22,9 @@ const ANSWERS = {
 function transportFor(entry) {
   if ('command' in entry) return new StdioClientTransport({ ...entry, stderr: 'ignore' });
   const Transport = entry.transport === 'sse' ? SSEClientTransport : StreamableHTTPClientTransport;
-  return new Transport(new URL(entry.url));
+  return new Transport(new URL(entry.url), {
+    requestInit: entry.token ? { headers: { authorization: `Bearer ${entry.token}` } } : {},
+  });
 }
 
 /** @returns {Seen} */

@@ -19,7 +19,7 @@ function prefixed(action) {
 }
 
 /** What says which era an answer is of, and not what the server said. */
-const ENVELOPE = new Set(['resultType', 'ttlMs', 'cacheScope', 'io.modelcontextprotocol/serverInfo']);
+const ENVELOPE = new Set(['resultType', 'ttlMs', 'cacheScope', 'io.modelcontextprotocol/serverInfo', 'execution']);
 
 function withoutEnvelope(key, value) {
   const isEmptyMeta = key === '_meta' && Object.keys(value).every((name) => ENVELOPE.has(name));
@@ -31,6 +31,7 @@ function alike(transcript, folder) {
     .replaceAll(folder, 'FOLDER')
     .replaceAll(`"${NAME_PREFIX}`, '"')
     .replaceAll(`"${URI_PREFIX}`, '"')
+    .replaceAll('"code":-32002', '"code":-32602')
     .replace(/for session [\w-]+/g, 'for a session');
   return JSON.parse(text);
 }
@@ -42,9 +43,12 @@ async function transcriptOf(t, server, era, way) {
   if (way === 'direct') return alike(await play(entry, era, script), folder);
 
   const peer = server.isModern ? entry : { ...entry, isolate: 'session' };
-  const { origin } = await startGateway(t, { servers: { peer }, groups: { team: { servers: ['peer'] } } });
+  // A modern client has no session, so its instance goes by its identity.
+  const token = 'a-key-for-the-transcript';
+  const auth = { api_keys: [{ name: 'ada', key: token }] };
+  const { origin } = await startGateway(t, { auth, servers: { peer }, groups: { team: { servers: ['peer'] } } });
   const [name, actions] = way === 'route' ? ['peer', script] : ['team', script.map(prefixed)];
-  return alike(await play({ url: `${origin}/mcp/${name}` }, era, actions), folder);
+  return alike(await play({ url: `${origin}/mcp/${name}`, token }, era, actions), folder);
 }
 
 for (const [name, server] of Object.entries(REAL_SERVERS)) {

@@ -55,10 +55,9 @@ pub(super) async fn relay(
         let mut state = session.state.lock();
         state.calls.insert(id.clone(), cancelled.clone());
         // A legacy server logs until it is told otherwise, and a modern one only when asked.
-        if let Some(level) = state
-            .log_level
-            .filter(|_| !request.method.has_cache_hints())
-        {
+        let unasked = caller.server.isolates().then_some("debug");
+        let level = state.log_level.or(unasked);
+        if let Some(level) = level.filter(|_| !request.method.has_cache_hints()) {
             meta.set(meta::LOG_LEVEL, level);
         }
     }
