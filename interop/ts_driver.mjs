@@ -31,7 +31,10 @@ export function transportTo([command, ...args], overHttp, overStdio) {
   return overHttp(new URL(command), { fetch: withCurrentToken });
 }
 
-/** @type {typeof fetch} */
+/**
+ * @param {string | URL | Request} url
+ * @param {RequestInit} [request]
+ */
 function withCurrentToken(url, request) {
   const { MCP_TOKEN, MCP_TOKEN_FILE } = process.env;
   const token = MCP_TOKEN_FILE ? readFileSync(MCP_TOKEN_FILE, 'utf8') : MCP_TOKEN;

@@ -54,6 +54,7 @@ export async function play(entry, era, script) {
 
   await client.connect(transportFor(entry));
   try {
+    if (era === 'legacy' && client.getServerCapabilities()?.logging) await client.setLoggingLevel('debug');
     await watch(client, era, script);
     const transcript = [];
     for (const action of script) {

@@ -47,7 +47,7 @@ async def ask_name(ctx: Context[Any, Any, Any]) -> str:
 async def ask_model(ctx: Context[Any, Any, Any]) -> str:
     question = SamplingMessage(role="user", content=TextContent(type="text", text="Say a word"))
     answer = await ctx.session.create_message([question], max_tokens=5, related_request_id=ctx.request_id)
-    return answer.model
+    return str(answer.model)
 
 
 @server.tool()

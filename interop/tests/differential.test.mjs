@@ -21,7 +21,11 @@ function prefixed(action) {
 /** What says which era an answer is of, and not what the server said. */
 const ENVELOPE = new Set(['resultType', 'ttlMs', 'cacheScope', 'io.modelcontextprotocol/serverInfo', 'execution']);
 
+/** A modern client's SDK reports each round of input as a step of its own making. */
+const isFromServer = (step) => !step.message?.startsWith('Fulfilling input required');
+
 function withoutEnvelope(key, value) {
+  if (key === 'progress' && Array.isArray(value)) return value.filter(isFromServer);
   const isEmptyMeta = key === '_meta' && Object.keys(value).every((name) => ENVELOPE.has(name));
   return ENVELOPE.has(key) || isEmptyMeta ? undefined : value;
 }

@@ -1,5 +1,4 @@
 // Clients of `listenmux stdio` stay informed when the remote end restarts.
-import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLIENTS, connect, LEGACY_CLIENTS } from '../harness/client.mjs';
 import { filterFor, hearChanges } from '../harness/exercise.mjs';

@@ -66,7 +66,6 @@ impl HttpServer {
     fn follow(&self, from: &Uri, link: &str) -> Option<Uri> {
         let own = Url::parse(&self.url.to_string()).ok()?;
         let to = own.join(&from.to_string()).ok()?.join(link).ok()?;
-        #[expect(clippy::indexing_slicing, reason = "a URL has every position")]
         let target = &to[Position::BeforePath..Position::AfterQuery];
         (to.origin() == own.origin()).then(|| target.parse().ok())?
     }

@@ -125,7 +125,8 @@ async fn each_legacy_session_has_a_child_with_its_capabilities_and_strangers_sha
         );
         let mut messages =
             Messages::answering(&session.client, legacy_request(7, "tools/call", call)).await;
-        let question = messages.message().await;
+        let (log, question) = (messages.message().await, messages.message().await);
+        assert_eq!(log["params"]["data"], "asking");
         session
             .post(json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "cancel"}}))
             .await;
