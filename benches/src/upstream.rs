@@ -184,6 +184,8 @@ async fn accept(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
     loop {
         let (socket, _) = listener.accept().await?;
         socket.set_nodelay(true)?;
+        // A real server has another kernel. Here, its unread answers would use up the memory of every socket.
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
         let served = state.clone();
         let service = service_fn(move |request| respond(served.clone(), request));
         let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);

@@ -46,6 +46,8 @@ pub struct Relief {
     periods_held_by_streams: u32,
     /// What streams were charged at the last reading.
     of_streams: u64,
+    /// What everything else was charged at the last few readings.
+    of_others: [u64; PERIODS_TO_RETURN_MEMORY as usize],
 }
 
 impl Relief {
@@ -57,7 +59,11 @@ impl Relief {
         let is_above = |percent| reading.used > reading.limit / 100 * percent;
         let is_budget_low = budget.used() > budget.size() / 4 * 3;
         // While calls and answers account for the excess, it is theirs to give up, and a small newcomer costs nothing.
-        let spares_newcomers = !is_above(97) && is_explained_by_others(budget, reading);
+        // The same holds while what they have just freed is still resident.
+        self.of_others.rotate_right(1);
+        self.of_others[0] = held_by_others(budget);
+        let is_explained = self.of_others.iter().any(|held| *held >= excess(reading));
+        let spares_newcomers = !is_above(97) && is_explained;
         let restraint = if self.pressure.is_high() && !spares_newcomers {
             Restraint::NoNewcomers
         } else if self.pressure.is_high() || is_above(85) {
@@ -78,7 +84,9 @@ impl Relief {
         Measures {
             restraint,
             empties_store: restraint >= Restraint::NoStore || is_budget_low,
-            evictions: if self.periods_held_by_streams > PERIODS_TO_RETURN_MEMORY {
+            evictions: if self.periods_held_by_streams > PERIODS_TO_RETURN_MEMORY
+                && !spares_newcomers
+            {
                 evictions
             } else {
                 0
@@ -96,17 +104,20 @@ fn target(reading: Reading) -> u64 {
     reading.limit / 10 * 8
 }
 
-/// Whether what is charged for other things than streams is enough to get back to that level.
-fn is_explained_by_others(budget: &Budget, reading: Reading) -> bool {
-    let elsewhere = (budget.used() as u64).saturating_sub(held_by_streams(budget));
-    elsewhere >= reading.used.saturating_sub(target(reading))
+fn held_by_others(budget: &Budget) -> u64 {
+    (budget.used() as u64).saturating_sub(held_by_streams(budget))
+}
+
+/// What must go to get back to that level.
+fn excess(reading: Reading) -> u64 {
+    reading.used.saturating_sub(target(reading))
 }
 
 /// Whether ending streams is what it takes.
 fn do_streams_hold_it(budget: &Budget, reading: Reading) -> bool {
-    let excess = reading.used.saturating_sub(target(reading));
+    let excess = excess(reading);
     // Otherwise it is another process of the cgroup, and no number of streams would make up for it.
     let is_ours = reading.resident > target(reading)
         || held_by_streams(budget).saturating_mul(STREAM_COST_WITH_KERNEL) >= excess;
-    is_ours && !is_explained_by_others(budget, reading)
+    is_ours && held_by_others(budget) < excess
 }

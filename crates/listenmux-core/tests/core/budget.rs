@@ -135,3 +135,30 @@ fn pressure_that_answers_cause_stops_their_owner_and_no_newcomer() {
     assert!(noisy.charge(Kind::Requests, 1 << 10).is_err());
     assert!(polite.charge(Kind::Streams, 1 << 10).is_ok());
 }
+
+#[test]
+fn newcomers_are_spared_for_a_moment_while_what_sessions_freed_is_still_resident() {
+    use listenmux_core::budget::{Reading, Relief, Restraint};
+    let limit = 256 << 20;
+    let (budget, mut relief) = (Budget::new(limit), Relief::default());
+    let used = limit / 100 * 93;
+    let mut restraint = || {
+        relief
+            .decide(
+                &budget,
+                Reading {
+                    used,
+                    limit,
+                    resident: used,
+                },
+                10,
+            )
+            .restraint
+    };
+    let sessions = budget.account(1).charge(Kind::Sessions, 100 << 20).unwrap();
+    assert_eq!(restraint(), Restraint::NothingLarge);
+    drop(sessions);
+    let after = [(); 6].map(|()| restraint());
+    assert_eq!(after[..5], [Restraint::NothingLarge; 5]);
+    assert_eq!(after[5], Restraint::NoNewcomers);
+}

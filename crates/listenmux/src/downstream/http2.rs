@@ -40,8 +40,7 @@ pub(super) async fn serve<T: Transport>(
 ) -> io::Result<()> {
     let request_timeout = peer.request_timeout;
     (peer.charge.resize(T::RESTING_BYTES + CONNECTION_BYTES)).map_err(io::Error::other)?;
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(transport.tcp()).set_tcp_notsent_lowat(128 << 10)?;
+
     let handshake = Builder::new()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize)

@@ -117,7 +117,7 @@ impl Downstream {
     pub fn start_workers<Chore: Future<Output = ()> + Send + 'static>(
         &'static self,
         count: usize,
-        chore: fn() -> Chore,
+        chore: impl Fn() -> Chore,
     ) -> io::Result<Workers> {
         let workers = (1..=count).map(|index| self.start_worker(index, chore()));
         workers.collect::<Result<_, _>>().map(Workers)
@@ -162,6 +162,9 @@ impl Downstream {
     ) -> io::Result<()> {
         let socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
+        // The kernel would otherwise hold megabytes for each client that does not read, outside the budget.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
         let (request_timeout, max_age, acceptor) = {
             let snapshot = self.current.load();
             let limits = &snapshot.config.limits;

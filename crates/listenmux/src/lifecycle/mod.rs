@@ -105,7 +105,9 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     if let Some(shared) = status.shared {
         shared.first_attempt().await;
     }
-    let threads = downstream.start_workers(workers, keep_returning_memory)?;
+    let return_memory = || keep_returning_memory(budget.clone());
+    let threads = downstream.start_workers(workers, return_memory)?;
+    tokio::spawn(return_memory());
     phase.set_accepting(true);
     tokio::spawn(async move {
         tokio::select! {
@@ -127,7 +129,7 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
         hubs,
     }
     .start()?;
-    tokio::spawn(keep_returning_memory());
+
     tokio::spawn(sessions.keep_expiring(current));
     tokio::spawn(
         wiring::for_ever(Reloader {

@@ -13,6 +13,8 @@ use crate::memory;
 use crate::snapshot::Current;
 
 const RETURN_EVERY: Duration = Duration::from_secs(1);
+/// With half of the budget in use, a second's worth of freed memory could take the process to its limit.
+const RETURN_WHEN_SHORT_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Watcher {
     pub(super) current: &'static Current,
@@ -76,9 +78,15 @@ fn report(before: Restraint, after: Restraint, Reading { used, limit, .. }: Read
 }
 
 /// Gives the memory that this thread has freed back to the system. The allocator does so only while it is in use.
-pub(super) async fn keep_returning_memory() {
+pub(super) async fn keep_returning_memory(budget: Arc<Budget>) {
     loop {
-        tokio::time::sleep(RETURN_EVERY).await;
+        let is_short = budget.used() > budget.size() / 2 || budget.is_under(Restraint::NoStore);
+        tokio::time::sleep(if is_short {
+            RETURN_WHEN_SHORT_EVERY
+        } else {
+            RETURN_EVERY
+        })
+        .await;
         mimalloc::collect(true);
     }
 }
