@@ -16,16 +16,22 @@ pub enum Denial {
     Forbidden,
     /// The body could be read in two ways.
     Ambiguous,
+    /// The provider cannot say whether an opaque token is valid.
+    NoIntrospection,
+    /// So many opaque tokens were not valid that the provider is not asked about more.
+    TooManyMisses,
 }
 
 impl Denial {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::NoCredential,
         Self::BadCredential,
         Self::Expired,
         Self::NoKeys,
         Self::Forbidden,
         Self::Ambiguous,
+        Self::NoIntrospection,
+        Self::TooManyMisses,
     ];
 
     /// Its label in the metrics and the audit log.
@@ -37,6 +43,8 @@ impl Denial {
             Self::NoKeys => "no_keys",
             Self::Forbidden => "forbidden",
             Self::Ambiguous => "ambiguous",
+            Self::NoIntrospection => "no_introspection",
+            Self::TooManyMisses => "too_many_misses",
         }
     }
 

@@ -116,7 +116,7 @@ impl Keys {
                 let set = KeySet::parse(file.text.as_bytes(), 1);
                 (
                     Location::File,
-                    set.map_err(|error| InvalidKey::new("auth.jwt.jwks_file", error))?,
+                    set.map_err(|error| InvalidKey::new("jwks_file", error))?,
                 )
             }
             (None, Some(url)) => (Location::Url(url.0.clone()), KeySet::default()),
@@ -128,7 +128,7 @@ impl Keys {
                 .parse::<Url>();
                 let url = url.map_err(|_| {
                     InvalidKey::new(
-                        "auth.jwt.issuer",
+                        "issuer",
                         "expected a URL, or else `jwks_url` or `jwks_file`",
                     )
                 })?;

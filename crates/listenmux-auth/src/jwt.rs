@@ -5,14 +5,14 @@ use std::sync::Arc;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, Validation};
 use listenmux_config::{self as config, InvalidKey, Jwt};
-use listenmux_runtime::clock;
-use serde::Deserialize;
+
+use listenmux_wire::json::Object;
 use serde_json::value::RawValue;
 use tinyufo::TinyUfo;
 
 use crate::audit::Denial;
 use crate::jwks::{KeySet, Keys};
-use crate::principal::{Digest, Principal, Proof};
+use crate::principal::{Checker, Digest, Principal};
 
 /// A token may be used this many seconds early, in case the issuer's clock is ahead. Never late.
 const NOT_BEFORE_LEEWAY: u64 = 5;
@@ -20,7 +20,8 @@ const NOT_BEFORE_LEEWAY: u64 = 5;
 const REMEMBERED_KIB: usize = 16 << 10;
 
 pub(crate) struct Verifier {
-    pub(crate) trust: Arc<(String, String)>,
+    pub(crate) checker: Arc<Checker>,
+    pub(crate) audiences: Vec<String>,
     pub(crate) keys: Arc<Keys>,
     /// One for each algorithm, since `jsonwebtoken` takes only one family of keys at a time.
     validations: Vec<(Algorithm, Validation)>,
@@ -34,14 +35,19 @@ struct Checked {
     principal: Arc<Principal>,
 }
 
-#[derive(Deserialize)]
-struct Required {
-    sub: Box<str>,
-    exp: f64,
+/// The issuer that a token claims to be from, which says whose keys must check it.
+pub(crate) fn claimed_issuer(token: &str) -> Option<String> {
+    let unchecked = jsonwebtoken::dangerous::insecure_decode::<Object>(token).ok()?;
+    unchecked.claims.get("iss")
 }
 
 impl Verifier {
-    pub(crate) fn new(jwt: &Jwt, previous: Option<&Self>) -> Result<Self, InvalidKey> {
+    /// Its errors name keys below that of `jwt`.
+    pub(crate) fn new(
+        jwt: &Jwt,
+        subject_prefix: String,
+        previous: Option<&Self>,
+    ) -> Result<Self, InvalidKey> {
         use config::Algorithm::*;
         let all = [
             RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA,
@@ -66,17 +72,29 @@ impl Verifier {
                 let mut validation = Validation::new(algorithm);
                 validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
                 validation.set_issuer(&[&jwt.issuer]);
-                validation.set_audience(&[&jwt.audience]);
+                // The audience depends on the route, so it is checked for each request.
+                validation.validate_aud = false;
                 validation.validate_nbf = true;
                 validation.leeway = NOT_BEFORE_LEEWAY;
                 (algorithm, validation)
             });
         Ok(Self {
-            trust: Arc::new((jwt.issuer.clone(), jwt.audience.clone())),
+            checker: Arc::new(Checker {
+                name: jwt.issuer.clone(),
+                subject_prefix,
+            }),
+            audiences: jwt.audience.to_vec(),
             keys: Keys::new(jwt, previous.map(|previous| &previous.keys))?,
             validations: validations.collect(),
             checked: TinyUfo::new_compact(REMEMBERED_KIB, REMEMBERED_KIB / 2),
         })
+    }
+
+    /// The holder of a token that was checked with the current keys. It may have expired since.
+    pub(crate) fn remembered(&self, digest: &Digest) -> Option<Arc<Principal>> {
+        let checked = self.checked.get(digest)?;
+        let is_current = checked.digest == *digest && checked.key_set == self.keys.current().serial;
+        is_current.then(|| checked.principal.clone())
     }
 
     pub(crate) async fn verify(
@@ -84,23 +102,10 @@ impl Verifier {
         token: &str,
         digest: Digest,
     ) -> Result<Arc<Principal>, Denial> {
-        let remembered = self.checked.get(&digest).filter(|checked| {
-            checked.digest == digest && checked.key_set == self.keys.current().serial
-        });
-        let principal = match remembered {
-            Some(checked) => checked.principal.clone(),
-            None => {
-                let checked = self.check(token, digest).await?;
-                let weight_kib = u16::try_from(token.len().div_ceil(1024) + 1).unwrap_or(u16::MAX);
-                self.checked.put(digest, checked.clone(), weight_kib);
-                checked.principal.clone()
-            }
-        };
-        if principal.expires_at() > Some(clock::unix_seconds()) {
-            Ok(principal)
-        } else {
-            Err(Denial::Expired)
-        }
+        let checked = self.check(token, digest).await?;
+        let weight_kib = u16::try_from(token.len().div_ceil(1024) + 1).unwrap_or(u16::MAX);
+        self.checked.put(digest, checked.clone(), weight_kib);
+        Ok(checked.principal.clone())
     }
 
     async fn check(&self, token: &str, digest: Digest) -> Result<Arc<Checked>, Denial> {
@@ -120,16 +125,9 @@ impl Verifier {
             keys = self.keys.fetch_for_unknown_key().await;
         }
         let claims = decode(token, &keys, id, header.alg, validation)?;
-        let Required { sub, exp } =
-            serde_json::from_str(claims.get()).map_err(|_| Denial::BadCredential)?;
-        let principal = Principal {
-            subject: sub,
-            proof: Proof::Token {
-                trust: self.trust.clone(),
-                claims,
-                expires_at: exp,
-            },
-        };
+        let registered = serde_json::from_str(claims.get()).map_err(|_| Denial::BadCredential)?;
+        let principal =
+            Principal::of_token(&self.checker, registered, claims).ok_or(Denial::BadCredential)?;
         Ok(Arc::new(Checked {
             digest,
             key_set: keys.serial,

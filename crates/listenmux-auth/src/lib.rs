@@ -20,6 +20,7 @@ mod audit;
 mod authenticator;
 mod claims;
 mod dot_segments;
+mod introspection;
 mod jwks;
 mod jwt;
 pub mod metadata;

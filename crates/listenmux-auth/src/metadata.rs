@@ -18,10 +18,21 @@ pub fn authority(head: &Parts) -> Option<Authority> {
     (!authority.as_str().contains('@')).then_some(authority)
 }
 
+pub(crate) fn public_url(config: &Config) -> Option<String> {
+    Some(
+        config
+            .public_url
+            .as_ref()?
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned(),
+    )
+}
+
 /// The gateway's address as its clients know it.
 fn base_url(config: &Config, head: &Parts) -> String {
-    if let Some(url) = &config.public_url {
-        return url.to_string().trim_end_matches('/').to_owned();
+    if let Some(url) = public_url(config) {
+        return url;
     }
     let host = authority(head).map_or_else(
         || config.bind.to_string(),
@@ -35,10 +46,13 @@ pub fn document(config: &Config, head: &Parts, route: &str) -> String {
     let mut document = Object::default()
         .with("resource", base_url(config, head) + route)
         .with("bearer_methods_supported", ["header"]);
-    if let Some(jwt) = config.auth.as_ref().and_then(|auth| auth.jwt.as_ref()) {
-        document.set("authorization_servers", [&jwt.issuer]);
-        if !jwt.scopes.is_empty() {
-            document.set("scopes_supported", &jwt.scopes);
+    if let Some(auth) = &config.auth {
+        let lists = [
+            ("authorization_servers", Vec::from_iter(auth.issuers())),
+            ("scopes_supported", auth.scopes()),
+        ];
+        for (key, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
+            document.set(key, list);
         }
     }
     document.to_line()
@@ -46,19 +60,26 @@ pub fn document(config: &Config, head: &Parts, route: &str) -> String {
 
 /// The answer to a client that could not be authenticated.
 pub fn unauthenticated(config: &Config, head: &Parts, denial: Denial) -> Refusal {
+    let unavailable = |cause| Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, cause);
     let message = match denial {
-        Denial::NoKeys => {
-            return Refusal::busy(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the issuer's keys are not available yet",
+        Denial::NoKeys => return unavailable("the issuer's keys are not available yet"),
+        Denial::NoIntrospection => {
+            return unavailable("the provider gives no usable answer about tokens");
+        }
+        Denial::TooManyMisses => {
+            return unavailable(
+                "too many tokens were not valid, so no more are checked this second",
             );
         }
         Denial::NoCredential => "a bearer token is required",
         Denial::Expired => "the bearer token has expired",
         _ => "the bearer token is not valid",
     };
-    let jwt = config.auth.as_ref().and_then(|auth| auth.jwt.as_ref());
-    let scopes = jwt.map(|jwt| jwt.scopes.join(" ")).unwrap_or_default();
+    let scopes = config
+        .auth
+        .as_ref()
+        .map(|auth| auth.scopes().join(" "))
+        .unwrap_or_default();
     let challenge = challenge(config, head, denial, &scopes);
     Refusal::new(StatusCode::UNAUTHORIZED, message).with_header(WWW_AUTHENTICATE, challenge)
 }

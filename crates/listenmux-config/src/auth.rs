@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::identity::ClientAuth;
+use crate::one_or_many::OneOrMany;
 use crate::values::{File, Flag, Secret, Url};
 
 /// With this, the gateway checks each client's bearer token itself, and the token goes no further.
@@ -12,7 +15,68 @@ use crate::values::{File, Flag, Secret, Url};
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
     pub api_keys: Vec<ApiKey>,
-    pub jwt: Option<Jwt>,
+    /// One issuer of JWTs, or a list of them.
+    pub jwt: OneOrMany<Jwt>,
+    /// For tokens that are no JWT of those issuers.
+    pub introspection: Option<Introspection>,
+}
+
+impl Auth {
+    /// Whether it takes any credential but API keys.
+    pub fn takes_tokens(&self) -> bool {
+        !self.jwt.is_empty() || self.introspection.is_some()
+    }
+
+    /// Where clients can log in. The first is the one whose subjects have no prefix.
+    pub fn issuers(&self) -> IndexSet<&str> {
+        let of_opaque = self
+            .introspection
+            .iter()
+            .filter_map(|opaque| opaque.issuer.as_deref());
+        self.jwt
+            .iter()
+            .map(|jwt| jwt.issuer.as_str())
+            .chain(of_opaque)
+            .collect()
+    }
+
+    /// The OAuth scopes that clients are told to ask for.
+    pub fn scopes(&self) -> Vec<&str> {
+        let of_opaque = self.introspection.iter().flat_map(|opaque| &opaque.scopes);
+        let all = self.jwt.iter().flat_map(|jwt| &jwt.scopes).chain(of_opaque);
+        Vec::from_iter(all.map(String::as_str).collect::<IndexSet<_>>())
+    }
+
+    /// How messages name an entry of `jwt`.
+    pub fn key_of_jwt(&self, at: usize) -> String {
+        match self.jwt.len() {
+            1 => "auth.jwt".to_owned(),
+            _ => format!("auth.jwt[{at}]"),
+        }
+    }
+}
+
+/// Asks a provider about each token (RFC 7662).
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Introspection {
+    pub url: Url,
+    pub client_id: Secret,
+    pub client_secret: Secret,
+    /// Default: basic.
+    #[serde(default)]
+    pub client_auth: ClientAuth,
+    /// Where clients are sent to log in. Default: the first issuer of `jwt`.
+    pub issuer: Option<String>,
+    /// A token's `aud` must include one of these, or the URL of the route under `public_url`.
+    #[serde(default)]
+    pub audience: OneOrMany<String>,
+    /// Takes a token on every route if the provider names no `aud` for it.
+    #[serde(default)]
+    pub allow_no_audience: Flag,
+    /// The OAuth scopes that clients are told to ask for.
+    #[serde(default)]
+    pub scopes: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -41,8 +105,9 @@ impl ApiKey {
 pub struct Jwt {
     /// What a token's `iss` must be. Clients are sent there to log in.
     pub issuer: String,
-    /// What a token's `aud` must include.
-    pub audience: String,
+    /// A token's `aud` must include one of these, or the URL of the route under `public_url`.
+    #[serde(default)]
+    pub audience: OneOrMany<String>,
     /// Where the signing keys are. Default: where the issuer's OpenID configuration says.
     pub jwks_url: Option<Url>,
     /// A file with the signing keys, in place of `jwks_url`.

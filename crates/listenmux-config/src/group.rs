@@ -12,6 +12,9 @@ use crate::values::Name;
 #[serde(deny_unknown_fields)]
 pub struct GroupConfig {
     pub servers: Vec<Name>,
+    /// The members that are reached with the caller's credential or identity, as their own routes would.
+    #[serde(default)]
+    pub as_caller: Vec<Name>,
     /// Globs of the prefixed tool names that the group offers. Default: all.
     pub tools: Option<Vec<String>>,
     /// The same for prompts.
@@ -21,4 +24,23 @@ pub struct GroupConfig {
     /// Other names for tools and prompts, each with the prefixed name that it stands for.
     #[serde(default)]
     pub aliases: BTreeMap<String, String>,
+}
+
+impl GroupConfig {
+    /// Whether a member is reached as the caller.
+    pub fn passes_caller_to(&self, member: &str) -> bool {
+        self.as_caller.iter().any(|name| name.as_str() == member)
+    }
+
+    pub(crate) fn describe_sharing(&self) -> String {
+        let members = self.servers.iter().map(|name| name.as_str());
+        let (own, shared): (Vec<_>, Vec<_>) = members.partition(|name| self.passes_caller_to(name));
+        let clauses = [
+            ("all clients share one listen on each of", shared),
+            ("each caller is itself to", own),
+        ];
+        let said = clauses.iter().filter(|(_, names)| !names.is_empty());
+        Vec::from_iter(said.map(|(words, names)| format!("{words} {}", names.join(", "))))
+            .join("; ")
+    }
 }

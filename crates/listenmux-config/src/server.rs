@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::auth::{ClientTls, Rule};
 use crate::group::GroupConfig;
+use crate::identity::{ListenAs, TokenSource};
 use crate::values::{Proxy, Secret};
 
 /// The most replicas that one server may have.
@@ -20,6 +21,8 @@ pub struct ServerConfig {
     pub backend: Backend,
     /// The client's headers that reach the server, and so make its scopes.
     pub forwarded: Vec<HeaderName>,
+    /// The headers that say who is calling, each with its claim. They make scopes too.
+    pub identity_headers: Vec<(HeaderName, String)>,
     pub legacy_clients: LegacyClients,
     pub isolation: Option<Isolation>,
     pub max_listen_age: Duration,
@@ -47,6 +50,10 @@ pub struct HttpBackend {
     pub location: Location,
     /// Sent with every request.
     pub headers: HeaderMap,
+    pub token: Option<TokenSource>,
+    pub listen_as: Option<ListenAs>,
+    /// Whether a 401 is the gateway's to mend, and not its client's.
+    pub answers_for_401: bool,
     pub tls: ClientTls,
     pub era: EraSetting,
     pub shares_session: bool,
@@ -148,7 +155,8 @@ impl Backend {
         match self {
             Self::Http(http) => {
                 let has_query = http.location.urls().iter().any(|url| url.query().is_some());
-                has_query || !http.headers.is_empty() || http.tls.cert.is_some()
+                let has_header = !http.headers.is_empty() || http.token.is_some();
+                has_query || has_header || http.tls.cert.is_some()
             }
             Self::Child(_) => true,
             Self::Group(_) => false,
@@ -194,6 +202,31 @@ impl ServerConfig {
         is_same_backend && keeps_state && self.poll.is_some() == other.poll.is_some()
     }
 
+    /// `None` unless it is reached over HTTP.
+    pub fn http(&self) -> Option<&HttpBackend> {
+        match &self.backend {
+            Backend::Http(http) => Some(http),
+            _ => None,
+        }
+    }
+
+    /// Whether each user's token is exchanged for one of the server's.
+    pub fn exchanges(&self) -> bool {
+        self.http()
+            .and_then(|http| http.token.as_ref())
+            .is_some_and(TokenSource::is_exchange)
+    }
+
+    /// Whether it has `listen_as`.
+    pub fn has_watcher(&self) -> bool {
+        self.http().is_some_and(|http| http.listen_as.is_some())
+    }
+
+    /// Whether a request says to the server who made it.
+    pub fn tells_callers_apart(&self) -> bool {
+        self.exchanges() || !self.forwarded.is_empty() || !self.identity_headers.is_empty()
+    }
+
     /// `None` unless it is a group.
     pub fn group(&self) -> Option<&GroupConfig> {
         match &self.backend {
@@ -205,18 +238,27 @@ impl ServerConfig {
     /// Who shares a listen, in words.
     pub fn describe_sharing(&self) -> String {
         if let Some(group) = self.group() {
-            let members: Vec<_> = group.servers.iter().map(|name| name.as_str()).collect();
-            return format!(
-                "all clients share one listen on each of {}",
-                members.join(", ")
-            );
+            return group.describe_sharing();
+        }
+        if self.has_watcher() {
+            return "all clients share one listen, once the server has acknowledged each"
+                .to_owned();
         }
         match self.isolation.map(|isolation| isolation.by) {
             Some(Isolate::User) => return "one instance per user".to_owned(),
             Some(Isolate::Session) => return "one instance per legacy session or user".to_owned(),
             None => {}
         }
-        let names: Vec<_> = self.forwarded.iter().map(HeaderName::as_str).collect();
+        if self.exchanges() {
+            return "one listen per user".to_owned();
+        }
+        let identifying = self.identity_headers.iter().map(|(name, _)| name);
+        let names: Vec<_> = self
+            .forwarded
+            .iter()
+            .chain(identifying)
+            .map(HeaderName::as_str)
+            .collect();
         if names.is_empty() {
             "all clients share one listen".to_owned()
         } else {

@@ -204,6 +204,8 @@ pub struct Log {
     pub format: LogFormat,
     /// One line for each request.
     pub access: Flag,
+    /// Also puts each call that was allowed in the audit log.
+    pub allowed_calls: Flag,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -258,21 +260,24 @@ impl Config {
             files.push(("tls.cert".to_owned(), cert));
             files.push(("tls.key".to_owned(), key));
         }
-        if let Some(Auth { api_keys, jwt }) = &mut self.auth {
-            for (at, api_key) in api_keys.iter_mut().enumerate() {
+        if let Some(auth) = &mut self.auth {
+            let keys = Vec::from_iter((0..auth.jwt.len()).map(|at| auth.key_of_jwt(at)));
+            for (at, api_key) in auth.api_keys.iter_mut().enumerate() {
                 if let Some(file) = &mut api_key.key_file {
                     files.push((format!("auth.api_keys[{at}].key_file"), file));
                 }
             }
-            if let Some(file) = jwt.as_mut().and_then(|jwt| jwt.jwks_file.as_mut()) {
-                files.push(("auth.jwt.jwks_file".to_owned(), file));
+            for (key, jwt) in keys.iter().zip(&mut auth.jwt.0) {
+                if let Some(file) = &mut jwt.jwks_file {
+                    files.push((format!("{key}.jwks_file"), file));
+                }
             }
         }
         if let Some(shared) = &mut self.shared_state {
             files.extend(shared.tls.files_mut("shared_state"));
         }
         for (name, entry) in &mut self.entries {
-            files.extend(entry.tls.files_mut(&format!("servers.{name}")));
+            files.extend(entry.files_mut(&format!("servers.{name}")));
         }
         files
     }

@@ -63,7 +63,7 @@ impl Config {
             )?;
         }
         if let Some(auth) = &self.auth {
-            check_auth(auth)?;
+            check_auth(auth, self.public_url.is_some())?;
         }
         if let Some(server_tls) = &self.tls {
             tls::for_clients(server_tls)?;
@@ -98,6 +98,12 @@ impl Config {
         let server = entry
             .validate(self.auth.is_some())
             .map_err(|error| error.under(&key))?;
+        let has_tokens = self.auth.as_ref().is_some_and(Auth::takes_tokens);
+        require(
+            has_tokens || !server.exchanges(),
+            &format!("{key}.credential.exchange"),
+            "needs `auth.jwt` or `auth.introspection`",
+        )?;
         let is_open_to_all = !self.bind.ip().is_loopback() && self.auth.is_none();
         if server.backend.lends() && is_open_to_all && !*self.allow_anonymous {
             let problem = format!(
@@ -138,6 +144,19 @@ impl Config {
                 members.insert(member.as_str()),
                 "servers",
                 format_args!("{member} is named twice"),
+            )?;
+            let needs_caller = self.entries.get(member).is_some_and(ServerEntry::exchanges);
+            require(
+                !needs_caller || group.passes_caller_to(member),
+                "as_caller",
+                format_args!("{member} exchanges each user's token, so it must be named here"),
+            )?;
+        }
+        for member in &group.as_caller {
+            require(
+                members.contains(member.as_str()),
+                "as_caller",
+                format_args!("{member} is not in `servers`"),
             )?;
         }
         let is_prefixed = |text: &str| {
@@ -203,11 +222,11 @@ fn check_limits(limits: &Limits) -> Result<(), InvalidKey> {
     not_too_short("limits.max_stream_age", limits.max_stream_age)
 }
 
-fn check_auth(auth: &Auth) -> Result<(), InvalidKey> {
+fn check_auth(auth: &Auth, has_public_url: bool) -> Result<(), InvalidKey> {
     require(
-        !auth.api_keys.is_empty() || auth.jwt.is_some(),
+        !auth.api_keys.is_empty() || auth.takes_tokens(),
         "auth",
-        "expected `api_keys` or `jwt`",
+        "expected `api_keys`, `jwt` or `introspection`",
     )?;
     let mut seen = HashSet::new();
     for (at, api_key) in auth.api_keys.iter().enumerate() {
@@ -227,13 +246,41 @@ fn check_auth(auth: &Auth) -> Result<(), InvalidKey> {
             "an earlier entry has the same key",
         )?;
     }
-    let Some(jwt) = &auth.jwt else { return Ok(()) };
-    let has_both = jwt.jwks_url.is_some() && jwt.jwks_file.is_some();
+
+    let no_audience = "expected an audience, or else `public_url`, which makes each route one";
+    let mut issuers = HashSet::new();
+    for (at, jwt) in auth.jwt.iter().enumerate() {
+        let key = auth.key_of_jwt(at);
+        let has_both = jwt.jwks_url.is_some() && jwt.jwks_file.is_some();
+        require(
+            !has_both,
+            &key,
+            "expected `jwks_url` or `jwks_file`, not both",
+        )?;
+        let allows_none = jwt.algorithms.as_ref().is_some_and(Vec::is_empty);
+        require(
+            !allows_none,
+            &format!("{key}.algorithms"),
+            "expected at least one",
+        )?;
+        require(
+            has_public_url || !jwt.audience.is_empty(),
+            &format!("{key}.audience"),
+            no_audience,
+        )?;
+        require(
+            issuers.insert(&jwt.issuer),
+            &format!("{key}.issuer"),
+            "an earlier entry has the same issuer: give that one a list of audiences",
+        )?;
+    }
+    let Some(introspection) = &auth.introspection else {
+        return Ok(());
+    };
+    let has_audience = has_public_url || !introspection.audience.is_empty();
     require(
-        !has_both,
-        "auth.jwt",
-        "expected `jwks_url` or `jwks_file`, not both",
-    )?;
-    let allows_none = jwt.algorithms.as_ref().is_some_and(Vec::is_empty);
-    require(!allows_none, "auth.jwt.algorithms", "expected at least one")
+        has_audience || *introspection.allow_no_audience,
+        "auth.introspection.audience",
+        no_audience,
+    )
 }

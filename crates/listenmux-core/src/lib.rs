@@ -33,6 +33,7 @@ mod retry;
 pub mod shed;
 mod sight;
 pub mod supervisor;
+pub mod voucher;
 mod window;
 
 pub use change::Change;

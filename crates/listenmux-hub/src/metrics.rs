@@ -25,6 +25,7 @@ pub struct StreamMetrics {
     pub streams: IntGauge,
     pub streams_opened: IntCounter,
     pub listens_opened: IntCounter,
+    pub checks: IntCounter,
     pub listen_failures: IntCounter,
     pub events: IntCounter,
     pub deliveries: IntCounter,

@@ -23,11 +23,13 @@ pub mod fingerprint;
 pub mod lines;
 mod meter;
 pub mod reaper;
+mod recent;
 pub mod threads;
 
 pub use coalescing::Coalescing;
 pub use counted::{Raised, Share};
 pub use meter::Meter;
+pub use recent::Recent;
 pub use threads::Tasks;
 
 /// The start of a client's text, for a log line or a page.

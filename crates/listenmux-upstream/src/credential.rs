@@ -6,6 +6,8 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use listenmux_wire::json::Object;
 
+use crate::user::User;
+
 /// The default is nobody's, and is what all clients share when the server cannot tell them apart.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Credential(Option<Arc<Parts>>);
@@ -15,6 +17,9 @@ struct Parts {
     /// Sorted by name, since the order of a client's headers must not matter.
     headers: Vec<(HeaderName, HeaderValue)>,
     client: Option<IsolatedClient>,
+    /// Whose token is exchanged.
+    user: Option<Arc<User>>,
+    is_watcher: bool,
     /// For a group: the members that are not reached as nobody, sorted by name.
     members: Vec<(Arc<str>, Credential)>,
 }
@@ -64,6 +69,23 @@ impl Credential {
         })
     }
 
+    /// The gateway's own, on the shared listen of `listen_as`.
+    pub fn of_watcher() -> Self {
+        Self::default().edited(|parts| parts.is_watcher = true)
+    }
+
+    pub(crate) fn is_watcher(&self) -> bool {
+        self.0.as_ref().is_some_and(|parts| parts.is_watcher)
+    }
+
+    pub fn with_user(self, user: Arc<User>) -> Self {
+        self.edited(|parts| parts.user = Some(user))
+    }
+
+    pub(crate) fn user(&self) -> Option<&Arc<User>> {
+        self.0.as_ref()?.user.as_ref()
+    }
+
     pub fn with_client(self, client: IsolatedClient) -> Self {
         self.edited(|parts| parts.client = Some(client))
     }
@@ -111,23 +133,29 @@ impl Credential {
         })
     }
 
-    /// The values of its headers, and of its members'. They are the same in every replica of the gateway.
+    /// The values of its headers, its user, and those of its members. They are the same in every replica of the gateway.
     pub fn to_bytes(&self) -> Vec<u8> {
         let own = self
             .headers()
             .flat_map(|(_, value)| value.as_bytes())
             .copied();
         let of_members = self.members().flat_map(|(_, member)| member.to_bytes());
-        own.chain(of_members).collect()
+        let user = self
+            .user()
+            .into_iter()
+            .flat_map(|user| user.key().to_be_bytes());
+        own.chain(user).chain(of_members).collect()
     }
 
     /// The bytes of its values.
     pub fn size(&self) -> usize {
         let own: usize = self.headers().map(|(_, value)| value.len()).sum();
-        own + self
-            .members()
-            .map(|(_, member)| member.size())
-            .sum::<usize>()
+        let of_user = self.user().map_or(0, |user| user.token().len());
+        own + of_user
+            + self
+                .members()
+                .map(|(_, member)| member.size())
+                .sum::<usize>()
     }
 
     pub fn is_empty(&self) -> bool {

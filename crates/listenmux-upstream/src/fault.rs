@@ -43,6 +43,14 @@ impl Fault {
         Self::too_slow("the upstream did not acknowledge within limits.ack_timeout")
     }
 
+    /// The gateway has no credential that the server takes. No endpoint is to blame, and no client.
+    pub(crate) fn of_own_credential(message: impl Into<String>) -> Self {
+        Self {
+            blame: Blame::Credential,
+            ..Refusal::bad_gateway(message).into()
+        }
+    }
+
     fn unanswered(refusal: Refusal) -> Self {
         Self {
             failure: Failure::Unreachable,

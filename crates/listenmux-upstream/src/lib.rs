@@ -44,6 +44,8 @@ mod refusal;
 mod replicas;
 pub mod rpc;
 mod seams;
+pub mod tokens;
+mod user;
 
 pub use answer::{Answer, Content, Item};
 pub use backend::{reach_child, reach_over_http};
@@ -55,3 +57,4 @@ pub use pages::{Page, Pages};
 pub use polled::Polled;
 pub use refusal::Refusal;
 pub use seams::{Ask, Calls, Context, Listen, Source, Upstream};
+pub use user::{User, Users};

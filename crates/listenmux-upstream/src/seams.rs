@@ -18,6 +18,7 @@ use crate::call::Call;
 use crate::credential::Credential;
 use crate::fault::Fault;
 use crate::refusal::Refusal;
+use crate::tokens::Keyring;
 
 /// Answers calls. It is a tower service that is always ready, in a form that many threads can share.
 pub trait Calls: Send + Sync {
@@ -103,4 +104,5 @@ pub struct Context {
     pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
     /// The server's own.
     pub account: Account,
+    pub keyring: Arc<Keyring>,
 }

@@ -9,7 +9,7 @@ use crate::RpcError;
 use crate::json::nests_too_deep;
 
 /// Go matches members to fields in any letter case, so `Name` can stand in for `name`.
-const DECISIVE: [&str; 9] = [
+const DECISIVE: [&str; 11] = [
     "id",
     "method",
     "params",
@@ -19,6 +19,8 @@ const DECISIVE: [&str; 9] = [
     "type",
     "notifications",
     "taskId",
+    "taskIds",
+    "requestState",
 ];
 
 /// Refuses a repeated key at any depth, and a key that differs only by case from one that decides access.

@@ -20,6 +20,7 @@ use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Filter, Method, Request, header};
 
 use crate::admission::{Admission, Allowance, CallPermit, Tenant};
+use crate::handles::Handles;
 use crate::rates::Quota;
 use crate::server::Server;
 use crate::shared::keys;
@@ -74,7 +75,8 @@ impl Caller {
         head: &Parts,
         address: Account,
     ) -> Self {
-        let credential = Credential::of(&head.headers, &route.server.config.forwarded);
+        let known = snapshot.auth.as_ref().zip(principal.as_deref());
+        let credential = route.server.credential_of(&head.headers, known);
         let tenant = tenant_of(principal.as_deref(), &credential, address);
         Self {
             rights: route.server.rights_of(principal.as_deref()),
@@ -143,8 +145,26 @@ impl Caller {
         }
     }
 
-    /// Makes an authorized call. Rules apply after the cache, so all clients share it.
+    /// `None` where the call's task ids and `requestState` pass as they are.
+    pub fn handles(&self, call: &Call) -> Option<Handles> {
+        Handles::of(&self.snapshot, self.principal.as_deref(), call)
+    }
+
+    /// Makes an authorized call.
     pub async fn call(&self, call: Call) -> Result<Answer, Refusal> {
+        match self.handles(&call) {
+            Some(handles) => Box::pin(self.sealed_call(handles, call)).await,
+            None => self.open_call(call).await,
+        }
+    }
+
+    async fn sealed_call(&self, handles: Handles, call: Call) -> Result<Answer, Refusal> {
+        let answer = self.open_call(handles.open(call)?).await?;
+        handles.seal(answer).await
+    }
+
+    /// Rules apply after the cache, so all clients share it.
+    async fn open_call(&self, call: Call) -> Result<Answer, Refusal> {
         let call = call
             .made_as(&self.credential)
             .paid_by(Some(self.tenant.account.clone()));

@@ -24,6 +24,7 @@ mod demo;
 mod downstream;
 mod embedded;
 mod guard;
+mod handles;
 mod header_args;
 mod lifecycle;
 mod listen;

@@ -71,6 +71,7 @@ struct ServerFamilies {
     endpoints: IntGaugeVec,
     streams_opened: IntCounterVec,
     listens_opened: IntCounterVec,
+    checks: IntCounterVec,
     listen_failures: IntCounterVec,
     events: IntCounterVec,
     deliveries: IntCounterVec,
@@ -270,6 +271,11 @@ impl Metrics {
                     &["server", "state"],
                 )?,
                 streams_opened: counters("streams_opened_total", "Client streams opened.", server)?,
+                checks: counters(
+                    "caller_checks_total",
+                    "Listens made as a caller, to learn what it may hear of the shared one.",
+                    server,
+                )?,
                 listens_opened: counters(
                     "listens_opened_total",
                     "Upstream listens attempted.",
@@ -362,6 +368,7 @@ impl Metrics {
         StreamMetrics {
             streams: of(&all.streams, name),
             streams_opened: of(&all.streams_opened, name),
+            checks: of(&all.checks, name),
             listens_opened: of(&all.listens_opened, name),
             listen_failures: of(&all.listen_failures, name),
             events: of(&all.events, name),

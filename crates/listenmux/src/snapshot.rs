@@ -32,7 +32,7 @@ impl Snapshot {
         let auth = config
             .auth
             .as_ref()
-            .map(|auth| Authenticator::new(auth, before.auth.as_ref()))
+            .map(|auth| Authenticator::new(auth, &config, before.auth.as_ref()))
             .transpose()?;
         let tls = config.tls.as_ref().map(tls::for_clients).transpose()?;
         let mut servers: IndexMap<String, Arc<Server>> = IndexMap::new();
@@ -125,8 +125,9 @@ impl Reviewer for Current {
     ) -> Result<Option<Arc<Rights>>, Reason> {
         let snapshot = self.load();
         let principal = terms.principal.as_deref();
+        let route = (!terms.is_via_default).then_some(&*audience.name);
         if let Some(auth) = &snapshot.auth
-            && !principal.is_some_and(|principal| auth.still_accepts(principal))
+            && !principal.is_some_and(|principal| auth.accepts(principal, route))
         {
             return Err(Reason::Revoked);
         }

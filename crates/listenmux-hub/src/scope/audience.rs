@@ -10,12 +10,14 @@ use listenmux_core::budget::{Account, Kind};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Ending, Policy};
 use listenmux_core::{Change, Time};
+use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Credential, Fault, Polled, Source, Upstream};
 use listenmux_wire::{Filter, Key};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::costs::SCOPE_BYTES;
+use super::voucher::Turns;
 use super::{Lease, Scope};
 use crate::metrics::StreamMetrics;
 use crate::occupancy::Occupancy;
@@ -33,6 +35,9 @@ pub(crate) trait Courier: Send + Sync {
 /// The part of an [`Audience`] that a reload replaces.
 pub struct Settings {
     pub upstream: Arc<dyn Upstream>,
+    pub keyring: Arc<Keyring>,
+    /// Whether callers share the listen of `listen_as`.
+    pub has_watcher: bool,
     pub policy: Policy,
     /// How often watched keys are compared, for a server that does not notify.
     pub poll: Option<Duration>,
@@ -65,6 +70,7 @@ pub struct Audience {
     /// Streams admitted, including those that wait for their ack.
     pub(crate) permits: AtomicUsize,
     pub(super) scopes: Mutex<HashMap<Credential, Arc<Scope>>>,
+    pub(super) turns: Turns,
     pub(super) courier: &'static dyn Courier,
     /// Where listens are read and timers run.
     pub(super) control: Handle,
@@ -96,6 +102,7 @@ impl Audience {
             occupancy,
             permits,
             scopes,
+            turns: Turns::default(),
             courier,
             control,
         })
@@ -103,6 +110,18 @@ impl Audience {
 
     /// Waits until the scope's union covers `filter`. There is no payer where a group's clients have paid.
     pub async fn join(
+        self: &Arc<Self>,
+        credential: &Credential,
+        filter: &Filter,
+        payer: Option<&Account>,
+    ) -> Result<Lease, Denial<Arc<Fault>>> {
+        if self.settings.load().has_watcher {
+            return Box::pin(self.join_vouched(credential, filter, payer)).await;
+        }
+        self.join_as(credential, filter, payer).await
+    }
+
+    pub(super) async fn join_as(
         self: &Arc<Self>,
         credential: &Credential,
         filter: &Filter,
@@ -141,6 +160,16 @@ impl Audience {
     /// `None` unless some client listens with that credential.
     pub fn scope(&self, credential: &Credential) -> Option<Arc<Scope>> {
         self.scopes.lock().get(credential).cloned()
+    }
+
+    /// The scopes that may tell a caller of changes: its own, and the one of `listen_as`.
+    pub fn scopes_of(&self, credential: &Credential) -> impl Iterator<Item = Arc<Scope>> + use<> {
+        let shared = self
+            .settings
+            .load()
+            .has_watcher
+            .then(|| self.scope(&Credential::of_watcher()));
+        self.scope(credential).into_iter().chain(shared.flatten())
     }
 
     pub fn scopes(&self) -> Vec<Arc<Scope>> {

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use super::compare::FIRST_FETCH_WAIT;
 use super::costs::Deposit;
 use super::views::View;
+use super::voucher::Voucher;
 use super::{PARTIAL, Scope, Verdict};
 
 /// Keeps a stream's keys in the union until it is dropped.
@@ -22,15 +23,20 @@ pub struct Lease {
     pub(super) scope: Arc<Scope>,
     pub(super) grant: Grant,
     /// Boxed, since most streams have none.
-    views: Option<Box<PartialLists>>,
+    proviso: Option<Box<Proviso>>,
     charge: Option<Charge>,
     has_added_keys: bool,
     /// The thread whose inbox gets the scope's changes.
     thread: Option<u16>,
 }
 
-/// The lists of which a stream sees only part, each with its view and the wakes that it has had of it.
-struct PartialLists(Vec<(List, Arc<View>, u64)>);
+/// What a stream hears less of than its scope.
+enum Proviso {
+    /// The lists of which it sees only part, each with its view and the wakes that it has had of it.
+    Views(Vec<(List, Arc<View>, u64)>),
+    /// It has no views, since the scope's lists are the watcher's and say nothing of the caller's.
+    Voucher(Voucher),
+}
 
 impl Lease {
     /// The bytes of the budget that it holds.
@@ -39,7 +45,27 @@ impl Lease {
     }
 
     fn views(&self) -> &[(List, Arc<View>, u64)] {
-        self.views.as_ref().map_or(&[], |views| &views.0)
+        match self.proviso.as_deref() {
+            Some(Proviso::Views(views)) => views,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn vouch(&mut self, voucher: Voucher) {
+        self.proviso = Some(Box::new(Proviso::Voucher(voucher)));
+    }
+
+    pub(super) fn voucher(&self) -> Option<&Voucher> {
+        match self.proviso.as_deref()? {
+            Proviso::Voucher(voucher) => Some(voucher),
+            Proviso::Views(_) => None,
+        }
+    }
+
+    /// Whether the server has stopped acknowledging the caller.
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.voucher()
+            .is_some_and(|voucher| voucher.revoked.is_cancelled())
     }
 
     /// The keys that the stream's ack names.
@@ -73,8 +99,8 @@ impl Lease {
 
     /// Whether its views are those that `rights` give.
     pub(crate) fn looks_through(&self, rights: Option<&Arc<Rights>>) -> bool {
-        if rights.is_none() {
-            return self.views.is_none();
+        if rights.is_none() || self.voucher().is_some() {
+            return self.views().is_empty();
         }
         let is_current = |list| {
             self.view(list).map(|view| view.id) == rights.and_then(|rights| rights.view(list))
@@ -84,6 +110,9 @@ impl Lease {
 
     /// Takes the views that `rights` give. Returns the lists that may look different through them, or are due a wake.
     pub fn look_through(&mut self, rights: Option<&Arc<Rights>>) -> Vec<List> {
+        if self.voucher().is_some() {
+            return Vec::new();
+        }
         let mut views = Vec::new();
         let mut changed = Vec::new();
         for list in self.lists() {
@@ -99,7 +128,7 @@ impl Lease {
             }
         }
         views.shrink_to_fit();
-        self.views = (!views.is_empty()).then(|| Box::new(PartialLists(views)));
+        self.proviso = (!views.is_empty()).then(|| Box::new(Proviso::Views(views)));
         changed
     }
 
@@ -119,8 +148,10 @@ impl Lease {
 
     /// Whether the stream's part of a list has changed since it was last told.
     pub(crate) fn take_wake(&mut self, list: List) -> bool {
-        let mut views = self.views.iter_mut().flat_map(|views| &mut views.0);
-        let Some((_, view, seen)) = views.find(|(viewed, ..)| *viewed == list) else {
+        let Some(Proviso::Views(views)) = self.proviso.as_deref_mut() else {
+            return false;
+        };
+        let Some((_, view, seen)) = views.iter_mut().find(|(viewed, ..)| *viewed == list) else {
             return false;
         };
         let wakes = view.wakes.load(Ordering::SeqCst);
@@ -230,7 +261,7 @@ impl Scope {
         let lease = verdict.map(|grant| Lease {
             scope: self.clone(),
             grant,
-            views: None,
+            proviso: None,
             has_added_keys: deposit.as_ref().is_some_and(|paid| paid.has_added_keys),
             charge: deposit.map(|paid| paid.charge),
             thread: None,

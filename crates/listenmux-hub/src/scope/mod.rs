@@ -10,6 +10,7 @@ mod lease;
 mod reader;
 mod tap;
 mod views;
+mod voucher;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

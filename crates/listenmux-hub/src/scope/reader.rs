@@ -6,6 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use listenmux_core::listen::{Cause, End, Event};
 use listenmux_core::supervisor::ListenId;
+use listenmux_runtime::clock;
 use listenmux_upstream::{Ask, Fault, Listen};
 use listenmux_wire::Filter;
 use tracing::{info, warn};
@@ -17,10 +18,17 @@ const BATCH: usize = 64;
 
 impl Scope {
     pub(super) async fn read_listen(self: Arc<Self>, id: ListenId, filter: Filter) {
-        let (source, patience) = {
+        let (source, keyring, patience) = {
             let settings = self.audience.settings.load();
-            (settings.source(), settings.policy.ack_timeout)
+            (
+                settings.source(),
+                settings.keyring.clone(),
+                settings.policy.ack_timeout,
+            )
         };
+        // A server may end a listen when its token does.
+        let token_lasts = Box::pin(keyring.prepare_listen(&self.credential)).await;
+        let renew_by = token_lasts.map(|time| clock::now() + time);
         let ask = Ask {
             filter,
             credential: self.credential.clone(),
@@ -32,12 +40,15 @@ impl Scope {
         };
         self.update(|state, now| {
             state.supervisor.acked_piece(now, id, &honoured);
+            if let Some(deadline) = renew_by {
+                state.supervisor.renew_by(deadline);
+            }
             if std::mem::take(&mut state.is_comparison_owed) {
                 state.comparisons.compare_all(now);
             }
         });
         // A listen may last for hours, and must keep neither a large filter nor a replaced server alive.
-        drop((honoured, source));
+        drop((honoured, source, keyring));
         self.follow(id, events).await;
     }
 

@@ -44,7 +44,7 @@ impl Audience {
 
 struct Tap {
     shared: Arc<Shared>,
-    _lease: Lease,
+    lease: Lease,
 }
 
 struct Shared {
@@ -54,7 +54,7 @@ struct Shared {
     bell: Notify,
 }
 
-/// A scope's taps. A group has one for each of its listens, so they are few.
+/// A scope's taps. A group has one for each of its listens.
 #[derive(Default)]
 pub(super) struct Taps(Vec<Weak<Shared>>);
 
@@ -94,13 +94,12 @@ impl Tap {
             heard: (Pending::default(), is_ended).into(),
             bell: Notify::new(),
         });
-        state.taps.0.retain(|tap| tap.strong_count() > 0);
+        if state.taps.0.len() == state.taps.0.capacity() {
+            state.taps.0.retain(|tap| tap.strong_count() > 0);
+        }
         state.taps.0.push(Arc::downgrade(&shared));
         drop(state);
-        Self {
-            shared,
-            _lease: lease,
-        }
+        Self { shared, lease }
     }
 
     /// Safe to cancel.
@@ -111,14 +110,18 @@ impl Tap {
                 if let Some(change) = pending.pop() {
                     return Event::Changed(Notice::clone(&change.notice));
                 }
-                if *is_ended {
+                if *is_ended || self.lease.is_revoked() {
                     return Event::Ended(End::new(
                         Cause::Ended,
                         "the member no longer does what its ack said",
                     ));
                 }
             }
-            self.shared.bell.notified().await;
+            let rung = self.shared.bell.notified();
+            match self.lease.voucher() {
+                Some(voucher) => _ = voucher.revoked.run_until_cancelled(rung).await,
+                None => rung.await,
+            }
         }
     }
 }

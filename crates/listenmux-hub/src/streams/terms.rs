@@ -9,7 +9,7 @@ use listenmux_core::{Time, jittered};
 use listenmux_runtime::clock;
 
 use super::Stream;
-use crate::scope::Audience;
+use crate::scope::{Audience, Lease};
 
 /// Judges a stream by the configuration in force.
 pub trait Reviewer: Send + Sync {
@@ -83,6 +83,14 @@ impl Terms {
 }
 
 impl Stream {
+    /// Why the stream may no longer go on, though no reload has come.
+    pub(super) fn lapsed(&self, now: Time) -> Option<Reason> {
+        let is_revoked = self.leases().any(Lease::is_revoked);
+        self.terms
+            .overdue(now)
+            .or(is_revoked.then_some(Reason::Revoked))
+    }
+
     /// Brings the stream's rights up to date, or says why it may not go on.
     pub(super) fn review(&mut self, reviewer: &dyn Reviewer) -> Result<(), Reason> {
         let rights = reviewer.review(&self.permit.audience, &self.terms, self.lease.is_some())?;

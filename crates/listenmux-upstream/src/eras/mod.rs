@@ -56,11 +56,11 @@ impl Eras {
     ) -> Result<Self, BadOrigin> {
         let connector = Connector::new(url, &backend.tls, backend.proxy.as_ref())?;
         let client = Client::with(connector.pinned_to(address), url, context.threads)?;
-        let (headers, account) = (backend.headers.clone(), Some(context.account.clone()));
+        let (keyring, account) = (context.keyring.clone(), Some(context.account.clone()));
         let server = Arc::new(HttpServer::new(
             client,
             url,
-            headers,
+            keyring,
             backend.timeout,
             account,
         ));

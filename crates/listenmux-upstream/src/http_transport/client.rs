@@ -196,7 +196,7 @@ impl Client {
     }
 
     /// The same on a new connection.
-    pub(super) async fn send_afresh(
+    pub(crate) async fn send_afresh(
         &self,
         request: Request<Bytes>,
     ) -> Result<Response<Body>, SendError> {

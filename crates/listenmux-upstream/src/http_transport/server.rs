@@ -1,10 +1,11 @@
 //! One endpoint of a server that is reached over Streamable HTTP.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{LOCATION, USER_AGENT, VIA};
+use http::header::{AUTHORIZATION, LOCATION, USER_AGENT, VIA, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use hyper::body::Body as _;
 use listenmux_core::budget::Account;
@@ -18,6 +19,7 @@ use crate::call::Call;
 use crate::fault::Fault;
 use crate::payer::Payer;
 use crate::seams::Calls;
+use crate::tokens::Keyring;
 
 /// Where OAuth protected-resource metadata is (RFC 9728).
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -27,13 +29,13 @@ pub const OWN_AGENT: HeaderValue =
 const SMALL_ANSWER_BYTES: u64 = 4 << 10;
 const MAX_REDIRECTS: usize = 5;
 
-/// Sends calls as they are, with the configured headers.
+/// Sends calls as they are, with the gateway's own credentials.
 pub struct HttpServer {
     client: Client,
     url: Uri,
     /// Only the path and the query.
     target: Uri,
-    headers: HeaderMap,
+    keyring: Arc<Keyring>,
     timeout: Duration,
     account: Option<Account>,
 }
@@ -43,7 +45,7 @@ impl HttpServer {
     pub fn new(
         client: Client,
         url: &Uri,
-        headers: HeaderMap,
+        keyring: Arc<Keyring>,
         timeout: Duration,
         account: Option<Account>,
     ) -> Self {
@@ -52,7 +54,7 @@ impl HttpServer {
             client,
             url: url.clone(),
             target: target.unwrap_or_default(),
-            headers,
+            keyring,
             timeout,
             account,
         }
@@ -80,7 +82,7 @@ impl HttpServer {
         for (name, value) in call.headers.iter().chain(forwarded) {
             let _ = headers.try_append(name, value.clone());
         }
-        for (name, value) in &self.headers {
+        for (name, value) in self.keyring.headers(&call.credential) {
             headers.insert(name, value.clone());
         }
         headers.entry(USER_AGENT).or_insert(OWN_AGENT);
@@ -124,9 +126,41 @@ impl HttpServer {
         )))
     }
 
-    pub(crate) async fn send(&self, target: Uri, call: Call) -> Result<Answer, Fault> {
-        let exchanged =
-            tokio::time::timeout(self.timeout, self.exchange_with_redirects(target, &call));
+    /// A request that got 401 has had no effect, so it may be sent again with another token.
+    async fn exchange_as_gateway(
+        &self,
+        target: Uri,
+        call: &mut Call,
+    ) -> Result<Response<Body>, Fault> {
+        let mut bearer = self.keyring.bearer(&call.credential).await?;
+        for is_last_try in [false, true] {
+            if let Some(bearer) = &bearer {
+                let _ = call.headers.try_insert(AUTHORIZATION, bearer.clone());
+            }
+            let mut response = self.exchange_with_redirects(target.clone(), call).await?;
+            if response.status() != StatusCode::UNAUTHORIZED {
+                // A challenge for more scope would send the user to log in for nothing.
+                response.headers_mut().remove(WWW_AUTHENTICATE);
+                return Ok(response);
+            }
+            if is_last_try {
+                break;
+            }
+            bearer = self.keyring.replacement(&call.credential, bearer).await?;
+            if bearer.is_none() {
+                break;
+            }
+        }
+        Err(self.keyring.rejection())
+    }
+
+    pub(crate) async fn send(&self, target: Uri, mut call: Call) -> Result<Answer, Fault> {
+        let exchanged = tokio::time::timeout(self.timeout, async {
+            match self.keyring.answers_for_401(&call.credential) {
+                true => Box::pin(self.exchange_as_gateway(target, &mut call)).await,
+                false => self.exchange_with_redirects(target, &call).await,
+            }
+        });
         let mut response = exchanged.await.map_err(|_| {
             let timeout = self.timeout;
             Fault::too_slow(format!(

@@ -46,12 +46,19 @@ pub async fn takes(caller: &Caller, call: &Call) -> Result<bool, Refusal> {
     })
 }
 
+fn bridged_session(caller: &Caller, headers: &HeaderMap) -> Option<Description> {
+    let (_, description) = named_session(caller, headers).ok()?;
+    (caller.server.config.legacy_clients != LegacyClients::Relay).then_some(description)
+}
+
+/// Whether the request is on a bridged session.
+pub fn has_session(caller: &Caller, headers: &HeaderMap) -> bool {
+    bridged_session(caller, headers).is_some()
+}
+
 /// Whether the request is on a bridged session of the one revision that has batches.
 pub fn takes_batches(caller: &Caller, headers: &HeaderMap) -> bool {
-    let is_bridged = caller.server.config.legacy_clients != LegacyClients::Relay;
-    is_bridged
-        && named_session(caller, headers)
-            .is_ok_and(|(_, description)| description.version == "2025-03-26")
+    bridged_session(caller, headers).is_some_and(|description| description.version == "2025-03-26")
 }
 
 fn unknown_session() -> Refusal {

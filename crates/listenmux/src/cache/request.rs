@@ -70,11 +70,13 @@ impl Read {
 
     /// Changes before any client hears that the answer may have. `None` while no listen would tell.
     pub(super) fn stamp(&self) -> Option<(u64, u64)> {
-        let scope = self
+        let mut scopes = self
             .cache
             .layer
             .audience
-            .scope(&self.signature.credential)?;
+            .scopes_of(&self.signature.credential);
+        // A caller that two listens may tell could hear from one before the other's version has changed.
+        let scope = scopes.next().filter(|_| scopes.next().is_none())?;
         let version = match &self.topic {
             Some(key) => scope.version(key),
             // What a server offers changes with a deploy, which any listen sees as a gap.

@@ -41,13 +41,20 @@ pub async fn listen(
     stream: Stream,
 ) -> Result<Answer, Refusal> {
     let deadline = Instant::now() + *caller.limits().ack_timeout;
-    let call = call.paid_by(Some(caller.tenant.account.clone()));
+    let mut call = call.paid_by(Some(caller.tenant.account.clone()));
+    let handles = caller.handles(&call);
+    if let Some(handles) = &handles {
+        call = handles.open(call)?;
+    }
     let too_slow = |_| Fault::ack_timed_out();
-    let answer = timeout_at(deadline, caller.server.upstream.call(call))
+    let mut answer = timeout_at(deadline, caller.server.upstream.call(call))
         .await
         .map_err(too_slow)??;
     if !is_stream(&answer) {
         return Ok(end_to_end(answer));
+    }
+    if let Some(handles) = handles {
+        answer = handles.seal(answer).await?;
     }
     let mut upstream = Reader::new(answer, MAX_ACK_BYTES);
     let Ok(Some(first)) = timeout_at(deadline, next_message(&mut upstream))

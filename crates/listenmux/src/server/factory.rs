@@ -12,10 +12,11 @@ use listenmux_hub::Hubs;
 use listenmux_runtime::{Tasks, fingerprint};
 use listenmux_upstream::group::{Group, Member, Memory};
 use listenmux_upstream::http_transport::BadOrigin;
+use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Context, Isolated, Upstream, reach_child, reach_over_http};
 use tower::Layer;
 
-use super::{Schemas, Server, settings};
+use super::{Schemas, Server, members_as_caller, settings};
 use crate::cache::{CacheLayer, Store};
 use crate::metrics::Metrics;
 use crate::rates::Rates;
@@ -66,7 +67,12 @@ impl Factory {
         let memory = before
             .map(|before| before.memory.clone())
             .unwrap_or_default();
+        let keyring = match same_backend {
+            Some(before) => before.keyring.clone(),
+            None => Arc::new(Keyring::new(&name, server.http(), self.threads)?),
+        };
         let context = Context {
+            keyring: keyring.clone(),
             name: name.clone(),
             tasks: self.tasks.clone(),
             threads: self.threads,
@@ -85,7 +91,7 @@ impl Factory {
             Some(before) => before.audience.clone(),
             None => self.hubs.audience(
                 name.clone(),
-                settings(server, &upstream, config),
+                settings(server, &upstream, &keyring, config),
                 self.metrics.streams(&name),
             ),
         };
@@ -106,6 +112,7 @@ impl Factory {
             rules,
             calls: cache.layer(upstream.clone()),
             upstream,
+            keyring,
             audience,
             metrics,
             sharing: before.map_or(0, |before| {
@@ -167,9 +174,20 @@ fn shares_alike(before: &Server, after: &ServerConfig, members: &[Arc<Server>]) 
             .filter_map(|member| Some((member.name.clone(), isolation(&member.config)?)))
             .collect()
     };
-    let forwarded =
-        |server: &ServerConfig| -> HashSet<_> { server.forwarded.iter().cloned().collect() };
-    forwarded(&before.config) == forwarded(after)
+    let as_caller = |group, members| -> Vec<_> {
+        members_as_caller(group, members)
+            .map(|member| (&member.name, identity(&member.config)))
+            .collect()
+    };
+    identity(&before.config) == identity(after)
+        && as_caller(&before.config, &before.members) == as_caller(after, members)
         && isolation(&before.config) == isolation(after)
         && isolated(&before.members) == isolated(members)
+}
+
+/// What a caller's credential is made of, and whether it has a listen of its own.
+fn identity(server: &ServerConfig) -> impl PartialEq {
+    let forwarded: HashSet<_> = server.forwarded.iter().collect();
+    let claimed: HashSet<_> = server.identity_headers.iter().collect();
+    (forwarded, claimed, server.exchanges(), server.has_watcher())
 }

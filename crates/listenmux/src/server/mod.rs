@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use futures_util::future::BoxFuture;
-use listenmux_auth::{Principal, Rights, Rules};
+use http::HeaderMap;
+use listenmux_auth::{Authenticator, Principal, Rights, Rules};
 use listenmux_config::{Backend, Config, Isolate, Naming, ServerConfig};
 use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
@@ -15,6 +16,7 @@ use listenmux_core::supervisor::Policy;
 use listenmux_hub::{Audience, Reload, Scope, Settings};
 use listenmux_runtime::fingerprint;
 use listenmux_upstream::group::{Member, Memory};
+use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{
     Answer, Ask, Call, Calls, Credential, Fault, IsolatedClient, Listen, Refusal, Source, Upstream,
     messages,
@@ -36,6 +38,7 @@ pub struct Server {
     /// `None` where everything is allowed.
     pub rules: Option<Rules>,
     pub upstream: Arc<dyn Upstream>,
+    keyring: Arc<Keyring>,
     /// `upstream`, behind the cache.
     pub calls: Cached,
     pub audience: Arc<Audience>,
@@ -53,14 +56,21 @@ pub struct Server {
     rates: &'static Rates,
 }
 
-fn settings(server: &ServerConfig, upstream: &Arc<dyn Upstream>, config: &Config) -> Arc<Settings> {
+fn settings(
+    server: &ServerConfig,
+    upstream: &Arc<dyn Upstream>,
+    keyring: &Arc<Keyring>,
+    config: &Config,
+) -> Arc<Settings> {
     Arc::new(Settings {
         upstream: upstream.clone(),
+        keyring: keyring.clone(),
+        has_watcher: server.has_watcher(),
         policy: Policy {
             ack_timeout: *config.limits.ack_timeout,
             max_listen_age: server.max_listen_age,
             merge_window: server.merge_window,
-            forwards_credential: !server.forwarded.is_empty(),
+            forwards_credential: server.tells_callers_apart(),
         },
         poll: server.poll,
         is_group: server.group().is_some(),
@@ -70,12 +80,54 @@ fn settings(server: &ServerConfig, upstream: &Arc<dyn Upstream>, config: &Config
     })
 }
 
+fn members_as_caller<'a>(
+    server: &'a ServerConfig,
+    members: &'a [Arc<Server>],
+) -> impl Iterator<Item = &'a Arc<Server>> {
+    let group = server.group().filter(|group| !group.as_caller.is_empty());
+    group.into_iter().flat_map(|group| {
+        members
+            .iter()
+            .filter(|member| group.passes_caller_to(&member.name))
+    })
+}
+
 impl Server {
     /// `None` where everything is allowed.
     pub fn rights_of(&self, principal: Option<&Principal>) -> Option<Arc<Rights>> {
         self.rules
             .as_ref()
             .map(|rules| Arc::new(rules.rights_of(principal)))
+    }
+
+    /// What the server is to learn about the sender of a request. A group's members learn nothing, but for `as_caller`.
+    pub fn credential_of(
+        &self,
+        headers: &HeaderMap,
+        known: Option<(&Authenticator, &Principal)>,
+    ) -> Credential {
+        let mut credential = Credential::of(headers, &self.config.forwarded);
+        if let Some((auth, principal)) = known.filter(|_| self.config.tells_callers_apart()) {
+            credential = credential.with_headers(principal.headers(&self.config.identity_headers));
+            if self.config.exchanges()
+                && let Some(user) = auth.user(principal, headers)
+            {
+                credential = credential.with_user(user);
+            }
+        }
+        for member in members_as_caller(&self.config, &self.members) {
+            credential = credential.with_member(&member.name, member.credential_of(headers, known));
+        }
+        credential
+    }
+
+    /// The server whose own metadata says where a client of this route logs in, if the gateway has no `auth`.
+    pub fn login_server(&self) -> Option<&Self> {
+        let members = members_as_caller(&self.config, &self.members).map(|member| &**member);
+        [self]
+            .into_iter()
+            .chain(members)
+            .find(|server| !server.config.forwarded.is_empty())
     }
 
     /// Whether some clients have an instance of their own, of this server or of one of its members.
@@ -162,8 +214,10 @@ impl Server {
         } else {
             Reload::Same
         };
-        self.audience
-            .reconfigure(settings(&self.config, &self.upstream, config), reload);
+        self.audience.reconfigure(
+            settings(&self.config, &self.upstream, &self.keyring, config),
+            reload,
+        );
     }
 
     /// A reload has removed the server.
@@ -181,7 +235,7 @@ impl Calls for Server {
 
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
         if let Some(Method::List(catalog)) = call.request.method()
-            && let Some(scope) = self.audience.scope(&call.credential)
+            && let Some(scope) = self.audience.scopes_of(&call.credential).next()
             && scope.awaits_relist(catalog.list())
             && !call.request.params().has("cursor")
         {
@@ -217,15 +271,15 @@ impl Member for Server {
     }
 
     fn overhear(&self, credential: &Credential, key: Key) {
-        if let Some(scope) = self.audience.scope(credential) {
-            scope.overhear(key);
+        for scope in self.audience.scopes_of(credential) {
+            scope.overhear(key.clone());
         }
     }
 
     fn covers(&self, credential: &Credential, key: &Key) -> bool {
         self.audience
-            .scope(credential)
-            .is_some_and(|scope| scope.version(key).is_some())
+            .scopes_of(credential)
+            .any(|scope| scope.version(key).is_some())
     }
 
     /// The group has admitted the call under every wider limit.

@@ -27,10 +27,14 @@ pub struct Identified {
     pub record: Record,
 }
 
+/// What follows `/mcp/`.
+fn route_name(path: &str) -> Option<&str> {
+    path.strip_suffix('/').unwrap_or(path).strip_prefix("/mcp/")
+}
+
 fn find(snapshot: &Snapshot, path: &str) -> Result<Route, Refusal> {
-    let path = path.strip_suffix('/').unwrap_or(path);
-    let is_default = path == "/mcp";
-    let server = match path.strip_prefix("/mcp/") {
+    let is_default = matches!(path, "/mcp" | "/mcp/");
+    let server = match route_name(path) {
         Some(name) => snapshot.exposed(name),
         None => snapshot.default.as_ref().filter(|_| is_default),
     };
@@ -81,12 +85,8 @@ async fn metadata_of_server(
     tenant: &Tenant,
 ) -> Result<Answer, Refusal> {
     let server = find(snapshot, if path.is_empty() { "/mcp" } else { path })?.server;
-    if server.config.forwarded.is_empty() {
-        return Err(Refusal::new(
-            StatusCode::NOT_FOUND,
-            "this route asks for no credential",
-        ));
-    }
+    let no_login = || Refusal::new(StatusCode::NOT_FOUND, "this route asks for no credential");
+    let server = server.login_server().ok_or_else(no_login)?;
     let limits = &snapshot.config.limits;
     let quotas = Vec::from_iter(server.quota().into_iter().chain(Quota::of_all(limits)));
     let in_flight = admission
@@ -114,7 +114,9 @@ pub async fn authenticate(
     record.routed(server);
     let mut principal = None;
     if let Some(auth) = &snapshot.auth {
-        let authenticated = auth.authenticate(&head.headers).await.map_err(|denial| {
+        let authenticating =
+            auth.authenticate(&head.headers, route_name(head.uri.path()), from.owner());
+        let authenticated = authenticating.await.map_err(|denial| {
             let method = header::text(&head.headers, &header::METHOD);
             let attempt = Attempt {
                 server: server.map(|server| &*server.name),

@@ -2,10 +2,11 @@
 
 use listenmux_auth::{Attempt, Audit, Denial, Rights, metadata};
 use listenmux_upstream::Refusal;
-use listenmux_wire::{Request, RpcError, ambiguity};
+use listenmux_wire::{Era, Request, RpcError, ambiguity};
 
 use super::around::Next;
 use super::parse::Parsed;
+use crate::bridge;
 use crate::reply::Outcome;
 
 pub async fn authorize(
@@ -59,11 +60,16 @@ fn judge(audit: &Audit, rights: &Rights, parsed: &Parsed) -> Result<(), Refusal>
         }
         _ => None,
     };
-    Err(metadata::forbidden(
-        &caller.snapshot.config,
-        head,
-        needed_scope,
-    ))
+    let mut refusal = metadata::forbidden(&caller.snapshot.config, head, needed_scope);
+    // A 403 ends some clients' sessions, so they get one only where logging in again would help.
+    if needed_scope.is_none()
+        && request.id().is_some()
+        && parsed.era == Era::Legacy
+        && bridge::has_session(caller, &head.headers)
+    {
+        refusal.status = http::StatusCode::OK;
+    }
+    Err(refusal)
 }
 
 /// A judgement binds the server only if it reads the same one request.

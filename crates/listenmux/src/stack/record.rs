@@ -34,7 +34,7 @@ pub async fn record(
     let snapshot = current.load_full();
     let (head, Inbound { body, from }) = request.into_parts();
     let is_within_process = matches!(body, RequestBody::Whole(_));
-    let record = Record::new(*snapshot.config.log.access, &head);
+    let record = Record::new(&snapshot.config.log, &head);
     let arrived = Box::new(Arrived {
         snapshot,
         head,

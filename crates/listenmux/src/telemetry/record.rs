@@ -6,6 +6,7 @@ use std::time::Instant;
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use listenmux_auth::Principal;
+use listenmux_config::Log;
 use listenmux_core::budget::{Account, Charge};
 use listenmux_runtime::excerpt;
 use listenmux_upstream::Refusal;
@@ -37,6 +38,9 @@ struct Notes {
 
 #[derive(Default)]
 struct AccessLine {
+    is_for_access_log: bool,
+    /// Whether it goes to the audit log, should it turn out to be a call that was allowed.
+    is_for_audit: bool,
     http_method: String,
     path: String,
     subject: Option<String>,
@@ -45,8 +49,10 @@ struct AccessLine {
 }
 
 impl Record {
-    pub fn new(logs_access: bool, head: &Parts) -> Self {
+    pub fn new(log: &Log, head: &Parts) -> Self {
         let access_line = || AccessLine {
+            is_for_access_log: *log.access,
+            is_for_audit: *log.allowed_calls,
             http_method: excerpt(head.method.as_str()).to_owned(),
             path: excerpt(head.uri.path()).to_owned(),
             ..AccessLine::default()
@@ -60,7 +66,7 @@ impl Record {
             is_call: false,
             in_flight: None,
             charge: None,
-            access: logs_access.then(|| Box::new(access_line())),
+            access: (*log.access || *log.allowed_calls).then(|| Box::new(access_line())),
             span: None,
         })))
     }
@@ -131,23 +137,37 @@ impl Drop for Notes {
         if let Some(span) = self.span.take() {
             span.end(self.status);
         }
-        if let Some(AccessLine {
+        let Some(line) = self.access.as_deref() else {
+            return;
+        };
+        let AccessLine {
             http_method,
             path,
             subject,
             method,
             name,
-        }) = self.access.as_deref()
-        {
+            ..
+        } = line;
+        let server = self.server.as_ref().map(|server| &*server.name);
+        let status = self.status.map(|status| status.as_u16());
+        if line.is_for_audit && self.is_call && method.is_some() {
+            let outcome = match self.status {
+                None => "cancelled",
+                Some(status) if status.is_success() => "answered",
+                Some(_) => "failed",
+            };
+            tracing::info!(target: "audit", subject, server, method, name, outcome, status, "allowed");
+        }
+        if line.is_for_access_log {
             tracing::info!(
                 target: "access",
                 http_method,
                 path,
                 subject,
-                server = self.server.as_ref().map(|server| &*server.name),
+                server,
                 method,
                 name,
-                status = self.status.map(|status| status.as_u16()),
+                status,
                 milliseconds = (seconds * 1e6).round() / 1e3,
             );
         }

@@ -11,6 +11,7 @@ use listenmux_core::listen::Failure;
 use listenmux_upstream::answer::ReadError;
 use listenmux_upstream::http_transport::{Client, HttpServer};
 use listenmux_upstream::messages::Reader;
+use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Credential, Fault, listen};
 use listenmux_wire::{Filter, Key, ListenMessage, meta};
 use serde_json::{Value, json};
@@ -71,7 +72,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let headers = headers.map(|(name, value)| (name.0, value.0)).collect();
     let client = Client::new(&url, &Default::default(), 1)?;
     let mut watcher = Watcher {
-        server: HttpServer::new(client, &url, headers, ACK_TIMEOUT, None),
+        server: HttpServer::new(
+            client,
+            &url,
+            Keyring::of_headers(headers).into(),
+            ACK_TIMEOUT,
+            None,
+        ),
         filter: options.filter(),
         options,
         event_id: None,

@@ -385,7 +385,7 @@ impl Hub {
                     held.stream.audience().metrics.shed(Reason::Stalled);
                 }
                 self.remove(slot);
-            } else if let Some(reason) = held.stream.terms.overdue(now).filter(|_| held.is_open()) {
+            } else if let Some(reason) = held.stream.lapsed(now).filter(|_| held.is_open()) {
                 self.end(slot, &Ending::Shed(reason));
             } else if held.keep_alive_at <= now.into() && held.stalled_since.is_none() {
                 enqueue(&mut self.ready, slot, held);

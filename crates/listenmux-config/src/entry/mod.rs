@@ -1,16 +1,19 @@
 //! A server as the file describes it, with a key for every option, and how that becomes a [`ServerConfig`].
 
+mod identity;
+
 use std::time::Duration;
 
 use http::HeaderName;
-use http::header::AUTHORIZATION;
+
 use indexmap::{IndexMap, IndexSet};
-use listenmux_wire::header;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::auth::{ClientTls, Rule};
 use crate::error::{InvalidKey, require};
+use crate::identity::{CredentialEntry, ListenAsEntry};
 use crate::server::{
     Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, Isolate, Isolation, LegacyClients,
     Location, MAX_ENDPOINTS, ServerConfig,
@@ -53,8 +56,15 @@ pub(crate) struct ServerEntry {
     #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
     pub headers: IndexMap<Header, HeaderText>,
     /// The client's headers that reach the server. Clients share only if these are equal.
-    /// Default: [authorization], or [] if `headers` sets it or the gateway has `auth`.
+    /// Default: [authorization], or [] if `headers` or `credential` sets it, or the gateway has `auth`.
     pub forward_headers: Option<Vec<Header>>,
+    /// A bearer token for the server that the gateway keeps fresh.
+    pub credential: Option<CredentialEntry>,
+    /// Headers that tell the server who is calling, each with the claim that it carries. Needs `auth`.
+    #[schemars(with = "std::collections::BTreeMap<String, String>")]
+    pub identity_headers: IndexMap<Header, String>,
+    /// Serves callers with credentials of their own from one listen, after the server has acknowledged each.
+    pub listen_as: Option<ListenAsEntry>,
     /// How long a call may wait for the head of its response. Default: 5m.
     pub timeout: Span,
     /// How often listens are renewed and watched lists are compared. Default: 5m.
@@ -95,6 +105,9 @@ impl Default for ServerEntry {
             legacy_clients: LegacyClients::Auto,
             headers: IndexMap::new(),
             forward_headers: None,
+            credential: None,
+            identity_headers: IndexMap::new(),
+            listen_as: None,
             timeout: Span::secs(300),
             max_listen_age: Span::secs(300),
             merge_window: Span::secs(0),
@@ -155,7 +168,8 @@ impl ServerEntry {
 
     /// `has_auth` says whether the gateway checks clients' tokens itself.
     pub(crate) fn validate(&self, has_auth: bool) -> Result<ServerConfig, InvalidKey> {
-        let backend = self.backend()?;
+        let backend = self.backend(has_auth)?;
+        self.check_identity(has_auth)?;
         self.check_sessions()?;
         not_too_short("resolve", self.resolve)?;
         not_too_short("poll", self.poll)?;
@@ -184,6 +198,11 @@ impl ServerEntry {
         ServerConfig {
             backend,
             forwarded,
+            identity_headers: Vec::from_iter(
+                self.identity_headers
+                    .iter()
+                    .map(|(name, claim)| (name.0.clone(), claim.clone())),
+            ),
             isolation: self.isolate.map(|by| Isolation { by, limit }),
             legacy_clients: if self.needs_bridge() {
                 LegacyClients::Bridge
@@ -201,16 +220,19 @@ impl ServerEntry {
         }
     }
 
-    fn backend(&self) -> Result<Backend, InvalidKey> {
+    fn backend(&self, has_auth: bool) -> Result<Backend, InvalidKey> {
         let backend = match (&self.url, self.endpoints.as_slice(), &self.command) {
-            (Some(url), [], None) => self.over_http(match self.resolve {
-                Some(every) => Location::Resolved {
-                    url: url.0.clone(),
-                    every: *every,
+            (Some(url), [], None) => self.over_http(
+                has_auth,
+                match self.resolve {
+                    Some(every) => Location::Resolved {
+                        url: url.0.clone(),
+                        every: *every,
+                    },
+                    None => Location::Url(url.0.clone()),
                 },
-                None => Location::Url(url.0.clone()),
-            }),
-            (None, [_, ..], None) => self.over_http(self.listed()?),
+            ),
+            (None, [_, ..], None) => self.over_http(has_auth, self.listed()?),
             (None, [], Some(command)) => self.child(command),
             _ => Err(InvalidKey::new(
                 "url",
@@ -240,28 +262,20 @@ impl ServerEntry {
         Ok(Location::Listed(urls.into_iter().collect()))
     }
 
-    fn over_http(&self, location: Location) -> Result<Backend, InvalidKey> {
+    fn over_http(&self, has_auth: bool, location: Location) -> Result<Backend, InvalidKey> {
         require(
             self.env.is_empty() && self.cwd.is_none(),
             "url",
             "`env` and `cwd` need a `command`",
         )?;
         tls::for_server(&self.tls, false)?;
-        for name in self.headers.keys() {
-            require(
-                !is_managed(name),
-                "headers",
-                format_args!("{} is managed by the gateway", name.as_str()),
-            )?;
-        }
-        let headers = self
-            .headers
-            .iter()
-            .map(|(name, value)| (name.0.clone(), value.0.clone()));
         let is_old_sse = self.transport == Transport::Sse;
         Ok(Backend::Http(Box::new(HttpBackend {
             location,
-            headers: headers.collect(),
+            headers: identity::own_headers(&self.headers)?,
+            token: self.token()?,
+            listen_as: self.watcher(has_auth)?,
+            answers_for_401: self.answers_for_401(has_auth)?,
             tls: self.tls.clone(),
             era: if is_old_sse {
                 EraSetting::Legacy
@@ -298,6 +312,14 @@ impl ServerEntry {
             "command",
             "`headers`, `forward_headers`, `tls`, `proxy` and `transport` need a `url`",
         )?;
+        let has_identity_keys = self.credential.is_some()
+            || self.listen_as.is_some()
+            || !self.identity_headers.is_empty();
+        require(
+            !has_identity_keys,
+            "command",
+            "`credential`, `identity_headers` and `listen_as` need a `url`",
+        )?;
         Ok(Backend::Child(Box::new(ChildBackend {
             command: command.to_vec(),
             env: self.env.clone(),
@@ -306,46 +328,6 @@ impl ServerEntry {
             timeout: *self.timeout,
         })))
     }
-
-    fn forwarded(&self, has_auth: bool) -> Result<Vec<HeaderName>, InvalidKey> {
-        let Some(names) = &self.forward_headers else {
-            let has_own_token = self.headers.contains_key(&Header(AUTHORIZATION));
-            let forwards_token = !(has_auth || has_own_token || self.command.is_some());
-            return Ok(Vec::from_iter(forwards_token.then_some(AUTHORIZATION)));
-        };
-        let key = "forward_headers";
-        for name in names {
-            let text = name.as_str();
-            let is_ours =
-                is_managed(name) || header::is_protocol(name) || matches!(text, "host" | "origin");
-            require(
-                !is_ours,
-                key,
-                format_args!("{text} is managed by the gateway"),
-            )?;
-            let is_token = has_auth && text == "authorization";
-            require(
-                !is_token,
-                key,
-                "with `auth`, a client's token stops at the gateway",
-            )?;
-            require(
-                !self.headers.contains_key(name),
-                key,
-                format_args!("{text} is also set by `headers`"),
-            )?;
-        }
-        let distinct: IndexSet<_> = names.iter().map(|name| name.0.clone()).collect();
-        Ok(distinct.into_iter().collect())
-    }
-}
-
-fn is_managed(name: &Header) -> bool {
-    header::is_hop_by_hop(name)
-        || matches!(
-            name.as_str(),
-            "content-length" | "accept-encoding" | "expect"
-        )
 }
 
 /// A shorter span would have the gateway spin, or time out whatever it does.
