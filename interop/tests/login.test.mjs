@@ -1,31 +1,12 @@
 // A client that knows only the gateway's URL finds the issuer, logs in and listens.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { auth, UnauthorizedError } from '@modelcontextprotocol/client';
+import { logIn } from '../harness/application.mjs';
 import { connectEmbedded } from '../harness/embedded.mjs';
 import { freeAddress, startGateway } from '../harness/gateway.mjs';
 import { startIssuer } from '../harness/issuer.mjs';
 import { eventually } from '../harness/program.mjs';
 import { SERVERS, startServer } from '../harness/servers.mjs';
-
-/** What an application gives the SDK: somewhere to keep things, and a browser. */
-function application() {
-  const redirectUrl = 'http://127.0.0.1/callback'; // never visited
-  const kept = {};
-  const authProvider = {
-    redirectUrl,
-    clientMetadata: { redirect_uris: [redirectUrl], token_endpoint_auth_method: 'none' },
-    async redirectToAuthorization(url) {
-      const { headers } = await fetch(url, { redirect: 'manual' });
-      kept.code = new URL(headers.get('location')).searchParams.get('code');
-    },
-  };
-  for (const name of ['clientInformation', 'tokens', 'codeVerifier', 'discoveryState']) {
-    authProvider[name] = () => kept[name];
-    authProvider[`save${name[0].toUpperCase()}${name.slice(1)}`] = (value) => void (kept[name] = value);
-  }
-  return { authProvider, kept };
-}
 
 for (const path of ['/mcp', '/mcp/docs']) {
   test(`the TypeScript client gets from a 401 at ${path} to a listen`, async (t) => {
@@ -40,10 +21,7 @@ for (const path of ['/mcp', '/mcp/docs']) {
       },
     });
 
-    const { authProvider, kept } = application();
-    await assert.rejects(connectEmbedded(t, url, { authProvider }), UnauthorizedError);
-    assert.equal(await auth(authProvider, { serverUrl: url, authorizationCode: kept.code }), 'AUTHORIZED');
-
+    const authProvider = await logIn(t, url);
     const { client, updates } = await connectEmbedded(t, url, { authProvider });
     const { honoredFilter } = await client.listen({ resourceSubscriptions: ['file:///a', 'file:///b'] });
     assert.deepEqual(honoredFilter, { resourceSubscriptions: ['file:///a'] });

@@ -16,6 +16,7 @@ mod resume;
 mod scale;
 mod soak;
 mod stampede;
+mod users;
 
 use anyhow::Result;
 use clap::{Command, FromArgMatches, Subcommand, builder::PossibleValuesParser};
@@ -50,6 +51,8 @@ pub enum Scenario {
     Restart(restart::Options),
     /// A whole fleet comes back to a new process
     Resume(resume::Options),
+    /// Users with tokens of their own on one listen
+    Users(users::Options),
     /// Clients that each add a new URI
     Growth(growth::Options),
     /// A stalled reader in a flood
@@ -81,6 +84,7 @@ impl Scenario {
             Self::Idle(options) => options.run(setup, report).await,
             Self::Mixed(options) => options.run(setup, report).await,
             Self::Restart(options) => options.run(setup, report).await,
+            Self::Users(options) => options.run(setup, report).await,
             Self::Resume(options) => options.run(setup, report).await,
             Self::Growth(options) => options.run(setup, report).await,
             Self::Flood(options) => options.run(setup, report).await,

@@ -11,7 +11,7 @@ use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, DecodingKey};
 use listenmux_config::{ClientTls, InvalidKey, Jwt, Url};
 use listenmux_upstream::body::{self, BoxError};
-use listenmux_upstream::http_transport::{BadOrigin, Client, SendError};
+use listenmux_upstream::http_client::{BadOrigin, Client, SendError};
 use listenmux_wire::json::Object;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use listenmux_config::{ChildBackend, HttpBackend, Location};
 
 use crate::eras::Eras;
-use crate::http_transport::BadOrigin;
+use crate::http_client::BadOrigin;
 use crate::replicas::Replicas;
 use crate::seams::{Context, Upstream};
 

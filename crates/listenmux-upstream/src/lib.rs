@@ -29,6 +29,7 @@ mod credential;
 mod eras;
 mod fault;
 pub mod group;
+pub mod http_client;
 pub mod http_transport;
 mod isolated;
 mod legacy;

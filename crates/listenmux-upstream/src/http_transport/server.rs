@@ -12,19 +12,17 @@ use listenmux_core::budget::Account;
 use listenmux_wire::header;
 use url::{Position, Url};
 
-use super::Client;
 use crate::answer::{Answer, Content};
 use crate::body::Body;
 use crate::call::Call;
 use crate::fault::Fault;
+use crate::http_client::{Client, OWN_AGENT};
 use crate::payer::Payer;
 use crate::seams::Calls;
 use crate::tokens::Keyring;
 
 /// Where OAuth protected-resource metadata is (RFC 9728).
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
-pub const OWN_AGENT: HeaderValue =
-    HeaderValue::from_static(concat!("listenmux/", env!("CARGO_PKG_VERSION")));
 /// The call's own charge covers an answer of this size, so most answers need no payer.
 const SMALL_ANSWER_BYTES: u64 = 4 << 10;
 const MAX_REDIRECTS: usize = 5;

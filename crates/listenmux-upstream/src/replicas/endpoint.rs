@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use crate::eras::Eras;
 use crate::fault::Fault;
-use crate::http_transport::BadOrigin;
+use crate::http_client::BadOrigin;
 use crate::rpc;
 use crate::seams::{Ask, Calls, Context, Listen, Source};
 

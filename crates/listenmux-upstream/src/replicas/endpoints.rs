@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::endpoint::Endpoint;
 use crate::fault::Fault;
-use crate::http_transport::BadOrigin;
+use crate::http_client::BadOrigin;
 use crate::seams::Context;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);

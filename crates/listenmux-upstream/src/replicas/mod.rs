@@ -20,7 +20,7 @@ use crate::answer::Answer;
 use crate::call::Call;
 use crate::credential::Credential;
 use crate::fault::Fault;
-use crate::http_transport::BadOrigin;
+use crate::http_client::BadOrigin;
 use crate::merged;
 use crate::seams::{Ask, Calls, Context, Listen, Source, Upstream};
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::provider::{Provider, ProviderError};
 use super::slot::Token;
 use crate::fault::Fault;
-use crate::http_transport::BadOrigin;
+use crate::http_client::BadOrigin;
 use crate::refusal::Refusal;
 use crate::user::User;
 

@@ -19,7 +19,7 @@ pub use self::provider::{Provider, ProviderError};
 use self::slot::{Need, Slot, Token};
 use crate::credential::Credential;
 use crate::fault::Fault;
-use crate::http_transport::BadOrigin;
+use crate::http_client::BadOrigin;
 use crate::refusal::Refusal;
 
 /// How many users' exchanged tokens are kept for one server.

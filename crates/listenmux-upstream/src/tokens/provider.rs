@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use url::form_urlencoded;
 
 use crate::body;
-use crate::http_transport::{BadOrigin, Client, OWN_AGENT};
+use crate::http_client::{BadOrigin, Client, OWN_AGENT};
 
 const MAX_OPEN_REQUESTS: usize = 16;
 /// It includes the wait for a turn.

@@ -25,7 +25,7 @@ use crate::{admin, demo, shared, sockets, telemetry, wiring};
 pub fn load(source: &Source) -> anyhow::Result<Config> {
     let config = source.load()?;
     if let Some(auth) = &config.auth {
-        Authenticator::new(auth, None)?;
+        Authenticator::new(auth, &config, None)?;
     }
     if let Some(shared_state) = &config.shared_state {
         shared::client_for(shared_state)?;

@@ -11,7 +11,7 @@ use listenmux_core::budget::Budget;
 use listenmux_hub::Hubs;
 use listenmux_runtime::{Tasks, fingerprint};
 use listenmux_upstream::group::{Group, Member, Memory};
-use listenmux_upstream::http_transport::BadOrigin;
+use listenmux_upstream::http_client::BadOrigin;
 use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Context, Isolated, Upstream, reach_child, reach_over_http};
 use tower::Layer;

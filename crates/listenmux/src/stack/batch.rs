@@ -46,7 +46,7 @@ fn parts_of(batch: &Request) -> Result<Vec<Request>, RpcError> {
 async fn serve(batch: Box<Parsed>, mut next: impl Next<Box<Parsed>>) -> Outcome {
     let mut answers = Vec::new();
     for request in parts_of(&batch.request)? {
-        let record = Record::new(*batch.caller.snapshot.config.log.access, &batch.head);
+        let record = Record::new(&batch.caller.snapshot.config.log, &batch.head);
         record.routed(Some(&batch.caller.server));
         record.parsed(&request, &batch.head.headers);
         let id = request.id().filter(|_| request.method().is_some()).cloned();

@@ -8,7 +8,7 @@ use http::{HeaderMap, Request, Response, StatusCode};
 use listenmux_config::Traces;
 use listenmux_runtime::excerpt;
 use listenmux_upstream::body;
-use listenmux_upstream::http_transport::Client;
+use listenmux_upstream::http_client::Client;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};

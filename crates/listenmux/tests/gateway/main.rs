@@ -16,6 +16,7 @@ mod drain;
 mod eras;
 mod gaps;
 mod groups;
+mod identity;
 mod input_limits;
 mod issuer;
 mod layout;
