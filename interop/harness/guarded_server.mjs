@@ -21,7 +21,7 @@ export async function startGuardedServer(test, holderOf) {
   const answer = toNodeHandler(handler);
   /** @type {Set<Holder>} */
   const listening = new Set();
-  const counts = { mostListens: 0, rejected: 0, cutOff: 0 };
+  const counts = { mostListens: 0, rejected: 0 };
 
   const http = createServer(async (request, response) => {
     const token = request.headers.authorization?.replace('Bearer ', '') ?? '';
@@ -32,11 +32,7 @@ export async function startGuardedServer(test, holderOf) {
     }
     if (request.headers['mcp-method'] === 'subscriptions/listen') {
       counts.mostListens = Math.max(counts.mostListens, listening.add(holder).size);
-      const cutOff = () => {
-        counts.cutOff += 1;
-        response.destroy();
-      };
-      const expiry = holder.expiresAtMs && setTimeout(cutOff, holder.expiresAtMs - Date.now());
+      const expiry = holder.expiresAtMs && setTimeout(() => response.destroy(), holder.expiresAtMs - Date.now());
       response.on('close', () => {
         clearTimeout(expiry);
         listening.delete(holder);

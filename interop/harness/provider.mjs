@@ -50,7 +50,8 @@ async function exchange(provider, context) {
   const { client, params } = context.oidc;
   const subject = await provider.AccessToken.find(params.subject_token);
   if (!subject || !params.subject_token_type.endsWith(':access_token')) throw new errors.InvalidGrant();
-  const resourceServer = { audience: params.resource, scope: SCOPE, accessTokenTTL: SHORT_SECONDS };
+  const resource = { audience: params.resource, scope: SCOPE, accessTokenTTL: SHORT_SECONDS };
+  const resourceServer = new provider.ResourceServer(params.resource, resource);
   const { accountId, grantId } = subject;
   const token = new provider.AccessToken({ client, accountId, grantId, gty: EXCHANGE, scope: SCOPE, resourceServer });
   context.body = { access_token: await token.save(), token_type: 'Bearer', expires_in: token.expiration };

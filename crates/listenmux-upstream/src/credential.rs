@@ -20,6 +20,7 @@ struct Parts {
     /// Whose token is exchanged.
     user: Option<Arc<User>>,
     is_watcher: bool,
+    is_stranger: bool,
     /// For a group: the members that are not reached as nobody, sorted by name.
     members: Vec<(Arc<str>, Credential)>,
 }
@@ -74,8 +75,19 @@ impl Credential {
         Self::default().edited(|parts| parts.is_watcher = true)
     }
 
+    /// For a member that wants to know the caller, from one that has shown nothing and may need to log in.
+    pub fn of_stranger() -> Self {
+        Self::default().edited(|parts| parts.is_stranger = true)
+    }
+
     pub(crate) fn is_watcher(&self) -> bool {
         self.0.as_ref().is_some_and(|parts| parts.is_watcher)
+    }
+
+    /// Whether the server learns who is calling, so that a 401 or a 403 is about the caller.
+    pub(crate) fn identifies_caller(&self) -> bool {
+        let is_stranger = self.0.as_ref().is_some_and(|parts| parts.is_stranger);
+        is_stranger || self.user().is_some() || self.headers().next().is_some()
     }
 
     pub fn with_user(self, user: Arc<User>) -> Self {

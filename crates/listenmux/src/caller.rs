@@ -52,7 +52,7 @@ pub struct Caller {
 fn tenant_of(principal: Option<&Principal>, credential: &Credential, address: Account) -> Tenant {
     let account = match principal {
         Some(principal) => (address.budget()).account(fingerprint::of(&principal.subject)),
-        None if !credential.is_empty() => address.unproven(fingerprint::of(credential)),
+        None if credential.size() > 0 => address.unproven(fingerprint::of(credential)),
         None => {
             return Tenant {
                 identity: None,

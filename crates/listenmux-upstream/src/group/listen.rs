@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use listenmux_config::{Naming, outer_key, outer_uri};
-use listenmux_core::listen::{Event, Honoured, PartId};
+use listenmux_core::listen::{Cause, End, Event, Failure, Honoured, PartId};
 use listenmux_core::merge::{Kind, Part};
 use listenmux_runtime::fingerprint;
 use listenmux_wire::{Filter, Key, List, Notice};
+use tokio::sync::mpsc;
 
 use super::{Group, Member};
 use crate::credential::Credential;
@@ -27,7 +28,24 @@ impl Group {
         let is_asked = |list: &List| ask.filter.keys().contains(&Key::List(*list));
         let lists: Vec<List> = List::ALL.into_iter().filter(is_asked).collect();
         let credential = ask.credential.clone();
-        let Listen { honoured, events } = merged::listen(self.shares_of(&ask, &lists), ask).await?;
+        let (rejections, mut rejected) = mpsc::channel(1);
+        let listening = merged::listen(self.shares_of(&ask, &lists, &rejections), ask);
+        let Listen { honoured, events } = tokio::select! {
+            biased;
+            Some(fault) = rejected.recv() => return Err(fault),
+            listen = listening => listen?,
+        };
+        if let Ok(fault) = rejected.try_recv() {
+            return Err(fault);
+        }
+        // The next listen is then refused, which sends its clients to get new tokens.
+        let endings = stream::poll_fn(move |cx| rejected.poll_recv(cx)).map(|_| {
+            Event::Ended(End::new(
+                Cause::Ended,
+                "a member rejects the caller's credential",
+            ))
+        });
+        let events = stream::select(events, endings);
         let members = self.members.iter().filter(|_| !lists.is_empty());
         let corrections = stream::select_all(
             members.map(|member| self.corrections(member, &credential, lists.clone())),
@@ -38,7 +56,7 @@ impl Group {
         })
     }
 
-    fn shares_of(&self, ask: &Ask, lists: &[List]) -> Shares {
+    fn shares_of(&self, ask: &Ask, lists: &[List], rejections: &mpsc::Sender<Fault>) -> Shares {
         // Each key is kept with the member's own name for it.
         let lists: Vec<_> = lists
             .iter()
@@ -60,6 +78,7 @@ impl Group {
             let source = Arc::new(Prefixed {
                 member: member.clone(),
                 naming: self.naming.clone(),
+                rejections: rejections.clone(),
             });
             // As two parts, so that keys which the member cannot take up do not silence those that it covers.
             let (covered, uncovered): (Vec<_>, Vec<_>) = keys
@@ -125,9 +144,22 @@ impl Parts for Shares {
 struct Prefixed {
     member: Arc<dyn Member>,
     naming: Arc<Naming>,
+    /// Takes a 401 for the caller's own credential, which no retry would mend.
+    rejections: mpsc::Sender<Fault>,
 }
 
 impl Prefixed {
+    /// Gives a refusal of the caller its meaning for the group.
+    fn as_caller(&self, mut fault: Fault, has_uris: bool) -> Fault {
+        match fault.failure {
+            Failure::Unauthorized => _ = self.rejections.try_send(fault.clone()),
+            // To this caller it is a member that takes no listens, so its URIs are left out of the ack.
+            Failure::Forbidden if !has_uris => fault.failure = Failure::Unwilling,
+            _ => {}
+        }
+        fault
+    }
+
     fn own_key(&self, key: &Key) -> Option<Key> {
         let Some(uri) = key.uri() else {
             return Some(key.clone());
@@ -144,14 +176,17 @@ impl Prefixed {
             .filter_map(|key| self.own_key(key))
             .collect();
         let credential = ask.credential.of_member(self.member.name());
-        let Listen { honoured, events } = self
-            .member
-            .listen(Ask {
-                filter,
-                credential,
-                ..ask
-            })
-            .await?;
+        let is_as_caller = credential.identifies_caller();
+        let has_uris = ask.filter.keys().iter().any(|key| key.uri().is_some());
+        let listening = self.member.listen(Ask {
+            filter,
+            credential,
+            ..ask
+        });
+        let Listen { honoured, events } = listening.await.map_err(|fault| match is_as_caller {
+            true => self.as_caller(fault, has_uris),
+            false => fault,
+        })?;
         let name = self.member.name().to_owned();
         let outer = |own: &Filter| own.keys().iter().map(|key| outer_key(&name, key)).collect();
         let honoured = Honoured {

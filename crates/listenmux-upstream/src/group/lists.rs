@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use listenmux_core::budget::{Charge, Kind};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, List, RpcError, meta};
@@ -71,7 +71,7 @@ impl Group {
                 is_admitted.then_some(charge),
             ));
         }
-        let parts = join_all(fetches).await;
+        let parts = try_join_all(fetches).await?;
         self.memory.forget_all_but(&self.naming);
 
         let merged = self.merge(catalog, &parts);
@@ -93,8 +93,8 @@ impl Group {
         catalog: Catalog,
         params: &Object,
         charge: Option<Charge>,
-    ) -> (Items, Hints) {
-        let stand_in = || self.memory.stand_in(member.name(), &credential, catalog);
+    ) -> Result<(Items, Hints), Refusal> {
+        let stand_in = || Ok(self.memory.stand_in(member.name(), &credential, catalog));
         if charge.is_none() {
             return stand_in();
         }

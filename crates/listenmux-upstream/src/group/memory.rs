@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::StatusCode;
 use listenmux_config::Naming;
 use listenmux_runtime::{excerpt, fingerprint};
 use listenmux_wire::json::Object;
@@ -14,6 +15,7 @@ use serde_json::value::RawValue;
 use super::Member;
 use crate::credential::Credential;
 use crate::pages::Pages;
+use crate::refusal::Refusal;
 use crate::rpc::Hints;
 
 /// How long a list waits for its slowest member.
@@ -131,14 +133,14 @@ impl Memory {
         answer
     }
 
-    /// A member's whole catalog, which is remembered.
+    /// A member's whole catalog, which is remembered. `Err` is a 401 for the caller's own credential.
     pub(super) async fn fetch(
         &self,
         member: &dyn Member,
         credential: &Credential,
         catalog: Catalog,
         params: Object,
-    ) -> Option<(Items, Hints)> {
+    ) -> Option<Result<(Items, Hints), Refusal>> {
         let key = reached(member.name(), credential);
         let pages = tokio::time::timeout(
             LATE_DEADLINE,
@@ -147,11 +149,22 @@ impl Memory {
         .await
         .ok()?;
         self.stuck.lock().remove(&key);
-        let pages = pages.ok()?;
+        let pages = match pages.map_err(Refusal::from) {
+            Ok(pages) => pages,
+            Err(refusal) if credential.identifies_caller() => {
+                return match refusal.status {
+                    StatusCode::UNAUTHORIZED => Some(Err(refusal)),
+                    // That is its answer for this caller, and no outage.
+                    StatusCode::FORBIDDEN => Some(Ok((Items::default(), Hints::NONE))),
+                    _ => None,
+                };
+            }
+            Err(_) => return None,
+        };
         let hints = Hints::narrowest(pages.pages.iter().map(|page| page.hints));
         let items = Items::new(pages);
         if !credential.is_empty() {
-            return Some((items, Hints::NONE));
+            return Some(Ok((items, Hints::NONE)));
         }
         let mut lists = self.lists.lock();
         let remembered = lists.entry((key, catalog)).or_default();
@@ -161,7 +174,7 @@ impl Memory {
             remembered.items = items;
         }
         remembered.failing_since = None;
-        Some((remembered.items.clone(), hints))
+        Some(Ok((remembered.items.clone(), hints)))
     }
 
     /// Whether the member was ever asked for this catalog.
@@ -234,7 +247,8 @@ impl Memory {
         };
         let (items, _) = self
             .fetch(member, credential, catalog, Object::default())
-            .await?;
+            .await?
+            .ok()?;
         let actual = items.fingerprint;
         let mut lists = self.lists.lock();
         let remembered = lists.get_mut(&key)?;

@@ -70,7 +70,10 @@ fn settings(
             ack_timeout: *config.limits.ack_timeout,
             max_listen_age: server.max_listen_age,
             merge_window: server.merge_window,
-            forwards_credential: server.tells_callers_apart(),
+            forwards_credential: server.tells_callers_apart()
+                || server
+                    .group()
+                    .is_some_and(|group| !group.as_caller.is_empty()),
         },
         poll: server.poll,
         is_group: server.group().is_some(),
@@ -116,7 +119,11 @@ impl Server {
             }
         }
         for member in members_as_caller(&self.config, &self.members) {
-            credential = credential.with_member(&member.name, member.credential_of(headers, known));
+            let mut own = member.credential_of(headers, known);
+            if own.is_empty() && member.config.tells_callers_apart() {
+                own = Credential::of_stranger();
+            }
+            credential = credential.with_member(&member.name, own);
         }
         credential
     }

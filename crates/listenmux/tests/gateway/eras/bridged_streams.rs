@@ -279,13 +279,13 @@ async fn access_rules_hold_for_calls_lists_and_subscriptions_and_after_a_reload(
             .len(),
         1
     );
-    assert_eq!(session.call_tool("delete").await.error(), (200, 4030));
+    assert_eq!(session.call_tool("delete").await.error(), (200, -31403));
     assert_eq!(
         session
             .call("resources/subscribe", json!({"uri": B}))
             .await
             .error(),
-        (200, 4030)
+        (200, -31403)
     );
     assert!(server.requests_for("tools/call").is_empty() && server.requests_for(LISTEN).is_empty());
 

@@ -113,14 +113,40 @@ async fn only_the_members_in_as_caller_see_the_callers_token() {
                 .all(|request| request.header("authorization") == token)
         );
     }
-    revoke(&code, "ada");
-    let refused = ada.call_tool("code__echo").await;
-    assert_eq!(
-        (refused.status, refused.header("www-authenticate").is_some()),
-        (401, true)
-    );
     gateway.reload(&text(""));
     assert_eq!(stream.closing_reason().await, "reconfigured");
+}
+
+#[tokio::test]
+async fn a_members_401_is_the_groups_and_its_403_leaves_only_that_member_out() {
+    let top = "groups: {team: {servers: [docs], as_caller: [docs]}}\ndefault: team";
+    let (server, _gateway, client) = start("", top).await;
+    let (ada, keys) = (client.bearer("ada"), ["tools", "docs+file:///a"]);
+    let mut stream = ada.listen(&keys).await;
+    revoke(&server, "ada");
+    server.end_listens();
+    while stream.next().await.is_ok() {}
+    for refused in [
+        ada.call_tool("docs__echo").await,
+        ada.call("tools/list", json!({})).await,
+        ada.try_listen(&keys).await.err().unwrap(),
+    ] {
+        assert_eq!(
+            (refused.status, refused.header("www-authenticate").is_some()),
+            (401, true)
+        );
+    }
+
+    server.intercept(|_| Some(Reply::error(401, 4010, "log in")));
+    assert_eq!(client.call("tools/list", json!({})).await.status, 401);
+
+    server.intercept(|_| Some(Reply::error(403, 4030, "not for you")));
+    let eve = client.bearer("eve");
+    assert_eq!(
+        eve.call("tools/list", json!({})).await.result()["tools"],
+        json!([])
+    );
+    assert_eq!(eve.listen(&keys).await.keys, ["tools"]);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Whatever users do, and in whatever order, none gets what is another's.
 
 use listenmux_testkit::Resumable;
+use listenmux_testkit::legacy::Messages;
 
 use super::*;
 
@@ -157,18 +158,18 @@ async fn play(seed: u64) {
             }
             6 | 7 if !listeners.is_empty() => {
                 let chosen = random.usize(..listeners.len());
+                world.notify(&mut listeners[chosen..=chosen]).await;
                 let listener = &mut listeners[chosen];
                 let client = at(listener.route);
                 if listener.user == user {
                     listener.stream = listener.stream.resume(&client).await;
                 } else {
-                    assert_ne!(
-                        Resumable::get(&client, listener.stream.event_id())
-                            .await
-                            .status,
-                        200,
-                        "seed {seed}"
-                    );
+                    // The server does not grant the thief what the id names, so the stream ends at once.
+                    let mut stolen =
+                        Messages::of(Resumable::get(&client, listener.stream.event_id()).await);
+                    while let Some(message) = stolen.next().await {
+                        assert_eq!(message.get("method"), None, "seed {seed}");
+                    }
                 }
             }
             8 => gateway.reload(&world.config(101 + step)),
