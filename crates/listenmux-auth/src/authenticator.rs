@@ -51,7 +51,7 @@ impl Authenticator {
         for (at, jwt) in auth.jwt.iter().enumerate() {
             let before = previous.and_then(|previous| previous.verifier_of(&jwt.issuer));
             let verifier = Verifier::new(jwt, subject_prefix(auth, Some(&jwt.issuer)), before);
-            verifiers.push(verifier.map_err(|error| error.under(&auth.key_of_jwt(at)))?);
+            verifiers.push(verifier.map_err(|error| error.under(auth.key_of_jwt(at)))?);
         }
         let introspector = auth.introspection.as_ref().map(|opaque| {
             let before = previous.and_then(|previous| previous.introspector.as_ref());

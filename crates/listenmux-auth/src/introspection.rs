@@ -33,10 +33,30 @@ pub(crate) struct Introspector {
     pub(crate) config: Introspection,
     pub(crate) checker: Arc<Checker>,
     provider: Provider,
-    /// Each is locked while its token is asked about, so all who show the token share one question.
-    verdicts: Recent<Digest, tokio::sync::Mutex<Option<Verdict>>>,
+    tokens: Recent<Digest, Known>,
     turns: Semaphore,
     misses: Mutex<Misses>,
+}
+
+#[derive(Default)]
+struct Known {
+    verdict: Mutex<Option<Verdict>>,
+    /// Held while the token is asked about, so all who show it share one question.
+    asking: tokio::sync::Mutex<()>,
+}
+
+impl Known {
+    fn current(&self) -> Option<Result<Arc<Principal>, Denial>> {
+        let verdict = self.verdict.lock();
+        let current = verdict
+            .as_ref()
+            .filter(|verdict| Instant::now() < verdict.good_until);
+        current.map(|verdict| verdict.holder.clone())
+    }
+
+    fn last_holder(&self) -> Option<Arc<Principal>> {
+        self.verdict.lock().as_ref()?.holder.clone().ok()
+    }
 }
 
 struct Verdict {
@@ -102,7 +122,7 @@ impl Introspector {
             config: config.clone(),
             checker,
             provider: provider.map_err(|error| InvalidKey::new("auth.introspection.url", error))?,
-            verdicts: Recent::new(MAX_TOKENS),
+            tokens: Recent::new(MAX_TOKENS),
             turns: Semaphore::new(MAX_OPEN_QUESTIONS),
             misses: Mutex::default(),
         }))
@@ -119,20 +139,22 @@ impl Introspector {
             return Err(Denial::BadCredential);
         }
         // So that a flood does not push the valid tokens out either.
-        let remembered = match self.verdicts.get(&digest) {
-            Some(remembered) => remembered,
+        let known = match self.tokens.get(&digest) {
+            Some(known) => known,
             None => self
                 .check_misses(address)
-                .map(|()| self.verdicts.get_or_default(digest))?,
+                .map(|()| self.tokens.get_or_default(digest))?,
         };
-        let mut verdict = remembered.lock().await;
-        if let Some(known) = verdict
-            .as_ref()
-            .filter(|known| Instant::now() < known.good_until)
-        {
-            return known.holder.clone();
+        let _asking = match (known.asking.try_lock(), known.last_holder()) {
+            (Ok(asking), _) => asking,
+            // A slow provider holds up only one request of a client that it has let in before.
+            (Err(_), Some(holder)) => return Ok(holder),
+            (Err(_), None) => known.asking.lock().await,
+        };
+        if let Some(holder) = known.current() {
+            return holder;
         }
-        let was_valid = verdict.as_ref().and_then(|known| known.holder.clone().ok());
+        let was_valid = known.last_holder();
         let answered = match was_valid {
             Some(_) => self.ask(token).await,
             None => self.ask_about_stranger(token, address).await?,
@@ -145,10 +167,11 @@ impl Introspector {
             }
         };
         let good_until = Instant::now() + lasts;
-        verdict
-            .insert(Verdict { holder, good_until })
-            .holder
-            .clone()
+        *known.verdict.lock() = Some(Verdict {
+            holder: holder.clone(),
+            good_until,
+        });
+        holder
     }
 
     fn check_misses(&self, address: u64) -> Result<(), Denial> {

@@ -26,6 +26,7 @@ mod jwt;
 pub mod metadata;
 mod narrow;
 mod principal;
+mod reading;
 mod rights;
 mod seal;
 
@@ -33,5 +34,6 @@ pub use audit::{Attempt, Audit, Denial};
 pub use authenticator::Authenticator;
 pub use narrow::narrow;
 pub use principal::Principal;
+pub use reading::check_one_reading;
 pub use rights::{Rights, Rules, target};
 pub use seal::Seal;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use listenmux_auth::Principal;
+use listenmux_auth::{Principal, check_one_reading};
 use listenmux_upstream::{Answer, Call, Refusal, messages};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Method, Request, RpcError, ambiguity, header};
+use listenmux_wire::{Era, Method, Request, RpcError, header};
 
 use crate::snapshot::Snapshot;
 
@@ -28,8 +28,13 @@ impl Handles {
         call: &Call,
     ) -> Option<Self> {
         let principal = principal.filter(|_| !snapshot.config.secret.is_empty())?;
-        let may_have_some = call.era == Era::Modern
-            && !matches!(call.request.method()?, Method::List(_) | Method::Discover);
+        let is_on_session =
+            call.era == Era::Legacy && call.headers.contains_key(header::SESSION_ID);
+        let has_none = matches!(
+            call.request.method(),
+            Some(Method::List(_) | Method::Discover | Method::Initialize)
+        );
+        let may_have_some = call.verb == http::Method::POST && !is_on_session && !has_none;
         may_have_some.then(|| Self {
             snapshot: snapshot.clone(),
             owner: format!("handle\0{}", principal.subject),
@@ -38,7 +43,7 @@ impl Handles {
 
     /// The call with the server's own handles. Another subject's are as good as unknown.
     pub fn open(&self, mut call: Call) -> Result<Call, Refusal> {
-        ambiguity::check(call.request.body())?;
+        check_one_reading(&call.request)?;
         let mut params = call.request.params();
         if ![TASK_ID, REQUEST_STATE, "notifications"]
             .iter()
@@ -80,10 +85,16 @@ impl Handles {
             };
             if message.has(part) {
                 message.edit(part, |body| {
-                    for key in [TASK_ID, REQUEST_STATE] {
-                        if let Some(sealed) = body.string(key).map(|own| close(&own)) {
-                            body.set(key, sealed);
+                    let close_in = |object: &mut Object, key| {
+                        if let Some(sealed) = object.string(key).map(|own| close(&own)) {
+                            object.set(key, sealed);
                         }
+                    };
+                    close_in(body, TASK_ID);
+                    close_in(body, REQUEST_STATE);
+                    // Where a legacy server has it.
+                    if body.object("task").has(TASK_ID) {
+                        body.edit("task", |task| close_in(task, TASK_ID));
                     }
                     edit_task_ids(body, &close);
                 });

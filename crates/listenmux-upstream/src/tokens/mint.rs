@@ -18,7 +18,7 @@ use crate::user::User;
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 /// For a provider that names no lifetime.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
-const LONGEST_LIFETIME_SECONDS: f64 = 86_400.0;
+const LONGEST_LIFETIME: Duration = Duration::from_secs(86_400);
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
 
 pub(super) enum Mint {
@@ -127,9 +127,8 @@ fn lifetime_in(answer: &Object) -> Duration {
     let quoted = || answer.string("expires_in")?.parse().ok();
     let seconds = answer.get::<f64>("expires_in").or_else(quoted);
     let usable = seconds.filter(|seconds| *seconds >= 1.0);
-    usable.map_or(ASSUMED_LIFETIME, |seconds| {
-        Duration::from_secs_f64(seconds.min(LONGEST_LIFETIME_SECONDS))
-    })
+    let lifetime = usable.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    lifetime.unwrap_or(ASSUMED_LIFETIME).min(LONGEST_LIFETIME)
 }
 
 fn fault_of(error: &ProviderError, is_exchange: bool) -> Fault {

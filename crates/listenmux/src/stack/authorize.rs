@@ -1,8 +1,8 @@
 //! The layer that applies access rules to a request's body.
 
-use listenmux_auth::{Attempt, Audit, Denial, Rights, metadata};
+use listenmux_auth::{Attempt, Audit, Denial, Rights, check_one_reading, metadata};
 use listenmux_upstream::Refusal;
-use listenmux_wire::{Era, Request, RpcError, ambiguity};
+use listenmux_wire::Era;
 
 use super::around::Next;
 use super::parse::Parsed;
@@ -70,12 +70,4 @@ fn judge(audit: &Audit, rights: &Rights, parsed: &Parsed) -> Result<(), Refusal>
         refusal.status = http::StatusCode::OK;
     }
     Err(refusal)
-}
-
-/// A judgement binds the server only if it reads the same one request.
-fn check_one_reading(request: &Request) -> Result<(), RpcError> {
-    if request.is_batch() {
-        return Err(RpcError::invalid_request("batches are not allowed"));
-    }
-    ambiguity::check(request.body())
 }

@@ -208,6 +208,25 @@ async fn a_task_and_a_request_state_work_only_for_the_subject_that_got_them() {
 }
 
 #[tokio::test]
+async fn a_task_cannot_be_reached_around_its_seal() {
+    let (server, _gateway, client) =
+        start("", &format!("{USERS}\nsecret: a-secret-of-some-length")).await;
+    let legacy = client
+        .bearer("bob-key")
+        .with("mcp-protocol-version", "2025-11-25");
+    let get = r#"{"jsonrpc":"2.0","id":1,"method":"tasks/get","params":{"taskId":"t1"}}"#;
+    for (body, code) in [
+        (get.to_owned(), -32602),
+        (get.replace("taskId", r"task\u0049d"), -32602),
+        (get.replace("taskId", "TaskID"), -32600),
+        (format!("[{get}]"), -32600),
+    ] {
+        assert_eq!(legacy.post(body.clone()).await.error().1, code, "{body}");
+    }
+    assert!(server.requests().is_empty());
+}
+
+#[tokio::test]
 async fn the_audit_log_can_have_allowed_calls_without_their_arguments() {
     let top = format!("{USERS}\nlog: {{allowed_calls: true}}");
     let (_server, gateway, client) = start("access: [{deny: true, tools: [drop]}]", &top).await;
