@@ -7,7 +7,7 @@ import { parse } from 'yaml';
 import { attach, LISTENMUX, startGateway } from '../../interop/harness/gateway.mjs';
 import { inRepository, Program, temporaryFolder } from '../../interop/harness/program.mjs';
 import { SERVERS, startServer } from '../../interop/harness/servers.mjs';
-import { call, callTool, eventually, listen, run, TOOLS, TOOLS_CHANGED } from './support.mjs';
+import { call, callTool, eventually, listen, run, startBrokenTool, TOOLS, TOOLS_CHANGED } from './support.mjs';
 
 const PROMETHEUS = '127.0.0.1:9090';
 const MAX_STREAMS = 200;
@@ -83,6 +83,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
   const [healthy, doomed] = [await startServer(t, SERVERS.rust), await startServer(t, SERVERS.rust)];
   const servers = {
     busy: { url: healthy.url, max_streams: MAX_STREAMS, cache: { mode: 'store' } },
+    broken: { url: await startBrokenTool(t) },
     failing: { url: doomed.url },
     replicated: { endpoints: [healthy.url, doomed.url] },
   };
@@ -105,6 +106,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
   await writeFile(`${folder}/config.json`, 'misspelt: true');
   const stopLoad = keepUp(t, async () => {
     await callTool(busy, 'toggle_beta_tool', client);
+    await callTool(`${gateway.url}/broken`, 'search', client);
     await Promise.all([busy, busy, busy, failing].map((url) => call(url, 'tools/list', {}, client)));
     assert.equal((await call(busy, 'tools/list')).status, 401);
     assert.equal(await (await listen(t, busy, TOOLS, client)).next(), 'overloaded');
@@ -118,7 +120,9 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
       'ListenmuxGap failing',
       'ListenmuxNearLimit streams/busy',
       'ListenmuxReloadFailed',
+      'ListenmuxServerDown failing',
       'ListenmuxShedding busy',
+      'ListenmuxToolErrors broken',
     ];
     await eventually(async () => assert.deepEqual(await firing(), expected), 200);
   });
@@ -136,7 +140,7 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
     await startServer(t, SERVERS.rust, doomed.port);
     await writeFile(`${folder}/config.json`, config);
     assert.equal(await waiting.next(), TOOLS_CHANGED);
-    await eventually(async () => assert.doesNotMatch(String(await firing()), /Gap|Endpoints|ReloadFailed/));
+    await eventually(async () => assert.doesNotMatch(String(await firing()), /Gap|ServerDown|Endpoints|ReloadFailed/));
   });
   await stopLoad();
 });

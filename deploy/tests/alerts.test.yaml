@@ -16,6 +16,36 @@ tests:
           - exp_labels: {severity: critical, job: mux, instance: a}
             exp_annotations: {summary: a does not answer scrapes.}
 
+  - name: a server that stays down, but not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_server_up{server="docs"}', values: 1 0x5}
+      - {series: 'listenmux_server_up{server="wiki"}', values: 1 1 1 0 1 1}
+    alert_rule_test:
+      - alertname: ListenmuxServerDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, server: docs}
+            exp_annotations: {summary: docs is down. The status page says why.}
+
+  - name: a tool that mostly fails, but not a rare one, invented names or a server that is down
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_tool_calls_total{server="docs", tool="search", outcome="tool_error"}', values: 0+3x20}
+      - {series: 'listenmux_tool_calls_total{server="docs", tool="search", outcome="ok"}', values: 0+1x20}
+      - {series: 'listenmux_tool_calls_total{server="docs", tool="read", outcome="tool_error"}', values: 0+1x20}
+      - {series: 'listenmux_tool_calls_total{server="docs", tool="read", outcome="ok"}', values: 0+3x20}
+      - {series: 'listenmux_tool_calls_total{server="docs", tool="rare", outcome="rpc_error"}', values: 0x10 1x10}
+      - {series: 'listenmux_tool_calls_total{server="docs", tool="other", outcome="rpc_error"}', values: 0+9x20}
+      - {series: 'listenmux_tool_calls_total{server="wiki", tool="edit", outcome="rpc_error"}', values: 0+9x20}
+      - {series: 'listenmux_server_up{server="wiki"}', values: 0x20}
+    alert_rule_test:
+      - alertname: ListenmuxToolErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, server: docs, tool: search}
+            exp_annotations: {summary: 75% of the calls of search on docs fail.}
+
   - name: an outage, but not a restart
     interval: 1m
     input_series:

@@ -86,3 +86,25 @@ export async function listen(test, url, notifications, options) {
   assert.equal(await next(), 'notifications/subscriptions/acknowledged');
   return { next, close };
 }
+
+/** Starts a server whose tool `search` answers each call with `isError`, and returns its URL. */
+export async function startBrokenTool(test) {
+  const serverInfo = { name: 'tickets', version: '2.4.1' };
+  const results = {
+    'server/discover': {
+      supportedVersions: ['2026-07-28'],
+      capabilities: { tools: {} },
+      _meta: { 'io.modelcontextprotocol/serverInfo': serverInfo },
+    },
+    'tools/list': { tools: ['search', 'create_ticket'].map((name) => ({ name, inputSchema: { type: 'object' } })) },
+  };
+  const server = createServer(async (request, response) => {
+    const { id, method, params } = JSON.parse(await text(request));
+    const result = results[method] ?? { content: [], isError: params.name === 'search' };
+    response.setHeader('content-type', 'application/json');
+    response.end(JSON.stringify({ jsonrpc: '2.0', id, result: { resultType: 'complete', ...result } }));
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  test.after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}/mcp`;
+}

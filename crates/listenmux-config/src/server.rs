@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::values::SpanOrOff;
 use crate::auth::{ClientTls, Rule};
 use crate::group::GroupConfig;
 use crate::identity::{ListenAs, TokenSource};
@@ -28,6 +29,8 @@ pub struct ServerConfig {
     pub max_listen_age: Duration,
     pub merge_window: Duration,
     pub poll: Option<Duration>,
+/// `None` where the setting of the whole file applies.
+pub probe: Option<SpanOrOff>,
     pub is_exposed: bool,
     pub cache_mode: CacheMode,
     /// `None` where everything is allowed.

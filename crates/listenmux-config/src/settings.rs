@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::values::SpanOrOff;
 use crate::auth::{Auth, ServerTls};
 use crate::entry::ServerEntry;
 use crate::group::GroupConfig;
@@ -55,6 +56,10 @@ pub struct Config {
     pub reuse_port: Flag,
     /// Seals the ids that servers give out. The same on all replicas. Of a list, the first seals and all are accepted.
     pub secret: OneOrMany<Secret>,
+    /// What the status page, `status.json` and `clients.json` ask for. The probes and `/metrics` stay open.
+    pub admin_token: Option<Secret>,
+    /// How long a server may be silent before it is asked whether it is up, or `off`. Default: 15s.
+    pub probe: SpanOrOff,
     pub shared_state: Option<SharedState>,
     pub limits: Limits,
     pub drain: Drain,
@@ -91,7 +96,7 @@ impl Default for Config {
             keep_alive: None,
             resume: Flag(false),
             reuse_port: Flag(false),
-            secret: OneOrMany::default(),
+            secret: OneOrMany::default(), admin_token: None, probe: SpanOrOff(Some(Duration::from_secs(15))),
             shared_state: None,
             limits: Limits::default(),
             drain: Drain::default(),

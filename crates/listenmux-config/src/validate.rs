@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use crate::values::Span;
 use crate::auth::Auth;
 use crate::entry::{ServerEntry, not_too_short};
 use crate::error::{InvalidKey, require};
@@ -54,6 +55,13 @@ impl Config {
             "expected at least {SHORTEST_SECRET} characters, such as from `openssl rand -base64 32`"
         );
         require(!is_guessable, "secret", problem)?;
+        let is_token = |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+        require(
+            self.admin_token.as_ref().is_none_or(|token| is_token(&token.text)),
+            "admin_token",
+            "expected printable characters without spaces, such as from `openssl rand -base64 32`",
+        )?;
+        not_too_short("probe", self.probe.map(Span))?;
         for origin in &self.allowed_origins {
             let problem = "expected * or an origin such as https://app.example";
             require(

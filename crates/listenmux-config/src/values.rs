@@ -124,6 +124,17 @@ scalar!(
 
 scalar!(
     #[derive(Copy, Debug)]
+    SpanOrOff(Option<Duration>),
+    {"type": ["string", "boolean"], "description": "A duration with a unit, such as 15s, or off"},
+    |text| match (text.parse::<Flag>(), text.parse::<Span>()) {
+        (Ok(Flag(false)), _) => Ok(None),
+        (_, Ok(span)) => Ok(Some(*span)),
+        _ => Err(expected("`off`, or a duration with a unit, such as 15s", text)),
+    }
+);
+
+scalar!(
+    #[derive(Copy, Debug)]
     Size(usize),
     {"type": ["integer", "string"], "description": "Bytes, or a size with a unit, such as 4MiB"},
     |text| {

@@ -25,6 +25,7 @@ mod change;
 mod comparisons;
 mod damper;
 mod fanout;
+pub mod health;
 pub mod listen;
 mod liveness;
 pub mod merge;

@@ -26,3 +26,9 @@ pub fn unix_seconds() -> f64 {
         .unwrap_or_default()
         .as_secs_f64()
 }
+
+/// The date of a moment of [`now`], in seconds since 1970.
+pub fn unix_seconds_at(at: Time) -> f64 {
+    let seconds = unix_seconds() - now().saturating_sub(at).as_secs_f64();
+    (seconds * 1e3).round() / 1e3
+}

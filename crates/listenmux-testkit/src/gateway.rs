@@ -74,7 +74,7 @@ impl Launch {
 
     /// Writes `listenmux.yaml` and adds `--config` for it.
     pub fn config(self, text: &str) -> Self {
-        self.file(CONFIG, text).args(["--config", CONFIG])
+        self.file(CONFIG, unprobed(text)).args(["--config", CONFIG])
     }
 
     /// Runs a command that ends by itself.
@@ -210,7 +210,7 @@ impl Gateway {
     /// Replaces the config file in one step, without a signal.
     pub fn rewrite_config(&self, text: &str) {
         let draft = self.path("draft.yaml");
-        fs::write(&draft, text)
+        fs::write(&draft, unprobed(text))
             .and_then(|()| fs::rename(&draft, self.path(CONFIG)))
             .expect("a writable directory");
     }
@@ -284,5 +284,14 @@ impl Drop for Gateway {
                 lines[lines.len().saturating_sub(40)..].join("\n")
             );
         }
+    }
+}
+
+/// Most tests count what a server is asked, so a YAML config that does not speak of `probe` has it turned off.
+fn unprobed(config: &str) -> String {
+    let is_yaml = config.lines().any(|line| line.starts_with("servers:"));
+    match is_yaml && !config.contains("probe") {
+        true => format!("{config}\nprobe: off\n"),
+        false => config.to_owned(),
     }
 }

@@ -6,7 +6,11 @@ use http::StatusCode;
 use listenmux_core::listen::{Blame, Failure};
 use listenmux_wire::{RpcError, code};
 
+use crate::cause::{Cause, Trouble};
 use crate::refusal::Refusal;
+
+/// How the message of a failed connection begins.
+pub(crate) const UNREACHABLE: &str = "the upstream is unreachable: ";
 
 /// Why a server gave no result.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -19,17 +23,19 @@ pub struct Fault {
     /// False only if the request certainly did not reach the server, so that another may be asked.
     pub was_sent: bool,
     pub retry_after: Option<Duration>,
+/// `None` if the server has answered.
+pub cause: Option<Cause>,
 }
 
 impl Fault {
     /// There was no answer, or a broken one.
     pub fn unreachable(message: impl Into<String>) -> Self {
-        Self::unanswered(Refusal::bad_gateway(message))
+        Self::unanswered(Cause::Unreachable, Refusal::bad_gateway(message))
     }
 
     /// There was no answer in time.
     pub fn too_slow(message: impl Into<String>) -> Self {
-        Self::unanswered(Refusal::new(StatusCode::GATEWAY_TIMEOUT, message))
+        Self::unanswered(Cause::Timeout, Refusal::new(StatusCode::GATEWAY_TIMEOUT, message))
     }
 
     pub(crate) fn timed_out(server: &str, timeout: Duration) -> Self {
@@ -46,13 +52,22 @@ impl Fault {
     /// The gateway has no credential that the server takes. No endpoint is to blame, and no client.
     pub(crate) fn of_own_credential(message: impl Into<String>) -> Self {
         Self {
-            blame: Blame::Credential,
-            ..Refusal::bad_gateway(message).into()
+            blame: Blame::Credential, cause: Some(Cause::Credential), ..Refusal::bad_gateway(message).into()
         }
     }
 
-    fn unanswered(refusal: Refusal) -> Self {
-        Self {
+    /// `None` if the server has answered.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let message = &self.refusal.error.message;
+        let detail = message.strip_prefix(UNREACHABLE).unwrap_or(message);
+        Some(Trouble::new(self.cause?, detail))
+    }
+
+    pub(crate) fn may_have_run(&self) -> bool {
+        self.was_sent && self.cause != Some(Cause::Credential)
+    }
+
+    fn unanswered(cause: Cause, refusal: Refusal) -> Self { Self { cause: Some(cause),
             failure: Failure::Unreachable,
             ..refusal.into()
         }
@@ -86,7 +101,7 @@ impl From<Refusal> for Fault {
         Self {
             failure,
             blame,
-            was_sent: true,
+            was_sent: true, cause: None,
             retry_after: refusal.retry_after(),
             refusal,
         }

@@ -13,6 +13,7 @@ use listenmux_runtime::Tasks;
 use listenmux_wire::Filter;
 use prometheus::IntGauge;
 
+use crate::health::{EndpointHealth, Finding, Health};
 use crate::answer::Answer;
 use crate::call::Call;
 use crate::credential::Credential;
@@ -74,8 +75,13 @@ pub trait Upstream: Calls + Source {
     /// A reload has replaced or removed the server. Calls in flight do not keep a child alive.
     fn retire(&self) {}
 
-    /// For a server with several endpoints: how many are up, and how many there are.
-    fn endpoints(&self) -> Option<(usize, usize)> {
+    /// `None` unless it is a server with several endpoints.
+    fn endpoints(&self) -> Option<Vec<EndpointHealth>> {
+        None
+    }
+
+    /// Asks whether the server is up, in a way that no client notices. `None` where there is no such way.
+    fn examine(&self) -> Option<BoxFuture<'_, Finding>> {
         None
     }
 }
@@ -104,5 +110,5 @@ pub struct Context {
     pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
     /// The server's own.
     pub account: Account,
-    pub keyring: Arc<Keyring>,
+    pub keyring: Arc<Keyring>, pub health: Arc<Health>,
 }

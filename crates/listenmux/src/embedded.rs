@@ -1,5 +1,7 @@
 //! A gateway within another program, without a listener.
 
+use std::net::Ipv4Addr;
+
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{Request, Response};
@@ -35,8 +37,7 @@ impl Embedded {
     }
 
     pub async fn answer(&self, request: Request<Option<Bytes>>) -> Answer {
-        let request = request.map(|body| Inbound {
-            body: RequestBody::Whole(body),
+        let request = request.map(|body| Inbound { address: Ipv4Addr::LOCALHOST.into(), body: RequestBody::Whole(body),
             from: self.account.clone(),
         });
         let response: Response<Reply> = self.stack.handle(request).await;

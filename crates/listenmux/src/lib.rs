@@ -41,7 +41,9 @@ mod snapshot;
 mod sockets;
 mod stack;
 mod stdio;
+mod survey;
 mod telemetry;
+mod tools;
 mod watch;
 mod wiring;
 

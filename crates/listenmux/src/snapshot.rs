@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
 use anyhow::Context;
 use arc_swap::{ArcSwap, Guard};
 use indexmap::IndexMap;
@@ -24,6 +25,8 @@ pub struct Snapshot {
     pub auth: Option<Authenticator>,
     pub seal: Seal,
     pub tls: Option<TlsAcceptor>,
+/// Ends the probes of these servers.
+replaced: CancellationToken,
 }
 
 impl Snapshot {
@@ -63,7 +66,7 @@ impl Snapshot {
             servers,
             default,
             auth,
-            tls: tls.map(|tls| Arc::new(tls).into()),
+            tls: tls.map(|tls| Arc::new(tls).into()), replaced: CancellationToken::new(),
         })
     }
 
@@ -109,6 +112,10 @@ impl Current {
             }
         }
         factory.hubs.review();
+before.replaced.cancel();
+for probing in after.servers.values().filter_map(|server| server.probing(&after.config)) {
+  factory.tasks.control.spawn(after.replaced.clone().run_until_cancelled_owned(probing));
+}
     }
 }
 

@@ -104,9 +104,7 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
         budget,
         sessions,
         shared,
-        occupancy: &hubs.occupancy,
-        metrics,
-    };
+        hubs, reload_error: for_ever(None.into()), metrics, };
     Ok(Parts {
         stack: Stack::new(current, admission, destinations, metrics),
         factory,

@@ -11,6 +11,7 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::values::SpanOrOff;
 use crate::auth::{ClientTls, Rule};
 use crate::error::{InvalidKey, require};
 use crate::identity::{CredentialEntry, ListenAsEntry};
@@ -73,6 +74,8 @@ pub(crate) struct ServerEntry {
     pub merge_window: Span,
     /// Compares watched lists and resources this often, for a server that does not notify. Default: off.
     pub poll: Option<Span>,
+    /// How long it may be silent before it is asked whether it is up, or `off`. Default: the `probe` of the whole file.
+    pub probe: Option<SpanOrOff>,
     /// Whether the server has a route of its own, besides being in groups. Default: true.
     pub expose: Flag,
     pub cache: Cache,
@@ -91,7 +94,7 @@ impl Default for ServerEntry {
             url: None,
             endpoints: Vec::new(),
             resolve: None,
-            poll: None,
+            poll: None, probe: None,
             expose: Flag(true),
             command: None,
             env: IndexMap::new(),
@@ -172,7 +175,7 @@ impl ServerEntry {
         self.check_identity(has_auth)?;
         self.check_sessions()?;
         not_too_short("resolve", self.resolve)?;
-        not_too_short("poll", self.poll)?;
+        not_too_short("poll", self.poll)?; not_too_short("probe", self.probe.and_then(|probe| probe.map(Span)))?;
         not_too_short("timeout", Some(self.timeout))?;
         not_too_short("max_listen_age", Some(self.max_listen_age))?;
         for (at, rule) in self.access.iter().flatten().enumerate() {
@@ -211,7 +214,7 @@ impl ServerEntry {
             },
             max_listen_age: *self.max_listen_age,
             merge_window: *self.merge_window,
-            poll: self.poll.map(|poll| *poll),
+            poll: self.poll.map(|poll| *poll), probe: self.probe,
             is_exposed: *self.expose,
             cache_mode: self.cache.mode,
             access: self.access.clone(),

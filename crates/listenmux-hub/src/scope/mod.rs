@@ -12,6 +12,7 @@ mod tap;
 mod views;
 mod voucher;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -254,17 +255,17 @@ impl Scope {
             Action::Publish(change) => self.publish(state, now, &change),
             Action::End(keys, ending) => self.end_streams(state, &keys, &ending),
             Action::Gap(cause) => {
-                warn!(
+                if !self.audience.has_logged_gap.swap(true, Relaxed) { warn!(
                     server,
                     scope,
                     cause = cause.name(),
                     "gap: changes may have been missed"
-                );
+                ); }
                 metrics.gap(cause);
                 self.audience.upstream().forget_era();
             }
             Action::Repaired(keys) => {
-                info!(server, scope, keys, "gap repaired: clients are notified");
+                if self.audience.has_logged_gap.swap(false, Relaxed) { info!(server, scope, keys, "gap repaired: clients are notified"); }
                 metrics.repairs.inc();
             }
         }

@@ -1,5 +1,6 @@
 //! The task that reads one upstream listen and reports to its supervisor.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -9,7 +10,7 @@ use listenmux_core::supervisor::ListenId;
 use listenmux_runtime::clock;
 use listenmux_upstream::{Ask, Fault, Listen};
 use listenmux_wire::Filter;
-use tracing::{info, warn};
+use tracing::{debug, warn};
 
 use super::Scope;
 
@@ -38,7 +39,7 @@ impl Scope {
             Ok(listen) => listen,
             Err(fault) => return self.not_acknowledged(id, fault),
         };
-        self.update(|state, now| {
+        self.audience.logged_refusal.store(0, Relaxed); self.update(|state, now| {
             state.supervisor.acked_piece(now, id, &honoured);
             if let Some(deadline) = renew_by {
                 state.supervisor.renew_by(deadline);
@@ -53,17 +54,15 @@ impl Scope {
     }
 
     fn not_acknowledged(self: &Arc<Self>, id: ListenId, fault: Fault) {
-        let refusal = &fault.refusal;
-        warn!(
-            server = &*self.audience.name,
-            scope = self.id,
-            status = refusal.status.as_u16(),
-            code = refusal.error.code,
-            cause = refusal
-                .is_gateways()
-                .then_some(refusal.error.message.as_str()),
-            "a listen was not acknowledged"
-        );
+        let (server, refusal) = (&*self.audience.name, &fault.refusal);
+        let (status, code) = (refusal.status.as_u16(), refusal.error.code);
+        let cause = refusal.is_gateways().then_some(refusal.error.message.as_str());
+        // A server that cannot be reached is logged as down.
+        if fault.cause.is_none() && self.audience.logged_refusal.swap(status, Relaxed) != status {
+            warn!(server, scope = self.id, status, code, cause, "a listen was not acknowledged");
+        } else {
+            debug!(server, scope = self.id, status, code, cause, "a listen was not acknowledged");
+        }
         self.audience.metrics.listen_failures.inc();
         self.update(|state, now| {
             let retry_after = fault.retry_after;
@@ -110,8 +109,7 @@ impl Scope {
             .count();
         self.audience.metrics.events.inc_by(changes as u64);
         if let Some(Event::Ended(End { cause, detail, .. })) = batch.last() {
-            info!(
-                server = &*self.audience.name,
+            debug!( server = &*self.audience.name,
                 scope = self.id,
                 cause = cause.name(),
                 detail,

@@ -19,6 +19,14 @@ const MAX_BATCH_BYTES: usize = 32 << 10;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Coarse(u32);
 
+impl Coarse {
+    pub(super) const NEVER: Self = Self(u32::MAX);
+}
+
+impl From<Coarse> for Time {
+    fn from(coarse: Coarse) -> Self { Self::from_millis(u64::from(coarse.0) * 100) }
+}
+
 impl From<Time> for Coarse {
     fn from(time: Time) -> Self {
         Self(time.as_secs() as u32 * 10 + time.subsec_millis() / 100)
@@ -172,7 +180,7 @@ impl Held {
             }
             let next =
                 || (pending.pop()).or_else(|| catch_up(&mut self.debt, &self.stream, backlog));
-            fill(batch, &self.stream, framing, next);
+            if fill(batch, &self.stream, framing, next) > 0 { self.stream.terms.who.delivered_at = now.into(); }
             match self.stage {
                 Stage::Ending if pending.is_empty() => {
                     if let Some(Debt::LastFrame(frame)) = self.debt.as_deref() {
@@ -223,14 +231,12 @@ fn catch_up(
     None
 }
 
-/// Adds as many changes as one write may have.
+/// Adds as many changes as one write may have, and returns how many.
 fn fill(
     batch: &mut Batch,
     stream: &Stream,
     framing: Framing,
-    mut next: impl FnMut() -> Option<Arc<Change>>,
-) {
-    let id = stream.legacy.is_none().then_some(&stream.id);
+    mut next: impl FnMut() -> Option<Arc<Change>>, ) -> u64 { let id = stream.legacy.is_none().then_some(&stream.id);
     let mut frames = 0;
     while frames < MAX_FRAMES
         && batch.len() < MAX_BATCH_BYTES
@@ -239,7 +245,7 @@ fn fill(
         framing.write(&change.notice, id, batch);
         frames += 1;
     }
-    stream.audience().metrics.deliveries.inc_by(frames);
+    stream.audience().metrics.deliveries.inc_by(frames); frames
 }
 
 #[cfg(test)]
@@ -247,7 +253,7 @@ mod tests {
     #[test]
     fn a_stream_stays_small() {
         assert!(
-            size_of::<super::Held>() <= 224,
+            size_of::<super::Held>() <= 256,
             "{} bytes",
             size_of::<super::Held>()
         );

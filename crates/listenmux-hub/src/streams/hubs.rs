@@ -13,6 +13,8 @@ use listenmux_upstream::Fault;
 use listenmux_wire::{Key, frame};
 use tokio::runtime::Handle;
 
+use super::who::{Query, Sighting};
+use super::inbox::{Found, MAX_FOUND};
 use super::batch::Framing;
 use super::inbox::{Arrival, Inbox};
 use super::output::Output;
@@ -28,7 +30,8 @@ pub struct Hubs {
     inboxes: Box<[Arc<Inbox>]>,
     metrics: HubMetrics,
     control: Handle,
-}
+/// Held during a search.
+searching: tokio::sync::Mutex<()>, }
 
 impl Hubs {
     /// `control` is the runtime on which listens are read.
@@ -42,9 +45,7 @@ impl Hubs {
         Self {
             occupancy: Occupancy::new(max_descriptors),
             inboxes,
-            metrics,
-            control,
-        }
+            metrics, control, searching: ().into(), }
     }
 
     /// Runs the calling thread's hub, for ever.
@@ -119,6 +120,24 @@ impl Hubs {
         for inbox in &self.inboxes {
             inbox.review();
         }
+    }
+
+    /// Has every hub look through its streams.
+    pub async fn find(&self, query: &Query) -> Found {
+        let _searching = self.searching.lock().await;
+        let answers: Vec<_> = self.inboxes.iter().map(|inbox| inbox.search(query.clone())).collect();
+        let mut all = Found::default();
+        for answer in answers {
+            let found = answer.await.unwrap_or_default();
+            all.total += found.total;
+            all.open.extend(found.open);
+            all.ended.extend(found.ended);
+        }
+        let ended_at = |seen: &Sighting| seen.ended_at.unwrap_or_default();
+        all.ended.sort_by(|a, b| ended_at(b).total_cmp(&ended_at(a)));
+        all.open.truncate(MAX_FOUND);
+        all.ended.truncate(MAX_FOUND);
+        all
     }
 
     /// How many streams each thread holds that are not ending yet.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
 
+use tokio::sync::oneshot;
 use indexmap::IndexMap;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
@@ -14,6 +15,7 @@ use listenmux_wire::Key;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::who::{Query, Sighting};
 use super::Stream;
 use super::output::Output;
 
@@ -36,6 +38,27 @@ pub(super) struct Mail {
     pub(super) endings: HashMap<(u64, Key), Ending<Arc<Fault>>>,
     pub(super) evictions: Option<(usize, Reason)>,
     pub(super) needs_review: bool,
+/// There is one at a time.
+pub(super) search: Option<Box<Search>>, }
+
+/// A search returns at most this many open streams, and as many that have ended.
+pub const MAX_FOUND: usize = 100;
+
+/// The streams that match a query.
+#[derive(Default)]
+pub struct Found {
+    /// How many open ones match, shown or not.
+    pub total: usize,
+    pub open: Vec<Sighting>,
+    /// The latest first.
+    pub ended: Vec<Sighting>,
+}
+
+pub(super) struct Search {
+    pub(super) query: Query,
+    pub(super) next: Slot,
+    pub(super) found: Found,
+    pub(super) asker: oneshot::Sender<Found>,
 }
 
 pub(super) struct Arrival {
@@ -73,6 +96,14 @@ impl Inbox {
     /// Ends the streams that the configuration in force no longer allows.
     pub(super) fn review(&self) {
         self.post(|mail| mail.needs_review = true);
+    }
+
+    /// Replaces any search that is going on.
+    pub(super) fn search(&self, query: Query) -> oneshot::Receiver<Found> {
+        let (asker, answer) = oneshot::channel();
+        let search = Search { query, next: 0, found: Found::default(), asker };
+        self.post(|mail| mail.search = Some(Box::new(search)));
+        answer
     }
 
     pub(super) fn open_streams(&self) -> usize {

@@ -10,12 +10,14 @@ pub mod legacy;
 mod output;
 pub mod sink;
 mod terms;
+pub mod who;
 
 use listenmux_wire::{Id, Key};
 
 pub use self::batch::Framing;
 pub use self::hubs::Hubs;
 use self::legacy::Legacy;
+pub use self::inbox::{Found, MAX_FOUND};
 pub use self::terms::{Reviewer, Terms};
 use crate::permit::StreamPermit;
 use crate::scope::{Audience, Lease};
@@ -60,6 +62,10 @@ impl Stream {
             None => (self.legacy.as_ref()?.leases).get_index(position - own.len())?,
         };
         Some((lease.channel(key), key))
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.leases().flat_map(|lease| lease.honoured().keys())
     }
 
     fn leases(&self) -> impl Iterator<Item = &Lease> {

@@ -8,6 +8,7 @@ use listenmux_core::shed::Reason;
 use listenmux_core::{Time, jittered};
 use listenmux_runtime::clock;
 
+use super::who::Who;
 use super::Stream;
 use crate::scope::{Audience, Lease};
 
@@ -28,7 +29,7 @@ pub trait Reviewer: Send + Sync {
 }
 
 /// Every stream has these, so they are kept small.
-pub struct Terms {
+pub struct Terms { pub who: Who,
     pub principal: Option<Arc<Principal>>,
     /// `None` where there are no rules.
     pub rights: Option<Arc<Rights>>,
@@ -46,7 +47,7 @@ pub struct Terms {
 
 impl Terms {
     /// For a stream that begins now.
-    pub fn new(
+    pub fn new( who: Who,
         principal: Option<Arc<Principal>>,
         rights: Option<Arc<Rights>>,
         max_age: Option<Duration>,
@@ -59,8 +60,7 @@ impl Terms {
         let validity = seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let lifetime = age.into_iter().chain(validity).min();
         let ends_at = clock::now().saturating_add(lifetime.unwrap_or(Duration::MAX));
-        Self {
-            principal,
+        Self { who, principal,
             rights,
             sharing: 0,
             connection: 0,
@@ -96,8 +96,7 @@ impl Stream {
         let rights = reviewer.review(&self.permit.audience, &self.terms, self.lease.is_some())?;
         let is_upheld = match (&self.lease, &rights) {
             (Some(_), Some(rights)) => {
-                let mut promised = self.leases().flat_map(|lease| lease.honoured().keys());
-                promised.all(|key| rights.allows_key(key))
+                self.keys().all(|key| rights.allows_key(key))
             }
             (Some(_), None) => true,
             // A stream that is not shared was narrowed by the rights that it began with.

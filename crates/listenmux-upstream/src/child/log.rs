@@ -1,7 +1,9 @@
 //! What a child prints, made fit for the log. It may well print the secrets that it was given.
 
+use std::collections::VecDeque;
 use std::cmp::Reverse;
 
+use parking_lot::Mutex;
 use listenmux_config::ChildBackend;
 use listenmux_runtime::{lines, start_of};
 use tokio::io::{AsyncRead, BufReader};
@@ -11,12 +13,15 @@ const MAX_LOGGED_BYTES: usize = 4096;
 const MAX_REDACTED_BYTES: usize = 64 << 10;
 /// A shorter value is too likely to be an ordinary word.
 const SHORTEST_SECRET: usize = 8;
+const KEPT_LINES: usize = 10;
+const KEPT_LINE_BYTES: usize = 500;
 
 pub(super) struct Log {
     server: String,
     /// Single lines, the longest first.
     secrets: Vec<String>,
-}
+/// The end of what the present run has written to standard error.
+last_lines: Mutex<VecDeque<String>>, }
 
 impl Log {
     pub(super) fn new(server: &str, config: &ChildBackend) -> Self {
@@ -38,7 +43,7 @@ impl Log {
         secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self {
             server: server.to_owned(),
-            secrets,
+            secrets, last_lines: Mutex::default(),
         }
     }
 
@@ -47,9 +52,17 @@ impl Log {
         let (mut stderr, mut is_continued) = (BufReader::new(stderr), false);
         while let Some(piece) = lines::next(&mut stderr, MAX_REDACTED_BYTES).await {
             if !std::mem::replace(&mut is_continued, piece.len() > MAX_REDACTED_BYTES) {
-                tracing::info!(server = self.server, line = self.redacted(&piece), "stderr");
-            }
-        }
+                let line = self.redacted(&piece);
+ tracing::info!(server = self.server, line, "stderr"); self.keep(&line); } } }
+
+    fn keep(&self, line: &str) {
+        let mut last_lines = self.last_lines.lock();
+        if last_lines.len() == KEPT_LINES { last_lines.pop_front(); }
+        last_lines.push_back(start_of(line, KEPT_LINE_BYTES).to_owned());
+    }
+
+    pub(super) fn take_last_lines(&self) -> Vec<String> {
+        self.last_lines.lock().drain(..).collect()
     }
 
     pub(super) fn redacted(&self, line: &[u8]) -> String {

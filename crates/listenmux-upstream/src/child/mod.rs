@@ -16,6 +16,7 @@ use listenmux_wire::{Era, header};
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
+use crate::cause::Trouble;
 use self::process::{Program, State};
 use crate::answer::Answer;
 use crate::call::Call;
@@ -55,6 +56,16 @@ impl Child {
         self.stop.token().cancel();
     }
 
+    /// Why it is not running. A run that is ending is waited for.
+    pub(crate) async fn trouble(&self) -> Option<Trouble> {
+        let is_settled = |state: &State| !matches!(state, State::Running(pipe) if !pipe.is_open());
+        let _ = tokio::time::timeout(RESTART_WAIT, self.state.clone().wait_for(is_settled)).await;
+        match &*self.state.borrow() {
+            State::CannotStart(failure) | State::Exited(failure) => Some(failure.trouble.clone()),
+            State::Starting | State::Running(_) => None,
+        }
+    }
+
     async fn pipe(&self) -> Result<Arc<Pipe>, Fault> {
         let is_settled = |state: &State| match state {
             State::Running(pipe) => pipe.is_open(),
@@ -65,7 +76,7 @@ impl Child {
         let why = match &*self.state.borrow() {
             State::Running(pipe) => return Ok(pipe.clone()),
             State::Starting => "is starting".to_owned(),
-            State::CannotStart(why) | State::Exited(why) => why.clone(),
+            State::CannotStart(failure) | State::Exited(failure) => failure.why.clone(),
         };
         Err(Fault::unreachable(format!("server {} {why}", self.name)))
     }

@@ -16,8 +16,10 @@ use tokio::process::{ChildStdin, Command};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
+use crate::health::Health;
+use crate::cause::{Cause, Trouble};
 use super::log::Log;
 use crate::pipe::{Pipe, Queued};
 use crate::seams::Context;
@@ -30,8 +32,12 @@ const STEADY: Duration = Duration::from_secs(2);
 pub(super) enum State {
     Starting,
     Running(Arc<Pipe>),
-    Exited(String),
-    CannotStart(String),
+    Exited(Failure), CannotStart(Failure), }
+
+pub(super) struct Failure {
+    /// What clients are told.
+    pub(super) why: String,
+    pub(super) trouble: Trouble,
 }
 
 pub(super) struct Program {
@@ -40,7 +46,7 @@ pub(super) struct Program {
     environment: Vec<(String, String)>,
     directory: Option<PathBuf>,
     log: Log,
-    reaper: Option<Arc<Reaper>>,
+    reaper: Option<Arc<Reaper>>, health: Arc<Health>,
 }
 
 /// Kills whatever is left of a child's process group, however its run ends.
@@ -75,28 +81,31 @@ pub(super) async fn supervise(
             retry = Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..));
         }
         let delay = retry.next_delay();
-        let (why, next): (String, fn(String) -> State) = match outcome {
-            Ok(why) => (why, State::Exited),
+        let (why, cause, detail) = match outcome {
+            Ok(why) => (why.clone(), Cause::Exited, format!("it {why}")),
             Err(error) => {
                 let name = program.arguments.first().map_or("", String::as_str);
-                (
-                    format!("cannot be started: {name:?}: {error}"),
-                    State::CannotStart,
-                )
+                let detail = program.log.redacted(format!("{name:?}: {error}").as_bytes());
+                (format!("cannot be started: {detail}"), Cause::CannotStart, detail)
             }
         };
-        warn!(server = program.name, retry_in = ?delay, "the child {why}");
-        state.send_replace(next(why));
+        let trouble = Trouble { stderr: program.log.take_last_lines(), ..Trouble::new(cause, &detail) };
+        debug!(server = program.name, retry_in = ?delay, "the child {why}");
+        program.health.went_down(trouble.clone());
+        state.send_replace(match cause {
+            Cause::Exited => State::Exited(Failure { why, trouble }),
+            _ => State::CannotStart(Failure { why, trouble }),
+        });
         stop.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
-    state.send_replace(State::CannotStart("was stopped".to_owned()));
+    state.send_replace(State::CannotStart(Failure { why: "was stopped".to_owned(), trouble: Trouble::new(Cause::Exited, "it was stopped") }));
 }
 
 impl Program {
     pub(super) fn new(context: &Context, config: &ChildBackend) -> Self {
         let name = &*context.name;
         Self {
-            reaper: context.tasks.reaper.clone(),
+            reaper: context.tasks.reaper.clone(), health: context.health.clone(),
             name: name.to_owned(),
             arguments: config
                 .command
@@ -153,7 +162,7 @@ impl Program {
         };
         info!(server = self.name, pid = child.id(), "started a child");
         let (pipe, input) = Pipe::new();
-        state.send_replace(State::Running(pipe.clone()));
+        state.send_replace(State::Running(pipe.clone())); self.health.doubt();
 
         let live = async {
             let mut reading = std::pin::pin!(self.read(stdout, &pipe));

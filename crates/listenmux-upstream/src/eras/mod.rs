@@ -1,5 +1,6 @@
 //! Makes one endpoint or child of either era take modern calls and listens.
 
+mod examine;
 mod probe;
 
 use std::net::IpAddr;
@@ -14,6 +15,7 @@ use listenmux_core::budget::Account;
 use listenmux_runtime::Raised;
 use listenmux_wire::{Era, RpcError, code, header};
 
+use crate::health::Finding;
 use self::probe::Detector;
 use crate::answer::{self, Answer};
 use crate::call::Call;
@@ -33,6 +35,7 @@ const NOT_INITIALIZED: i64 = -32000;
 
 enum Endpoint {
     Http(Arc<HttpServer>),
+OldSse(Arc<HttpServer>),
     Child(Arc<Child>),
 }
 
@@ -45,6 +48,8 @@ pub(crate) struct Eras {
     /// Whether every modern client may use a legacy session. Otherwise only the server's groups do.
     shares_session: bool,
     has_hinted: AtomicBool,
+/// Whether the last examination found a server that keeps sessions.
+keeps_sessions: AtomicBool,
 }
 
 impl Eras {
@@ -65,14 +70,9 @@ impl Eras {
             backend.timeout,
             account,
         ));
-        let transport: Arc<dyn Calls> = match backend.is_old_sse {
-            true => Arc::new(OldSse::new(context, server.clone(), backend.timeout)),
-            false => server.clone(),
-        };
+        let (transport, endpoint): (Arc<dyn Calls>, _) = match backend.is_old_sse { true => (Arc::new(OldSse::new(context, server.clone(), backend.timeout)), Endpoint::OldSse(server)), false => (server.clone(), Endpoint::Http(server)), };
         Ok(Self::new(
-            context,
-            Endpoint::Http(server),
-            transport,
+            context, endpoint, transport,
             backend.era,
             backend.shares_session,
         ))
@@ -103,7 +103,7 @@ impl Eras {
             endpoint,
             transport,
             shares_session,
-            has_hinted: false.into(),
+            has_hinted: false.into(), keeps_sessions: false.into(),
         }
     }
 
@@ -116,7 +116,8 @@ impl Eras {
     }
 
     async fn era(&self, credential: &Credential) -> Result<Era, Fault> {
-        self.detector.era(&*self.transport, credential).await
+        let era = self.detector.era(&*self.transport, credential).await;
+era.inspect_err(|fault| self.context.health.failed(fault))
     }
 
     /// A group's member is taken for modern until it refuses something, so that a modern one is never probed.
@@ -133,8 +134,7 @@ impl Eras {
         let mut has_doubted = false;
         while self.era(credential).await? == Era::Legacy {
             let fault = match self.sessions.run(credential, errand).await {
-                Ok(output) => {
-                    if !self.shares_session && !self.has_hinted.swap(true, Relaxed) {
+                Ok(output) => { self.context.health.heard(); if !self.shares_session && !self.has_hinted.swap(true, Relaxed) {
                         let server = &*self.context.name;
                         tracing::info!(
                             server,
@@ -143,7 +143,7 @@ impl Eras {
                     }
                     return Ok(Some(output));
                 }
-                Err(Unserved::Failed(fault)) => {
+                Err(Unserved::Failed(fault)) => { self.context.health.failed(&fault);
                     if fault.refusal.status.is_server_error() {
                         self.detector.forget();
                     }
@@ -200,7 +200,7 @@ impl Eras {
     /// Sends a call as it is, and watches for the first sign that another server has taken this one's place.
     async fn send(&self, call: Call) -> Result<Answer, Fault> {
         let era = call.era;
-        let outcome = self.transport.call(call).await;
+        let outcome = self.transport.call(call).await; self.context.health.observe(&outcome);
         let status = (outcome.as_ref()).map_or_else(|fault| fault.refusal.status, Answer::status);
         match (status.as_u16(), era) {
             (400, Era::Modern) if !self.is_child() => {
@@ -303,7 +303,7 @@ impl Upstream for Eras {
     fn metadata(&self) -> BoxFuture<'_, Result<Answer, Fault>> {
         Box::pin(async {
             match &self.endpoint {
-                Endpoint::Http(server) => server.metadata().await,
+                Endpoint::Http(server) | Endpoint::OldSse(server) => server.metadata().await,
                 Endpoint::Child(_) => Err(seams::no_metadata()),
             }
         })
@@ -314,6 +314,10 @@ impl Upstream for Eras {
         credential: &'a Credential,
     ) -> BoxFuture<'a, Result<bool, Fault>> {
         Box::pin(async { Ok(!self.is_child() && self.era(credential).await? == Era::Legacy) })
+    }
+
+    fn examine(&self) -> Option<BoxFuture<'_, Finding>> {
+        Some(Box::pin(self.find_out()))
     }
 
     fn forget_era(&self) {

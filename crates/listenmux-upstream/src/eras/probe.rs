@@ -47,7 +47,9 @@ impl Detector {
         self.fixed.or(*self.detected.lock())
     }
 
-    pub(super) fn is_fixed(&self) -> bool {
+    pub(super) fn fixed(&self) -> Option<Era> { self.fixed }
+
+pub(super) fn is_fixed(&self) -> bool {
         self.fixed.is_some()
     }
 
@@ -127,7 +129,7 @@ impl Detector {
 }
 
 /// The era of a server that names its revisions in `field`. Revisions are dates, so they sort as text.
-fn era_of(said: &Object, field: &str) -> Era {
+pub(super) fn era_of(said: &Object, field: &str) -> Era {
     let versions: Vec<String> = said.get(field).unwrap_or_default();
     if versions.iter().any(|version| version.as_str() >= VERSION) {
         Era::Modern

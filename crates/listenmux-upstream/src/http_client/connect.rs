@@ -1,5 +1,6 @@
 //! Opening a connection to an origin: directly or through a forward proxy, with or without TLS.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -95,7 +96,7 @@ impl Connector {
             })
         };
         let opened = tokio::time::timeout(CONNECT_TIMEOUT, open).await;
-        opened.map_err(|_| "connecting timed out")?
+        opened.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "connecting timed out"))?
     }
 
     async fn open_tcp(&self) -> Result<TcpStream, BoxError> {

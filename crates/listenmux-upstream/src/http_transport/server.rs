@@ -15,7 +15,7 @@ use url::{Position, Url};
 use crate::answer::{Answer, Content};
 use crate::body::Body;
 use crate::call::Call;
-use crate::fault::Fault;
+use crate::fault::{Fault, UNREACHABLE};
 use crate::http_client::{Client, OWN_AGENT};
 use crate::payer::Payer;
 use crate::seams::Calls;
@@ -99,7 +99,7 @@ impl HttpServer {
         };
         outcome.map_err(|error| Fault {
             was_sent: error.was_sent,
-            ..Fault::unreachable(format!("the upstream is unreachable: {error}"))
+            cause: Some(error.kind), ..Fault::unreachable(format!("{UNREACHABLE}{error}"))
         })
     }
 
@@ -138,7 +138,7 @@ impl HttpServer {
             let mut response = self.exchange_with_redirects(target.clone(), call).await?;
             if response.status() != StatusCode::UNAUTHORIZED {
                 // A challenge for more scope would send the user to log in for nothing.
-                response.headers_mut().remove(WWW_AUTHENTICATE);
+                response.headers_mut().remove(WWW_AUTHENTICATE); self.keyring.was_accepted();
                 return Ok(response);
             }
             if is_last_try {

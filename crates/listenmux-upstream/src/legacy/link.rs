@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::task::TaskTracker;
 use http::HeaderMap;
 use http::header::ACCEPT;
 use listenmux_wire::json::Object;
@@ -10,6 +11,7 @@ use listenmux_wire::{Method, RpcError, code, header};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
+use crate::health::Health;
 use super::cookies::Jar;
 use crate::answer::Answer;
 use crate::call::Call;
@@ -58,8 +60,7 @@ impl From<Refusal> for SessionError {
 pub(super) struct Link {
     pub(super) control: Handle,
     pub(super) name: Arc<str>,
-    transport: Arc<dyn Calls>,
-    asides: Arc<Semaphore>,
+    pub(super) health: Arc<Health>, unfinished: TaskTracker, transport: Arc<dyn Calls>, asides: Arc<Semaphore>,
     pub(super) credential: Credential,
     cookies: Arc<Jar>,
     /// Once there is a session, its id and revision.
@@ -71,7 +72,7 @@ impl Link {
         let control = context.tasks.control.clone();
         Self {
             control,
-            name: context.name.clone(),
+            name: context.name.clone(), health: context.health.clone(), unfinished: context.tasks.asides.clone(),
             transport,
             asides: Arc::new(Semaphore::new(MAX_ASIDES)),
             credential: Credential::default(),
@@ -190,12 +191,8 @@ impl Link {
             return;
         };
         let link = self.clone();
-        self.control.spawn(async move {
-            let _place = place;
-            tokio::time::timeout(ASIDE_TIMEOUT, link.send(call))
-                .await
-                .is_ok()
-        });
+        let sending = async move { let _place = place; tokio::time::timeout(ASIDE_TIMEOUT, link.send(call)) .await .is_ok() };
+self.unfinished.spawn_on(sending, &self.control);
     }
 
     /// Answers a request of the server's. Only `ping` needs no client.

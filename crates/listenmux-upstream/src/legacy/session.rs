@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use listenmux_wire::Era;
 use http::HeaderValue;
 use listenmux_wire::json::Object;
 use listenmux_wire::{LEGACY_VERSIONS, LOG_LEVELS, Method, header};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use crate::health::Profile;
 use super::desk::{Desk, Parking};
 use super::feed::Feed;
 use super::link::{Link, SessionError};
@@ -18,7 +20,7 @@ use crate::{messages, rpc};
 pub(crate) struct Session {
     pub(super) link: Link,
     /// The result of `initialize`.
-    pub(super) greeting: Object,
+    pub(crate) greeting: Object,
     pub(super) feed: Feed,
     pub(super) subscriptions: Arc<Subscriptions>,
     /// `None` unless the session is one client's own.
@@ -55,7 +57,7 @@ impl Session {
         if let Some(Ok(id)) = id {
             link.headers.insert(header::SESSION_ID, id);
         }
-        let greeting = rpc::result_of(answer).await?;
+        let greeting = rpc::result_of(answer).await?; link.health.introduce(Profile::of(Era::Legacy, &greeting));
         if let Some(version) = greeting.string("protocolVersion") {
             link.headers
                 .insert(header::PROTOCOL_VERSION, header::encode(&version));
@@ -99,7 +101,7 @@ impl Session {
     }
 
     /// Notices a revoked credential or a lost session. A server without `ping` has still answered.
-    pub(super) async fn check(&self) -> Result<(), SessionError> {
+    pub(crate) async fn check(&self) -> Result<(), SessionError> {
         self.link
             .ask(&Method::Ping, Object::default())
             .await

@@ -17,6 +17,7 @@ use listenmux_wire::json::Object;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use crate::health::{self, EndpointHealth, Finding};
 use crate::eras::Eras;
 use crate::fault::Fault;
 use crate::http_client::BadOrigin;
@@ -40,6 +41,8 @@ pub(super) struct Endpoint {
     label: String,
     server_name: Arc<str>,
     health: Mutex<Health>,
+/// Why it is down, if it is. One replica's trouble is not the server's.
+findings: Arc<health::Health>, of_server: Arc<health::Health>,
     /// Follows `health`, so that a call takes no lock.
     is_up: AtomicBool,
 }
@@ -101,8 +104,9 @@ impl Endpoint {
             Some(address) => address.to_string(),
             None => url.authority().map(ToString::to_string).unwrap_or_default(),
         };
-        Ok(Arc::new(Self {
-            id: fingerprint::of(&place),
+        let (of_server, findings) = (context.health.clone(), Arc::<health::Health>::default());
+let context = &Context { health: findings.clone(), ..context.clone() };
+Ok(Arc::new(Self { findings, of_server, id: fingerprint::of(&place),
             place,
             server: Eras::over_http(context, backend, url, address)?,
             rhythm: None.into(),
@@ -120,6 +124,20 @@ impl Endpoint {
 
     pub(super) fn is_up(&self) -> bool {
         self.is_up.load(SeqCst)
+    }
+
+    pub(super) fn describe(&self) -> EndpointHealth {
+        let trouble = self.findings.trouble();
+        EndpointHealth { address: self.label.clone(), is_up: self.is_up(), trouble }
+    }
+
+    pub(super) async fn examine(&self) -> Finding {
+        let finding = self.server.find_out().await;
+        self.findings.probed(finding.clone());
+        if finding.as_ref().is_err_and(|trouble| trouble.cause.takes_no_connection()) {
+            self.lost_contact();
+        }
+        finding
     }
 
     pub(super) fn is_reachable(&self) -> bool {
@@ -177,8 +195,12 @@ impl Endpoint {
         change(&mut health);
         let is_up = matches!(health.contact, Contact::Since(_)) && health.deaf_listens == 0;
         let server = &*self.server_name;
-        match (self.is_up.swap(is_up, SeqCst), is_up) {
-            (true, false) => warn!(server, endpoint = self.label, "an endpoint is down"),
+        let was_up = self.is_up.swap(is_up, SeqCst);
+if was_up != is_up { self.of_server.doubt(); }
+match (was_up, is_up) {
+            (true, false) => {
+let cause = self.findings.trouble().map(|trouble| trouble.words);
+warn!(server, endpoint = self.label, cause, "an endpoint is down"); }
             (false, true) => info!(server, endpoint = self.label, "an endpoint is up again"),
             _ => {}
         }

@@ -7,12 +7,16 @@ mod listen;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use futures_util::future::BoxFuture;
 use listenmux_config::HttpBackend;
 use listenmux_core::budget::Account;
 use listenmux_wire::{Era, Method, header};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::cause::{Cause, Trouble};
+use crate::health::{EndpointHealth, Finding};
 use self::endpoint::Endpoint;
 use self::endpoints::Endpoints;
 use self::listen::EveryEndpoint;
@@ -62,6 +66,14 @@ impl Replicas {
         Ok(up)
     }
 
+    /// The server is up while one endpoint is.
+    async fn examine_all(&self) -> Finding {
+        let endpoints = self.candidates(None).await.unwrap_or_default();
+        let findings = join_all(endpoints.iter().map(|endpoint| endpoint.examine())).await;
+        let best = findings.into_iter().reduce(Result::or);
+        best.unwrap_or_else(|| Err(Trouble::new(Cause::Dns, "")))
+    }
+
     /// A client's own listen comes this way too. What the gateway does not understand it cannot merge.
     async fn send(&self, call: Call) -> Result<Answer, Fault> {
         for endpoint in self.candidates(affinity(&call).as_deref()).await? {
@@ -95,8 +107,7 @@ impl Calls for Replicas {
         Some(&self.endpoints.context.account)
     }
 
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        Box::pin(self.send(call))
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> { Box::pin(self.send(call).inspect(|outcome| self.endpoints.context.health.observe(outcome)))
     }
 }
 
@@ -104,8 +115,9 @@ impl Source for Replicas {
     fn listen(&self, ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
         Box::pin(async {
             self.endpoints.current().await?;
-            merged::listen(EveryEndpoint::new(&self.endpoints, ask.filter.clone()), ask).await
-        })
+            let health = &self.endpoints.context.health;
+let outcome = merged::listen(EveryEndpoint::new(&self.endpoints, ask.filter.clone()), ask).await;
+outcome.inspect(|_| health.heard()).inspect_err(|fault| health.failed(fault)) })
     }
 }
 
@@ -143,11 +155,12 @@ impl Upstream for Replicas {
         }
     }
 
-    fn endpoints(&self) -> Option<(usize, usize)> {
+    fn endpoints(&self) -> Option<Vec<EndpointHealth>> {
         let known = self.endpoints.known();
-        Some((
-            known.iter().filter(|endpoint| endpoint.is_up()).count(),
-            known.len(),
-        ))
+        Some(known.iter().map(|endpoint| endpoint.describe()).collect())
+    }
+
+    fn examine(&self) -> Option<BoxFuture<'_, Finding>> {
+        Some(Box::pin(self.examine_all()))
     }
 }

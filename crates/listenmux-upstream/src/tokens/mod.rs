@@ -4,6 +4,7 @@ mod mint;
 mod provider;
 mod slot;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub struct Keyring {
     for_calls: Key,
     /// For the shared listen of `listen_as`.
     for_watcher: Option<Key>,
+/// Keeps a run of rejections to one line of the log.
+is_rejected: AtomicBool,
 }
 
 /// What is added to the requests of one role.
@@ -78,7 +81,7 @@ impl Keyring {
                 headers,
                 ..Key::default()
             },
-            for_watcher: None,
+            for_watcher: None, is_rejected: false.into(),
         }
     }
 
@@ -182,10 +185,14 @@ impl Keyring {
             .filter(|token| *token != rejected))
     }
 
+    pub(crate) fn was_accepted(&self) {
+        if self.is_rejected.load(Relaxed) { self.is_rejected.store(false, Relaxed); }
+    }
+
     /// The server has rejected the best credential that the gateway has.
     pub(crate) fn rejection(&self) -> Fault {
         let server = &*self.server;
-        tracing::warn!(server, "the server rejects the gateway's credential");
+        if !self.is_rejected.swap(true, Relaxed) { tracing::warn!(server, "the server rejects the gateway's credential"); }
         Fault::of_own_credential(format!(
             "server {server} rejects the gateway's own credential"
         ))

@@ -1,5 +1,8 @@
 //! The admin listener: metrics, probes and the status page.
 
+mod access;
+mod clients;
+mod servers;
 mod status;
 
 use std::sync::Arc;
@@ -23,6 +26,16 @@ use crate::{guard, sockets};
 
 const MAX_CONNECTIONS: usize = 256;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+const SCRIPTS: [(&str, &str); 7] = [
+("/status.js", include_str!("page/status.js")),
+("/clients.js", include_str!("page/clients.js")),
+("/dom.js", include_str!("page/dom.js")),
+("/fleet.js", include_str!("page/fleet.js")),
+("/history.js", include_str!("page/history.js")),
+("/judge.js", include_str!("page/judge.js")),
+("/server.js", include_str!("page/server.js")),
+];
 
 /// Held from refreshing the gauges until they are read.
 static REPORTING: Mutex<()> = Mutex::new(());
@@ -77,8 +90,13 @@ fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
     let asset = |kind, content: &'static str| {
         answer::typed(StatusCode::OK, HeaderValue::from_static(kind), content)
     };
-    Ok(match head.uri.path() {
-        "/healthz" => text(StatusCode::OK, "ok\n"),
+    let path = head.uri.path();
+if !["/healthz", "/readyz", "/metrics"].contains(&path) { access::check_token(&snapshot.config, &head.headers)?; }
+let parameter = |name: &str| {
+  let mut parameters = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+  parameters.find(|(key, _)| key == name).map(|(_, value)| value.trim().to_owned()).unwrap_or_default()
+};
+Ok(match path { "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if status.phase.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/metrics" => {
@@ -97,19 +115,14 @@ fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
         }
         "/status.json" => {
             let _reporting = REPORTING.lock();
-            answer::json(StatusCode::OK, status.report().to_string())
-        }
+            answer::json(StatusCode::OK, status.report(&parameter("server")).to_string()) }
+"/clients.json" => {
+ access::check_private(&snapshot.config)?;
+ answer::json(StatusCode::OK, clients::report(status, parameter).to_string()) }
         "/" | "/status" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
-        "/status.js" => asset(
-            "text/javascript; charset=utf-8",
-            include_str!("page/status.js"),
-        ),
         "/status.css" => asset("text/css; charset=utf-8", include_str!("page/status.css")),
-        _ => {
-            return Err(Refusal::new(
-                StatusCode::NOT_FOUND,
-                "unknown path: try /, /status.json, /metrics, /healthz or /readyz",
-            ));
-        }
+        _ => match SCRIPTS.iter().find(|(script, _)| *script == path) {
+Some((_, text)) => asset("text/javascript; charset=utf-8", text),
+None => { return Err(Refusal::new( StatusCode::NOT_FOUND, "unknown path: try /, /status.json, /clients.json, /metrics, /healthz or /readyz", )); } }
     })
 }

@@ -1,28 +1,28 @@
 //! The gateway's state, worked out on demand for the gauges and the status page.
 
-use std::cmp::Reverse;
+
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use listenmux_core::budget::{Budget, Kind};
-use listenmux_core::listen::Cause;
-use listenmux_core::shed::Reason;
-use listenmux_hub::{Occupancy, Scope};
-use listenmux_runtime::{clock, excerpt};
-use listenmux_wire::Key;
-use serde_json::{Map, Value, json};
 
+
+use listenmux_hub::Hubs;
+use listenmux_runtime::clock;
+
+use serde_json::{Value, json};
+
+use super::servers::{self, Depth};
+use super::access;
 use crate::admission::Admission;
 use crate::bridge::Sessions;
 use crate::metrics::Metrics;
 use crate::phase::Phase;
-use crate::server::Server;
+
 use crate::shared::SharedState;
 use crate::snapshot::Current;
 use crate::{memory, telemetry};
 
-/// The report shows this many of a server's scopes, and this many keys of each, however many there are.
-const SHOWN_SCOPES: usize = 20;
-const SHOWN_KEYS: usize = 50;
 
 /// What the admin listener reports on.
 #[derive(Clone, Copy)]
@@ -33,7 +33,9 @@ pub struct Status {
     pub budget: &'static Budget,
     pub sessions: &'static Sessions,
     pub shared: Option<&'static SharedState>,
-    pub occupancy: &'static Occupancy,
+    pub hubs: &'static Hubs,
+/// Why the last reload failed, unless it worked.
+pub reload_error: &'static Mutex<Option<String>>,
     pub metrics: &'static Metrics,
 }
 
@@ -66,13 +68,13 @@ impl Status {
         let mut usages = vec![
             Usage::new(
                 "streams",
-                self.occupancy.streams.load(Relaxed),
+                self.hubs.occupancy.streams.load(Relaxed),
                 *limits.max_streams,
             ),
             Usage::new(
                 "sockets",
-                self.occupancy.sockets.load(Relaxed),
-                self.occupancy.max_descriptors,
+                self.hubs.occupancy.sockets.load(Relaxed),
+                self.hubs.occupancy.max_descriptors,
             ),
             Usage::new(
                 "calls",
@@ -124,13 +126,18 @@ impl Status {
             metrics.limit_usage.with_label_values(&[&name]).set(used);
             metrics.limit.with_label_values(&[&name]).set(limit);
         }
-        for server in self.current.load().servers.values() {
-            refresh_server_gauges(server);
+        metrics.server_up.reset();
+for (name, server) in &self.current.load().servers { servers::refresh_gauges(server);
+let is_up = server.is_up().unwrap_or(true); metrics.server_up.with_label_values(&[name]).set(is_up.into());
         }
     }
 
-    /// Scopes are shown by number, never by credential, and servers by name, never by address.
-    pub(super) fn report(&self) -> Value {
+    /// Scopes are shown by number, never by credential, and servers by name. More is said of the one in `focus`.
+pub(super) fn report(&self, focus: &str) -> Value {
+let snapshot = self.current.load();
+let deepest = access::check_private(&snapshot.config).map_or(Depth::Whole, |()| Depth::Private);
+let depth = |name: &str| if name == focus { deepest } else { Depth::Usual };
+let servers = snapshot.servers.iter().map(|(name, server)| servers::report(server, depth(name)));
         self.refresh_gauges();
         let limited = self.usages().into_iter().filter(|usage| usage.limit > 0.0);
         let limits = limited
@@ -141,11 +148,11 @@ impl Status {
             "now": clock::unix_seconds(),
             "uptime_seconds": clock::now().as_secs(),
             "ready": self.phase.is_ready(),
-            "reload": {"ok": self.metrics.reload_success.get() == 1, "loaded_at": self.metrics.reload_time.get()},
+            "reload": {"ok": self.metrics.reload_success.get() == 1, "loaded_at": self.metrics.reload_time.get(), "error": *self.reload_error.lock()},
             "shared_state": self.shared.map(SharedState::trouble).map(|cause| json!({"up": cause.is_none(), "cause": cause})),
             "limits": limits.collect::<Value>(),
             "budget": {"size": self.budget.size(), "kinds": Kind::ALL.iter().map(of_kind).collect::<Value>()},
-            "servers": self.current.load().servers.values().map(|server| server_report(server)).collect::<Value>(),
+            "servers": servers.collect::<Value>(),
         })
     }
 }
@@ -155,107 +162,3 @@ fn catch_up(counter: &prometheus::IntCounter, count: u64) {
     counter.inc_by(count.saturating_sub(counter.get()));
 }
 
-fn refresh_server_gauges(server: &Server) {
-    let metrics = &server.metrics;
-    let scopes: Vec<_> = server
-        .audience
-        .scopes()
-        .iter()
-        .map(|scope| scope.summary(0))
-        .collect();
-    let gaps: Vec<_> = scopes.iter().filter_map(|scope| scope.gap_since).collect();
-    let oldest_gap = gaps
-        .iter()
-        .min()
-        .map(|since| clock::now().saturating_sub(*since));
-    let (up, all) = server.upstream.endpoints().unwrap_or_default();
-    metrics.endpoints_up.set(up as i64);
-    metrics.endpoints_down.set((all - up) as i64);
-    metrics.scopes.set(scopes.len() as i64);
-    metrics
-        .union_keys
-        .set(scopes.iter().map(|scope| scope.keys as i64).sum());
-    metrics.scopes_in_gap.set(gaps.len() as i64);
-    metrics
-        .gap_age
-        .set(oldest_gap.unwrap_or_default().as_secs_f64());
-}
-
-fn state_of(server: &Server) -> &'static str {
-    let metrics = &server.metrics;
-    // A group and a polled server have streams without a listen of their own.
-    let is_listening = metrics.listens.get() > 0 || server.audience.metrics.streams.get() > 0;
-    if metrics.scopes_in_gap.get() > 0 {
-        "gap"
-    } else if is_listening {
-        "listening"
-    } else if metrics.scopes.get() > 0 {
-        "connecting"
-    } else {
-        "idle"
-    }
-}
-
-fn server_report(server: &Server) -> Value {
-    let (metrics, of_streams) = (&server.metrics, &server.audience.metrics);
-    let mut scopes = server.audience.scopes();
-    // Those in a gap come first, and then the largest.
-    scopes.sort_by_cached_key(|scope| {
-        let summary = scope.summary(0);
-        (
-            summary.gap_since.is_none(),
-            Reverse(summary.streams),
-            scope.id,
-        )
-    });
-    let sheds = Reason::ALL
-        .map(Reason::name)
-        .into_iter()
-        .zip(&of_streams.sheds);
-    let gaps = Cause::ALL
-        .map(Cause::name)
-        .into_iter()
-        .zip(&of_streams.gaps);
-    let count = |(name, counter): (&str, &prometheus::IntCounter)| {
-        (name.to_owned(), Value::from(counter.get()))
-    };
-    let group = server.config.group();
-    let members = group.into_iter().flat_map(|group| &group.servers);
-    json!({
-        "name": server.name,
-        "kind": if group.is_some() { "group" } else { "server" },
-        "members": members.map(|name| name.as_str()).collect::<Value>(),
-        "endpoints": server.upstream.endpoints().map(|(up, all)| json!({"up": up, "total": all})),
-        "state": state_of(server),
-        "sharing": server.config.describe_sharing(),
-        "streams": of_streams.streams.get(),
-        "listens": metrics.listens.get(),
-        "scopes": scopes.len(),
-        "keys": metrics.union_keys.get(),
-        "gap_age_seconds": metrics.gap_age.get(),
-        "events_total": of_streams.events.get(),
-        "deliveries_total": of_streams.deliveries.get(),
-        "calls_total": metrics.call_duration.get_sample_count(),
-        "repairs_total": of_streams.repairs.get(),
-        "gaps_total": gaps.map(count).collect::<Map<_, _>>(),
-        "sheds_total": sheds.map(count).collect::<Map<_, _>>(),
-        "incidents": of_streams.incidents.lock().iter().rev().collect::<Vec<_>>(),
-        "unions": scopes.iter().take(SHOWN_SCOPES).map(|scope| union_report(scope)).collect::<Value>(),
-    })
-}
-
-fn union_report(scope: &Scope) -> Value {
-    let summary = scope.summary(SHOWN_KEYS);
-    let keys = summary.sample.iter().map(|(key, streams)| match key {
-        Key::List(list) => json!({"list": list.name(), "streams": streams}),
-        Key::Uri(uri) => json!({"uri": excerpt(uri), "streams": streams}),
-    });
-    json!({
-        "scope": scope.id,
-        "streams": summary.streams,
-        "listens": summary.listens,
-        "in_gap": summary.gap_since.is_some(),
-        "key_count": summary.keys,
-        "keys": keys.collect::<Value>(),
-    })
-}

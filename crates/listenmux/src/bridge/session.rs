@@ -1,5 +1,7 @@
 //! What a session has besides its id: its subscriptions, its stream, and what is in flight.
 
+use super::lookup::Holder;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,7 +24,7 @@ const SUBSCRIPTION_OVERHEAD_BYTES: usize = 128;
 pub(super) struct Session {
     /// Stands for its id, here and in the shared state.
     pub(super) name: u128,
-    pub(super) route: Arc<str>,
+    pub(super) route: Arc<str>, pub(super) holder: Holder,
     /// Whether every event must have data.
     pub(super) needs_data: bool,
     pub(super) state: Mutex<State>,

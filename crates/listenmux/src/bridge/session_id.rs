@@ -1,5 +1,8 @@
 //! A session's id describes it, so its calls survive a restart and work on any replica. It holds no secret.
 
+use std::sync::Arc;
+
+use listenmux_runtime::excerpt;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -51,6 +54,11 @@ fn owner_mark(payload: &str, caller: &Caller) -> String {
 }
 
 impl Description {
+    pub(super) fn client_name(&self) -> Arc<str> {
+        excerpt(&self.client.0).into()
+    }
+
+
     /// From the parameters of `initialize`.
     pub(super) fn new(hello: &Object) -> Self {
         let asked = hello.string("protocolVersion");

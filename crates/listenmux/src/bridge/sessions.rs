@@ -12,6 +12,7 @@ use listenmux_upstream::Refusal;
 
 use parking_lot::Mutex;
 
+use super::lookup::Holder;
 use super::session::{Session, State};
 use super::session_id::Description;
 use super::unknown_session;
@@ -37,7 +38,10 @@ impl Sessions {
         self.by_name.lock().get(&name).cloned()
     }
 
-    pub(super) fn matching(&self, is_wanted: impl Fn(&State) -> bool) -> Vec<Arc<Session>> {
+    pub(super) fn all(&self) -> Vec<Arc<Session>> {
+self.by_name.lock().values().cloned().collect() }
+
+pub(super) fn matching(&self, is_wanted: impl Fn(&State) -> bool) -> Vec<Arc<Session>> {
         let sessions = self.by_name.lock();
         let wanted = (sessions.values()).filter(|session| is_wanted(&session.state.lock()));
         wanted.cloned().collect()
@@ -75,7 +79,7 @@ impl Sessions {
         };
         let session = Arc::new(Session {
             name,
-            route: caller.server.name.clone(),
+            route: caller.server.name.clone(), holder: Holder::of(caller),
             needs_data: description.needs_data(),
             state: state.into(),
             turn: ().into(),

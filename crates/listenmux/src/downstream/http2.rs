@@ -1,5 +1,6 @@
 //! An HTTP/2 connection, on `h2` itself: hyper would keep a task for each stream.
 
+use std::net::IpAddr;
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
@@ -91,7 +92,7 @@ pub(super) async fn serve<T: Transport>(
                 idle_checks = 0;
                 match peer.charge.account().charge(Kind::Connections, REQUEST_BYTES) {
                     // A future that the stream's wakers may outlive is boxed, so that they keep only its shell.
-                    Ok(charge) => drop(tokio::spawn(Box::pin(respond(downstream, request, sender, charge)))),
+                    Ok(charge) => drop(tokio::spawn(Box::pin(respond(downstream, request, sender, charge, peer.address)))),
                     Err(_) => sender.send_reset(h2::Reason::REFUSED_STREAM),
                 }
                 tokio::task::coop::consume_budget().await;
@@ -104,11 +105,10 @@ async fn respond(
     downstream: &'static Downstream,
     request: Request<RecvStream>,
     mut sender: SendResponse<Bytes>,
-    charge: Charge,
-) -> Result<(), BoxError> {
+    charge: Charge, address: IpAddr, ) -> Result<(), BoxError> {
     let request = request.map(|body| Inbound {
         body: RequestBody::Http2(body),
-        from: charge.account().clone(),
+        from: charge.account().clone(), address,
     });
     let (mut head, reply) = tokio::select! {
         biased;

@@ -5,6 +5,7 @@ mod http1;
 mod http2;
 mod roster;
 
+use std::net::IpAddr;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,11 +100,11 @@ struct Arrival {
     socket: std::net::TcpStream,
     entry: Entry,
     /// That of the client's address.
-    account: Account,
+    account: Account, address: IpAddr,
 }
 
 /// One connection's standing with the gateway.
-struct Peer {
+struct Peer { address: IpAddr,
     presence: Arc<Presence>,
     /// On the account of the client's address.
     charge: Charge,
@@ -144,7 +145,7 @@ impl Downstream {
         tokio::select! {
             // A request that has just arrived saves its connection.
             biased;
-            outcome = self.negotiate(arrival.socket, presence.clone(), arrival.account) => {
+            outcome = self.negotiate(arrival.socket, presence.clone(), arrival.account, arrival.address) => {
                 if let Err(error) = outcome {
                     tracing::debug!(%error, "a connection failed");
                 }
@@ -158,8 +159,7 @@ impl Downstream {
         &'static self,
         socket: std::net::TcpStream,
         presence: Arc<Presence>,
-        account: Account,
-    ) -> io::Result<()> {
+        account: Account, address: IpAddr, ) -> io::Result<()> {
         let socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
         // The kernel would otherwise hold megabytes for each client that does not read, outside the budget.
@@ -187,7 +187,7 @@ impl Downstream {
             Err(_) if acceptor.is_none() => return Box::pin(http1::turn_away(socket)).await,
             Err(no_room) => return Err(io::Error::other(no_room)),
         };
-        let peer = Peer {
+        let peer = Peer { address,
             presence,
             charge,
             request_timeout,

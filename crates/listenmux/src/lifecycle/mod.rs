@@ -135,7 +135,7 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
         wiring::for_ever(Reloader {
             source,
             current,
-            factory,
+            factory, last_error: status.reload_error,
         })
         .watch(watched, hangup),
     );

@@ -156,7 +156,8 @@ async fn take_up(
     let id = asked.id.clone();
     let fields = fields_of_stream(shared, caller, &id, &filter, &mut permit).await;
     terms.is_resumable = fields.is_some();
-    let stream = Stream {
+    terms.who.asked(&filter, lease.honoured());
+let stream = Stream {
         id,
         lease: Some(lease),
         permit,

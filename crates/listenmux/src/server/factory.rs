@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use listenmux_upstream::health::Health;
 use listenmux_auth::Rules;
 use listenmux_config::{Backend, Config, Naming, ServerConfig};
 use listenmux_core::budget::Budget;
@@ -16,6 +17,7 @@ use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Context, Isolated, Upstream, reach_child, reach_over_http};
 use tower::Layer;
 
+use crate::tools::Tools;
 use super::{Schemas, Server, members_as_caller, settings};
 use crate::cache::{CacheLayer, Store};
 use crate::metrics::Metrics;
@@ -71,7 +73,9 @@ impl Factory {
             Some(before) => before.keyring.clone(),
             None => Arc::new(Keyring::new(&name, server.http(), self.threads)?),
         };
-        let context = Context {
+        let health = before.map_or_else(|| Health::of_server(&name), |before| before.health.clone());
+let tools = before.map_or_else(|| Tools::new(&name, &self.metrics.tools), |before| before.tools.clone());
+let context = Context { health: health.clone(),
             keyring: keyring.clone(),
             name: name.clone(),
             tasks: self.tasks.clone(),
@@ -113,9 +117,7 @@ impl Factory {
             calls: cache.layer(upstream.clone()),
             upstream,
             keyring,
-            audience,
-            metrics,
-            sharing: before.map_or(0, |before| {
+            audience, metrics, health, tools, sharing: before.map_or(0, |before| {
                 before.sharing + u32::from(!shares_alike(before, server, &members))
             }),
             connection: before.map_or(0, |before| {
@@ -160,7 +162,10 @@ fn reach(
         Backend::Group(_) => Err(BadOrigin::Host),
     };
     match server.isolation {
-        Some(isolation) => Ok(Isolated::new(context, isolation.limit, start)),
+        Some(isolation) => {
+let needs_no_session = server.http().is_some_and(|http| !http.is_old_sse);
+let examined = needs_no_session.then(&start).transpose()?;
+Ok(Isolated::new(context, isolation.limit, examined, start)) }
         None => start(),
     }
 }

@@ -1,36 +1,40 @@
 //! One server or group under one configuration. A reload replaces it whole, and passes on what must outlive that.
 
+mod calls;
 mod factory;
+mod probing;
 mod schemas;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+
+
+use listenmux_upstream::health::Health;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use listenmux_auth::{Authenticator, Principal, Rights, Rules};
 use listenmux_config::{Backend, Config, Isolate, Naming, ServerConfig};
-use listenmux_core::budget::Account;
+
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Policy;
-use listenmux_hub::{Audience, Reload, Scope, Settings};
-use listenmux_runtime::fingerprint;
+use listenmux_hub::{Audience, Reload, Settings};
+
 use listenmux_upstream::group::{Member, Memory};
 use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{
-    Answer, Ask, Call, Calls, Credential, Fault, IsolatedClient, Listen, Refusal, Source, Upstream,
-    messages,
+    Ask, Credential, Fault, IsolatedClient, Listen, Refusal, Source, Upstream,
 };
-use listenmux_wire::{Catalog, Filter, Key, List, Method};
-use serde_json::value::RawValue;
+use listenmux_wire::{Filter, Key, List};
+
 
 pub use self::factory::Factory;
+use crate::tools::Tools;
 use self::schemas::Schemas;
 use crate::cache::Cached;
 use crate::metrics::ServerMetrics;
 use crate::rates::{Quota, Rates};
 
-const MAX_WATCHED_LIST_BYTES: usize = 8 << 20;
 
 pub struct Server {
     pub name: Arc<str>,
@@ -42,7 +46,7 @@ pub struct Server {
     /// `upstream`, behind the cache.
     pub calls: Cached,
     pub audience: Arc<Audience>,
-    pub metrics: Arc<ServerMetrics>,
+    pub metrics: Arc<ServerMetrics>, pub health: Arc<Health>, pub tools: Arc<Tools>,
     /// Counts the reloads that changed who may share.
     pub sharing: u32,
     /// Counts the reloads that replaced `upstream`.
@@ -50,8 +54,7 @@ pub struct Server {
     pub schemas: Schemas,
     is_member: Arc<AtomicBool>,
     /// Empty unless it is a group.
-    members: Vec<Arc<Server>>,
-    naming: Option<Arc<Naming>>,
+    pub members: Vec<Arc<Server>>, naming: Option<Arc<Naming>>,
     memory: Arc<Memory>,
     rates: &'static Rates,
 }
@@ -209,8 +212,7 @@ impl Server {
     pub fn take_over_from(&self, before: &Self, config: &Config) {
         let has_new_upstream = self.connection != before.connection;
         if has_new_upstream {
-            before.upstream.retire();
-        }
+            before.upstream.retire(); self.health.doubt(); }
         if self.sharing != before.sharing {
             self.audience.end(Reason::Reconfigured);
         }
@@ -231,39 +233,8 @@ impl Server {
     pub fn retire(&self) {
         self.audience.end(Reason::Reconfigured);
         self.upstream.retire();
-        self.metrics.clear_derived();
+        self.metrics.clear_derived(); self.tools.remove_series();
     }
-}
-
-impl Calls for Server {
-    fn account(&self) -> Option<&Account> {
-        self.upstream.account()
-    }
-
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        if let Some(Method::List(catalog)) = call.request.method()
-            && let Some(scope) = self.audience.scopes_of(&call.credential).next()
-            && scope.awaits_relist(catalog.list())
-            && !call.request.params().has("cursor")
-        {
-            return Box::pin(watch_relist(scope, *catalog, self.calls.call(call)));
-        }
-        self.calls.call(call)
-    }
-}
-
-/// Tells the scope what the first listing after a notification finds.
-async fn watch_relist(
-    scope: Arc<Scope>,
-    catalog: Catalog,
-    answering: BoxFuture<'_, Result<Answer, Fault>>,
-) -> Result<Answer, Fault> {
-    let (answer, reply) = messages::peek_reply(answering.await?, MAX_WATCHED_LIST_BYTES).await;
-    let result = reply.unwrap_or_default().object("result");
-    if let Some(items) = result.get::<Vec<&RawValue>>(catalog.items_field()) {
-        scope.relisted(catalog, fingerprint::of_items(items));
-    }
-    Ok(answer)
 }
 
 impl Source for Server {

@@ -105,8 +105,7 @@ pub async fn authenticate(
     let Arrived {
         snapshot,
         head,
-        body,
-        from,
+        body, from, address,
         record,
     } = *arrived;
     let route = find(&snapshot, head.uri.path());
@@ -130,7 +129,7 @@ pub async fn authenticate(
         principal = Some(authenticated);
     }
     // Only now is an unknown path refused, so that a stranger learns no route's name.
-    let caller = Caller::new(admission, snapshot, route?, principal, &head, from);
+    let caller = Caller::new(admission, snapshot, route?, principal, &head, from, address);
     next.call(Box::new(Identified {
         caller,
         head,

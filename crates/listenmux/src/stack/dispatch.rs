@@ -1,5 +1,11 @@
 //! The bottom of the stack: a listen, a relayed call, or a legacy client.
 
+use std::sync::Arc;
+
+use listenmux_wire::Request;
+use listenmux_runtime::excerpt;
+use http::header::USER_AGENT;
+use http::HeaderMap;
 use http::StatusCode;
 use listenmux_hub::Hubs;
 use listenmux_upstream::answer;
@@ -70,7 +76,9 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
         .id()
         .filter(|_| request.is(&Method::Listen))
         .cloned();
-    let is_headerless = head.extensions.get::<Headerless>().is_some();
+    if listen_id.is_some() || head.method == http::Method::GET {
+caller.client_name = client_name(&request, &head.headers); }
+let is_headerless = head.extensions.get::<Headerless>().is_some();
     let mut call = caller.outgoing(&head, request, era);
     record.propagate(&mut call.headers);
     // Freed while it is still in the processor's cache.
@@ -93,4 +101,11 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
         }
     };
     answer.map(reply::with_answer)
+}
+
+/// A GET has no `clientInfo`.
+fn client_name(request: &Request, headers: &HeaderMap) -> Option<Arc<str>> {
+    let info = request.meta().object(meta::CLIENT_INFO);
+    let name = info.string("name");
+    name.as_deref().or_else(|| header::text(headers, &USER_AGENT)).map(|name| excerpt(name).into())
 }

@@ -1,5 +1,6 @@
 //! A request's body, whatever carries it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use listenmux_core::budget::Account;
 pub struct Inbound {
     pub body: RequestBody,
     /// The account of the client's address.
-    pub from: Account,
+    pub from: Account, pub address: IpAddr,
 }
 
 /// A connection that needs to know when its request's body has been read.

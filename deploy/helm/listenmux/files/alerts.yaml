@@ -10,6 +10,25 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
 
+      - alert: ListenmuxServerDown
+        expr: min by (namespace, job, server) (listenmux_server_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.server }} is down. The status page says why."
+
+      # Models often call a tool wrongly, so only a tool that mostly fails is worth a look.
+      - alert: ListenmuxToolErrors
+        expr: |
+          sum by (namespace, job, server, tool) (rate(listenmux_tool_calls_total{tool!="other", outcome=~".+_error"}[10m]))
+            / sum by (namespace, job, server, tool) (rate(listenmux_tool_calls_total[10m])) > 0.5
+          and sum by (namespace, job, server, tool) (increase(listenmux_tool_calls_total[10m])) >= 10
+          unless on (namespace, job, server) listenmux_server_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.tool }} on {{ $labels.server }} fail."
+
       - alert: ListenmuxGap
         expr: max by (namespace, job, server) (listenmux_gap_age_seconds) > 120
         labels: {severity: critical}

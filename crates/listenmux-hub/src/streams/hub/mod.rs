@@ -3,6 +3,7 @@
 mod changes;
 mod edits;
 mod evict;
+mod search;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::slice;
@@ -18,6 +19,8 @@ use listenmux_runtime::clock;
 use listenmux_upstream::Fault;
 use listenmux_wire::{Key, List};
 
+use super::who::Sighting;
+use super::inbox::Search;
 use super::Reviewer;
 use super::batch::Batch;
 use super::endings::{closing_line, come_back, farewell};
@@ -55,7 +58,9 @@ struct Hub {
     pace: Pace,
     sweep_at: Time,
     sweep_from: Slot,
-    evict_from: Slot,
+    evict_from: Slot, search: Option<Box<Search>>,
+/// The streams that ended last, oldest first.
+ended: VecDeque<Sighting>,
 }
 
 pub(super) async fn run(
@@ -82,12 +87,12 @@ pub(super) async fn run(
         },
         sweep_at: Time::ZERO,
         sweep_from: 0,
-        evict_from: 0,
+        evict_from: 0, search: None, ended: VecDeque::new(),
     };
     loop {
         // The slice bounds the work. tokio's own budget would make healthy sinks look stalled.
         tokio::task::unconstrained(async { hub.step() }).await;
-        if hub.ready.is_empty() && hub.unread.is_none() {
+        if hub.ready.is_empty() && hub.unread.is_none() && hub.search.is_none() {
             tokio::select! {
                 biased;
                 () = inbox.bell.notified() => {}
@@ -118,14 +123,14 @@ fn has_stalled_too_long(held: &Held, now: Time) -> bool {
     since < Coarse::from(now.saturating_sub(patience))
 }
 
+fn reason_of(ending: &Ending<Arc<Fault>>) -> Reason {
+match ending { Ending::Shed(reason) => *reason, Ending::Rejected(_) => Reason::UpstreamRefused, } }
+
 /// The frame that ends a stream, which may be empty.
 fn last_frame(held: &Held, ending: &Ending<Arc<Fault>>) -> String {
     let (audience, id) = (held.stream.audience(), &held.stream.id);
     let framing = held.framing();
-    let reason = match ending {
-        Ending::Shed(reason) => *reason,
-        Ending::Rejected(_) => Reason::UpstreamRefused,
-    };
+    let reason = reason_of(ending);
     let is_resumable = held.stream.terms.is_resumable;
     if held.stream.legacy.is_some() || (is_resumable && reason.invites_return()) {
         return framing.steering(come_back(audience, reason));
@@ -179,9 +184,7 @@ impl Hub {
         let (mut now, until) = (now, clock::now() + SLICE);
         while !self.ready.is_empty() && now < until {
             (0..TURNS_PER_LOOK).for_each(|_| self.take_turn(now));
-            now = clock::now();
-        }
-    }
+            now = clock::now(); } self.search_until(now + SLICE); }
 
     fn read_rest(&mut self, mail: Mail, now: Time) {
         if let Some(at) = mail.first_change_at.filter(|_| !self.ready.is_empty()) {
@@ -206,7 +209,7 @@ impl Hub {
         }
         if let Some((count, reason)) = mail.evictions {
             self.evict(count, reason);
-        }
+        } self.search = mail.search.or(self.search.take());
     }
 
     fn admit(&mut self, arrival: Arrival, now: Time) {
@@ -344,7 +347,7 @@ impl Hub {
             match turn {
                 Turn::Idle => {}
                 Turn::Paused => self.paused.push_back((now + PAUSE, slot)),
-                Turn::Done => self.remove(slot),
+                Turn::Done => { self.note_ending(slot, "closed"); self.remove(slot); }
             }
         }
         if let Some((since, turns)) = self.fanout.take() {
@@ -382,8 +385,7 @@ impl Hub {
             };
             if has_stalled_too_long(held, now) {
                 if held.is_open() {
-                    held.stream.audience().metrics.shed(Reason::Stalled);
-                }
+                    held.stream.audience().metrics.shed(Reason::Stalled); self.note_ending(slot, Reason::Stalled.name()); }
                 self.remove(slot);
             } else if let Some(reason) = held.stream.lapsed(now).filter(|_| held.is_open()) {
                 self.end(slot, &Ending::Shed(reason));
@@ -394,7 +396,7 @@ impl Hub {
     }
 
     /// Begins a clean end. Returns false if the slot has no open stream.
-    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool {
+    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool { self.note_ending(slot, reason_of(ending).name());
         let Some((held, pending)) = self
             .streams
             .get_mut(slot)

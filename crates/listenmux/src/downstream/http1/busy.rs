@@ -1,5 +1,6 @@
 //! hyper's turn with a connection, until that falls idle, becomes a stream or ends.
 
+use std::net::IpAddr;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
@@ -56,9 +57,9 @@ pub(super) async fn serve(
         activity: &activity,
         half_closed: None,
     };
-    let retires_at = peer.retires_at;
+    let (address, retires_at) = (peer.address, peer.retires_at);
     let service =
-        service_fn(|request| respond(downstream, request, &activity, &account, retires_at));
+        service_fn(|request| respond(downstream, request, &activity, &account, address, retires_at));
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MAX_HEAD_BYTES)
@@ -161,7 +162,7 @@ fn respond(
     downstream: &'static Downstream,
     request: Request<Incoming>,
     activity: &Arc<Activity>,
-    account: &Account,
+    account: &Account, address: IpAddr,
     retires_at: Option<Time>,
 ) -> impl Future<Output = Result<Response<Served>, Infallible>> + Unpin + use<> {
     activity.is_serving.store(true, Relaxed);
@@ -170,7 +171,7 @@ fn respond(
     let is_chunked = request.version() != Version::HTTP_10;
     let request = request.map(|body| Inbound {
         body: RequestBody::Http1(body, activity.clone()),
-        from: account.clone(),
+        from: account.clone(), address,
     });
     let mut handling = downstream.stack.handle(request).fuse();
     let activity = activity.clone();

@@ -1,0 +1,40 @@
+//! Who may see what on the admin listener.
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use listenmux_config::Config;
+use listenmux_upstream::Refusal;
+use listenmux_wire::header;
+
+/// Takes the token as a bearer token, or as the password that a browser asks for.
+pub(super) fn check_token(config: &Config, headers: &HeaderMap) -> Result<(), Refusal> {
+    let Some(token) = &config.admin_token else {
+        return Ok(());
+    };
+    if offered(headers).is_some_and(|offered| verify_slices_are_equal(&offered, token.text.as_bytes()).is_ok()) {
+        return Ok(());
+    }
+    let problem = "this needs the admin_token, as a bearer token or as the password of any user name";
+    let challenge = HeaderValue::from_static(r#"Basic realm="listenmux admin_token""#);
+    Err(Refusal::new(StatusCode::UNAUTHORIZED, problem).with_header(WWW_AUTHENTICATE, challenge))
+}
+
+fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, value) = header::text(headers, &AUTHORIZATION)?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(value.trim().into());
+    }
+    let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    pair.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
+}
+
+/// People's activity and servers' addresses are shown only where not everyone can look.
+pub(super) fn check_private(config: &Config) -> Result<(), Refusal> {
+    if config.admin_token.is_some() || config.admin_bind.ip().to_canonical().is_loopback() {
+        return Ok(());
+    }
+    let problem = "this shows people's activity, so it needs admin_token in the config, or an admin_bind on loopback";
+    Err(Refusal::new(StatusCode::FORBIDDEN, problem))
+}

@@ -1,0 +1,146 @@
+// What status.json holds, and the last minute of it.
+
+import { number, sum } from './dom.js';
+
+/**
+ * @typedef {{list?: string, uri?: string, streams: number}} Key
+ * @typedef {{scope: number, streams: number, listens: number, in_gap: boolean, key_count: number, keys: Key[]}} Union
+ * @typedef {{at: number, kind: 'gap' | 'shed', reason: string, count: number}} Incident
+ * @typedef {{name: string, used: number, limit: number}} Limit
+ * @typedef {{at: number, state: 'up' | 'down', text: string, stderr: string[]}} Spell
+ * @typedef {Record<'ok' | 'tool_error' | 'rpc_error' | 'unanswered', number>} Outcomes
+ * @typedef {{name: string, calls_total: Outcomes, seconds_total: number}} Tool
+ *
+ * @typedef {object} Health
+ * @property {'up' | 'down' | 'unknown'} state
+ * @property {number | null} since
+ * @property {string | null} cause
+ * @property {string | null} warning
+ * @property {string[]} stderr
+ * @property {boolean} is_probed
+ * @property {Spell[]} history
+ *
+ * @typedef {object} Server
+ * @property {string} name
+ * @property {'server' | 'group'} kind
+ * @property {string[]} members
+ * @property {{up: number, total: number} | null} endpoints
+ * @property {'listening' | 'connecting' | 'gap' | 'idle'} state
+ * @property {{address: string | null, up: boolean, cause: string | null}[]} replicas
+ * @property {Health} health
+ * @property {string | null} era
+ * @property {string | null} protocol
+ * @property {{name: string | null, version: string | null}} server_info
+ * @property {Tool[]} tools
+ * @property {string} sharing
+ * @property {number} streams
+ * @property {number} listens
+ * @property {number} scopes
+ * @property {number} keys
+ * @property {number} gap_age_seconds
+ * @property {number} events_total
+ * @property {number} deliveries_total
+ * @property {number} calls_total
+ * @property {Record<string, number>} gaps_total
+ * @property {Record<string, number>} sheds_total
+ * @property {Incident[]} incidents
+ * @property {Union[]} unions
+ *
+ * @typedef {object} Report
+ * @property {string} version
+ * @property {number} now
+ * @property {number} uptime_seconds
+ * @property {boolean} ready
+ * @property {{ok: boolean, loaded_at: number, error: string | null}} reload
+ * @property {{up: boolean, cause: string | null} | null} shared_state
+ * @property {Limit[]} limits
+ * @property {{size: number, kinds: {kind: string, used: number, refusals_total: number}[]}} budget
+ * @property {Server[]} servers
+ *
+ * @typedef {Record<'streams' | 'listens' | 'events' | 'deliveries' | 'calls', number>} Sample the last three are rates
+ */
+
+const CHART_SAMPLES = 60;
+
+/** @type {Sample[]} */
+export const totals = [];
+/** @type {Map<string, {samples: Sample[], counts: {now: number, server: Server}[]}>} */
+let byServer = new Map();
+
+/** @type {<T>(history: T[], latest: T) => void} */
+function remember(history, latest) {
+  if (history.push(latest) > CHART_SAMPLES) history.shift();
+}
+
+/** @param {Report} report */
+export function record({ servers, now }) {
+  byServer = new Map(servers.map(({ name }) => [name, byServer.get(name) ?? { samples: [], counts: [] }]));
+  const samples = servers.map((server) => recordServer(server, now));
+  /** @type {(field: keyof Sample) => number} */
+  const total = (field) => sum(samples.map((sample) => sample[field]));
+  const [streams, listens, events] = [total('streams'), total('listens'), total('events')];
+  remember(totals, { streams, listens, events, deliveries: total('deliveries'), calls: total('calls') });
+}
+
+/** @type {(server: Server, now: number) => Sample} */
+function recordServer(server, now) {
+  const { samples, counts } = byServer.get(server.name) ?? { samples: [], counts: [] };
+  const before = counts.at(-1);
+  // Counters start again from zero when the gateway restarts.
+  /** @type {(counter: 'events_total' | 'deliveries_total' | 'calls_total') => number} */
+  const rate = (counter) => before && now > before.now ? Math.max(0, server[counter] - before.server[counter]) / (now - before.now) : 0;
+  const sample = {
+    streams: server.streams,
+    listens: server.listens,
+    events: rate('events_total'),
+    deliveries: rate('deliveries_total'),
+    calls: rate('calls_total'),
+  };
+  remember(samples, sample);
+  // Only the counters are needed later.
+  remember(counts, { now, server: { ...server, unions: [], incidents: [], health: { ...server.health, history: [] } } });
+  return sample;
+}
+
+/** @type {(server: Server) => Sample[]} */
+export const samplesOf = ({ name }) => byServer.get(name)?.samples ?? [];
+
+/**
+ * A tool's calls and errors since the gateway started, and in what this page has seen of the last minute.
+ * @param {Server} server
+ * @param {Tool} tool
+ * @param {number} now
+ */
+export function usageOf(server, tool, now) {
+  /** @type {(tool?: Tool) => {calls: number, errors: number}} */
+  const count = (tool) => ({
+    calls: sum(Object.values(tool?.calls_total ?? {})),
+    errors: tool ? tool.calls_total.tool_error + tool.calls_total.rpc_error : 0,
+  });
+  const oldest = byServer.get(server.name)?.counts[0] ?? { now, server };
+  const [total, before] = [count(tool), count(oldest.server.tools.find(({ name }) => name === tool.name))];
+  const recent = { calls: Math.max(0, total.calls - before.calls), errors: Math.max(0, total.errors - before.errors) };
+  return { total, recent, seconds: Math.max(1, now - oldest.now) };
+}
+
+/**
+ * An area chart from zero, with the newest value at the right.
+ * @param {Sample[]} history
+ * @param {keyof Sample} field
+ */
+export function chart(history, field) {
+  /** @type {(tag: string, attributes: Record<string, string>) => SVGElement} */
+  const shape = (tag, attributes) => {
+    const made = document.createElementNS('http://www.w3.org/2000/svg', tag);
+    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+    return made;
+  };
+  const values = history.map((sample) => sample[field]);
+  const [peak, right, left] = [Math.max(...values), CHART_SAMPLES - 1, CHART_SAMPLES - values.length];
+  const points = values.map((value, index) => `${left + index},${100 - (90 * value) / (peak || 1)}`).join(' ');
+  const title = shape('title', {});
+  title.textContent = `${field} in the last minute: at most ${number(peak)}`;
+  const svg = shape('svg', { class: 'chart', role: 'img', viewBox: `0 0 ${right} 100`, preserveAspectRatio: 'none' });
+  svg.append(title, shape('polygon', { points: `${left},100 ${points} ${right},100` }), shape('polyline', { points }));
+  return svg;
+}

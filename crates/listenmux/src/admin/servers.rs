@@ -1,0 +1,205 @@
+//! One server's part of the gauges and of the report.
+
+use std::collections::BTreeMap;
+use std::cmp::Reverse;
+
+use listenmux_core::listen::Cause;
+use listenmux_core::shed::Reason;
+use listenmux_hub::Scope;
+use listenmux_runtime::{clock, excerpt};
+use listenmux_upstream::health::EndpointHealth;
+use listenmux_wire::{Era, Key};
+use serde_json::{Map, Value, json};
+
+use crate::server::Server;
+use crate::tools::OUTCOMES;
+
+/// The report shows this many of a server's scopes, and this many keys of each, however many there are.
+const SHOWN_SCOPES: usize = 20;
+const SHOWN_KEYS: usize = 50;
+
+/// How much is said of a server.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Usual,
+    /// Also the tools that nobody has called.
+    Whole,
+    /// Also the endpoints' addresses.
+    Private,
+}
+
+pub(super) fn refresh_gauges(server: &Server) {
+    let metrics = &server.metrics;
+    let scopes: Vec<_> = server
+        .audience
+        .scopes()
+        .iter()
+        .map(|scope| scope.summary(0))
+        .collect();
+    let gaps: Vec<_> = scopes.iter().filter_map(|scope| scope.gap_since).collect();
+    let oldest_gap = gaps
+        .iter()
+        .min()
+        .map(|since| clock::now().saturating_sub(*since));
+    let endpoints = server.upstream.endpoints().unwrap_or_default(); let (up, all) = (count_up(&endpoints), endpoints.len());
+    metrics.endpoints_up.set(up as i64);
+    metrics.endpoints_down.set((all - up) as i64);
+    metrics.scopes.set(scopes.len() as i64);
+    metrics
+        .union_keys
+        .set(scopes.iter().map(|scope| scope.keys as i64).sum());
+    metrics.scopes_in_gap.set(gaps.len() as i64);
+    metrics
+        .gap_age
+        .set(oldest_gap.unwrap_or_default().as_secs_f64());
+}
+
+fn state_of(server: &Server) -> &'static str {
+    let metrics = &server.metrics;
+    // A group and a polled server have streams without a listen of their own.
+    let is_listening = metrics.listens.get() > 0 || server.audience.metrics.streams.get() > 0;
+    if metrics.scopes_in_gap.get() > 0 {
+        "gap"
+    } else if is_listening {
+        "listening"
+    } else if metrics.scopes.get() > 0 {
+        "connecting"
+    } else {
+        "idle"
+    }
+}
+
+pub(super) fn report(server: &Server, depth: Depth) -> Value {
+let (profile, endpoints) = (server.health.profile(), server.upstream.endpoints());
+    let (metrics, of_streams) = (&server.metrics, &server.audience.metrics);
+    let mut scopes = server.audience.scopes();
+    // Those in a gap come first, and then the largest.
+    scopes.sort_by_cached_key(|scope| {
+        let summary = scope.summary(0);
+        (
+            summary.gap_since.is_none(),
+            Reverse(summary.streams),
+            scope.id,
+        )
+    });
+    let sheds = Reason::ALL
+        .map(Reason::name)
+        .into_iter()
+        .zip(&of_streams.sheds);
+    let gaps = Cause::ALL
+        .map(Cause::name)
+        .into_iter()
+        .zip(&of_streams.gaps);
+    let count = |(name, counter): (&str, &prometheus::IntCounter)| {
+        (name.to_owned(), Value::from(counter.get()))
+    };
+    let group = server.config.group();
+    let members = group.into_iter().flat_map(|group| &group.servers);
+    json!({
+        "name": server.name,
+        "kind": if group.is_some() { "group" } else { "server" },
+        "members": members.map(|name| name.as_str()).collect::<Value>(),
+        "endpoints": endpoints.as_ref().map(|all| json!({"up": count_up(all), "total": all.len()})),
+        "replicas": endpoints_report(&endpoints.unwrap_or_default(), depth),
+        "health": health_report(server),
+        "era": profile.era.map(|era| if era == Era::Modern { "modern" } else { "legacy" }),
+        "protocol": profile.protocol,
+        "server_info": {"name": profile.name, "version": profile.version},
+        "tools": tools_report(server, depth),
+        "state": state_of(server),
+        "sharing": server.config.describe_sharing(),
+        "streams": of_streams.streams.get(),
+        "listens": metrics.listens.get(),
+        "scopes": scopes.len(),
+        "keys": metrics.union_keys.get(),
+        "gap_age_seconds": metrics.gap_age.get(),
+        "events_total": of_streams.events.get(),
+        "deliveries_total": of_streams.deliveries.get(),
+        "calls_total": metrics.call_duration.get_sample_count(),
+        "repairs_total": of_streams.repairs.get(),
+        "gaps_total": gaps.map(count).collect::<Map<_, _>>(),
+        "sheds_total": sheds.map(count).collect::<Map<_, _>>(),
+        "incidents": of_streams.incidents.lock().iter().rev().collect::<Vec<_>>(),
+        "unions": scopes.iter().take(SHOWN_SCOPES).map(|scope| union_report(scope)).collect::<Value>(),
+    })
+}
+
+fn union_report(scope: &Scope) -> Value {
+    let summary = scope.summary(SHOWN_KEYS);
+    let keys = summary.sample.iter().map(|(key, streams)| match key {
+        Key::List(list) => json!({"list": list.name(), "streams": streams}),
+        Key::Uri(uri) => json!({"uri": excerpt(uri), "streams": streams}),
+    });
+    json!({
+        "scope": scope.id,
+        "streams": summary.streams,
+        "listens": summary.listens,
+        "in_gap": summary.gap_since.is_some(),
+        "key_count": summary.keys,
+        "keys": keys.collect::<Value>(),
+    })
+}
+
+fn health_report(server: &Server) -> Value {
+    let state = |is_up: Option<bool>| is_up.map_or("unknown", |is_up| if is_up { "up" } else { "down" });
+    let is_up = server.is_up();
+    let vitals = server.health.vitals();
+    let latest = vitals.spells().back();
+    let trouble = latest.and_then(|spell| spell.cause.as_ref());
+    let (mut history, mut down_since) = (Vec::new(), None);
+    for spell in vitals.spells() {
+        let text = match (&spell.cause, down_since) {
+            (Some(trouble), _) => trouble.words.clone(),
+            (None, Some(since)) => format!("recovered after {} s", spell.since.saturating_sub(since).as_secs().max(1)),
+            (None, None) => "answers".to_owned(),
+        };
+        down_since = spell.cause.as_ref().map(|_| down_since.unwrap_or(spell.since));
+        history.push(json!({
+            "at": clock::unix_seconds_at(spell.since),
+            "state": state(Some(spell.cause.is_none())),
+            "reason": spell.cause.as_ref().map(|trouble| trouble.cause.name()),
+            "text": text,
+            "stderr": spell.cause.as_ref().map_or(&[][..], |trouble| &trouble.stderr),
+        }));
+    }
+    history.reverse();
+    json!({
+        "state": state(is_up),
+        "since": vitals.down_since().or(latest.map(|spell| spell.since)).map(clock::unix_seconds_at),
+        "reason": trouble.map(|trouble| trouble.cause.name()),
+        "cause": trouble.map(|trouble| &trouble.words),
+        "stderr": trouble.map_or(&[][..], |trouble| &trouble.stderr),
+        "is_probed": vitals.next_probe().is_some(),
+        "warning": server.warning(),
+        "history": history,
+    })
+}
+
+fn count_up(endpoints: &[EndpointHealth]) -> usize {
+    endpoints.iter().filter(|endpoint| endpoint.is_up).count()
+}
+
+fn endpoints_report(endpoints: &[EndpointHealth], depth: Depth) -> Value {
+    let describe = |endpoint: &EndpointHealth| json!({
+        "address": (depth == Depth::Private).then_some(&endpoint.address),
+        "up": endpoint.is_up,
+        "cause": endpoint.trouble.as_ref().map(|trouble| &trouble.words),
+    });
+    endpoints.iter().map(describe).collect()
+}
+
+fn tools_report(server: &Server, depth: Depth) -> Value {
+    let mut tools = BTreeMap::new();
+    if depth != Depth::Usual {
+        tools.extend(server.tools.known().into_iter().map(|name| (name, ([0; OUTCOMES.len()], 0.0))));
+    }
+    for (name, series) in server.tools.called() {
+        let calls = series.calls.each_ref().map(|counter| counter.get());
+        tools.insert(name, (calls, series.duration.get_sample_sum()));
+    }
+    let describe = |(name, (calls, seconds)): (_, ([u64; OUTCOMES.len()], f64))| {
+        let calls: BTreeMap<_, _> = OUTCOMES.into_iter().zip(calls).collect();
+        json!({"name": name, "calls_total": calls, "seconds_total": seconds})
+    };
+    tools.into_iter().map(describe).collect()
+}

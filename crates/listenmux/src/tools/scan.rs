@@ -1,0 +1,275 @@
+//! Reading a reply's outcome, and a list's names, from bytes as they pass.
+//!
+//! A JSON parser would keep each string whole, and an answer may be one string of many megabytes. This keeps only the
+//! path to where it is. It does not validate: the client will.
+
+use memchr::memchr2;
+
+/// The specification's limit for a tool's name.
+pub(super) const LONGEST_NAME: usize = 128;
+const DATA_FIELD: &[u8] = b"data:";
+
+/// What a reply says of its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ok,
+    ToolError,
+    RpcError,
+    /// The client left, or the answer ended, before a reply.
+    Unanswered,
+}
+
+/// The keys that matter. One that is written with escapes is taken for another.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Field {
+    Result,
+    Error,
+    IsError,
+    Tools,
+    Name,
+    #[default]
+    Other,
+}
+
+/// The first bytes of the string that is being read.
+#[derive(Default)]
+struct Start {
+    bytes: [u8; 8],
+    length: usize,
+}
+
+impl Start {
+    fn push(&mut self, more: &[u8]) {
+        let end = self.length.saturating_add(more.len());
+        if let Some(room) = self.bytes.get_mut(self.length..end) {
+            room.copy_from_slice(more);
+        }
+        self.length = end;
+    }
+
+    fn field(&self) -> Field {
+        match self.bytes.get(..self.length) {
+            Some(b"result") => Field::Result,
+            Some(b"error") => Field::Error,
+            Some(b"isError") => Field::IsError,
+            Some(b"tools") => Field::Tools,
+            Some(b"name") => Field::Name,
+            _ => Field::Other,
+        }
+    }
+}
+
+/// The place within one message.
+#[derive(Default)]
+struct Message {
+    depth: usize,
+    /// The key whose value is being read, at each of the first four levels.
+    path: [Field; 4],
+    is_in_string: bool,
+    is_escaped: bool,
+    string: Start,
+    /// The tool's name that is being read.
+    name: Option<Vec<u8>>,
+    outcome: Option<Outcome>,
+}
+
+#[derive(Clone, Copy)]
+enum Line {
+    /// This much of [`DATA_FIELD`] has been seen.
+    Starting(usize),
+    Data,
+    Other,
+}
+
+pub(super) struct Scanner {
+    /// `None` unless the answer is an event stream.
+    line: Option<Line>,
+    message: Message,
+    reply: Option<Outcome>,
+}
+
+impl Scanner {
+    pub(super) fn new(is_event_stream: bool) -> Self {
+        Self {
+            line: is_event_stream.then_some(Line::Starting(0)),
+            message: Message::default(),
+            reply: None,
+        }
+    }
+
+    /// Returns the outcome once the whole reply has passed. `listed` is given the name of each tool in a list.
+    pub(super) fn feed(&mut self, mut bytes: &[u8], listed: &mut impl FnMut(&str)) -> Option<Outcome> {
+        while self.reply.is_none() && let Some((&first, after_first)) = bytes.split_first() {
+            let Some(line) = self.line else {
+                self.reply = self.message.feed(bytes, listed);
+                break;
+            };
+            let (next, rest) = match line {
+                _ if matches!(first, b'\n' | b'\r') => (Line::Starting(0), after_first),
+                Line::Starting(seen) if DATA_FIELD.get(seen) != Some(&first) => (Line::Other, after_first),
+                Line::Starting(seen) if seen + 1 < DATA_FIELD.len() => (Line::Starting(seen + 1), after_first),
+                Line::Starting(_) => (Line::Data, after_first),
+                Line::Data | Line::Other => {
+                    let (text, rest) = bytes.split_at(memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()));
+                    if matches!(line, Line::Data) {
+                        self.reply = self.message.feed(text, listed);
+                    }
+                    (line, rest)
+                }
+            };
+            (self.line, bytes) = (Some(next), rest);
+        }
+        self.reply
+    }
+}
+
+impl Message {
+    /// Returns the outcome at the end of a message that has one.
+    fn feed(&mut self, mut bytes: &[u8], listed: &mut impl FnMut(&str)) -> Option<Outcome> {
+        while let Some((&byte, rest)) = bytes.split_first() {
+            if self.is_in_string {
+                bytes = self.read_string(bytes, listed);
+                continue;
+            }
+            bytes = rest;
+            match byte {
+                b'"' => self.begin_string(),
+                b':' => self.set_field(self.string.field()),
+                b',' => self.set_field(Field::Other),
+                b'{' | b'[' => self.descend(),
+                b'}' | b']' => {
+                    self.depth = self.depth.saturating_sub(1);
+                    if self.depth == 0 && self.outcome.is_some() {
+                        return self.outcome;
+                    }
+                }
+                b't' if self.is_at(&[Field::Result, Field::IsError]) => self.outcome = Some(Outcome::ToolError),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn is_at(&self, path: &[Field]) -> bool {
+        self.path.get(..self.depth) == Some(path)
+    }
+
+    fn set_field(&mut self, field: Field) {
+        if let Some(place) = self.path.get_mut(self.depth.wrapping_sub(1)) {
+            *place = field;
+        }
+    }
+
+    fn descend(&mut self) {
+        if self.is_at(&[Field::Result]) {
+            self.outcome.get_or_insert(Outcome::Ok);
+        } else if self.is_at(&[Field::Error]) {
+            self.outcome = Some(Outcome::RpcError);
+        }
+        self.depth += 1;
+        self.set_field(Field::Other);
+    }
+
+    fn begin_string(&mut self) {
+        self.is_in_string = true;
+        self.string.length = 0;
+        if self.is_at(&[Field::Result, Field::Tools, Field::Other, Field::Name]) {
+            self.name = Some(vec![b'"']);
+        }
+    }
+
+    /// Reads up to the next quote or escape, and returns what is left.
+    fn read_string<'a>(&mut self, bytes: &'a [u8], listed: &mut impl FnMut(&str)) -> &'a [u8] {
+        let was_escaped = std::mem::take(&mut self.is_escaped);
+        let special = if was_escaped { Some(0) } else { memchr2(b'"', b'\\', bytes) };
+        let (read, rest) = bytes.split_at(special.map_or(bytes.len(), |at| at + 1));
+        // An escape takes up to six bytes.
+        self.name.take_if(|name| name.len() + read.len() > 6 * LONGEST_NAME);
+        if let Some(name) = &mut self.name {
+            name.extend_from_slice(read);
+        }
+        match read.split_last().filter(|_| !was_escaped) {
+            Some((b'"', text)) => {
+                self.string.push(text);
+                self.is_in_string = false;
+                if let Some(Ok(name)) = self.name.take().map(|json| serde_json::from_slice::<String>(&json)) {
+                    listed(&name);
+                }
+            }
+            last => {
+                self.string.push(read);
+                self.is_escaped = matches!(last, Some((b'\\', _)));
+            }
+        }
+        rest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Feeds the text in pieces of every size, which must all agree.
+    fn scan(text: &str, is_event_stream: bool) -> (Option<Outcome>, Vec<String>) {
+        let in_pieces = |size| {
+            let (mut scanner, mut names) = (Scanner::new(is_event_stream), Vec::new());
+            let mut listed = |name: &str| names.push(name.to_owned());
+            let mut pieces = text.as_bytes().chunks(size);
+            (pieces.find_map(|piece| scanner.feed(piece, &mut listed)), names)
+        };
+        for size in 1..8 {
+            assert_eq!(in_pieces(size), in_pieces(usize::MAX), "{text}");
+        }
+        in_pieces(usize::MAX)
+    }
+
+    #[test]
+    fn only_the_results_own_flag_makes_a_tool_error() {
+        for (reply, outcome) in [
+            (r#"{"id":1,"result":{"isError" : true}}"#, Some(Outcome::ToolError)),
+            (r#"{"result":{"isError":false,"x":true},"error":null}"#, Some(Outcome::Ok)),
+            (r#"{"result":{"structuredContent":{"isError":true}}}"#, Some(Outcome::Ok)),
+            (r#"{"result":{"text":"\\\",\"isError\":true"}}"#, Some(Outcome::Ok)),
+            (r#"{"error":{"code":1,"data":{"result":{}}}}"#, Some(Outcome::RpcError)),
+            (r#"{"result":{"isError":true"#, None),
+            ("<html>", None),
+        ] {
+            assert_eq!(scan(reply, false).0, outcome, "{reply}");
+        }
+    }
+
+    #[test]
+    fn an_event_stream_is_read_past_comments_and_notifications() {
+        let stream = ": {\"error\":{}}\r\nid: {\r\ndata: {\"method\":\"m\",\"params\":{\"error\":{}}}\r\n\r\n\
+                      event: message\ndata:{\"result\":\ndata: {\"isError\":true}}\n\n";
+        assert_eq!(scan(stream, true).0, Some(Outcome::ToolError));
+    }
+
+    fn any_value(rng: &mut fastrand::Rng, depth: u8) -> Value {
+        let words = ["result", "error", "isError", "tools", "name", "a\"b\\", "{[:,", "é"];
+        let word = words[rng.usize(..words.len())];
+        match rng.u8(..if depth == 0 { 2 } else { 4 }) {
+            0 => rng.bool().into(),
+            1 => word.into(),
+            2 => (0..rng.u8(..3)).map(|_| any_value(rng, depth - 1)).collect(),
+            _ => json!({word: any_value(rng, depth - 1), "z": any_value(rng, depth - 1)}),
+        }
+    }
+
+    #[test]
+    fn it_agrees_with_a_parser() {
+        for seed in 0..300 {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let names = ["plain", "a\"b\\", "é\n"];
+            let tools = names.map(|name| json!({"inputSchema": any_value(rng, 3), "name": name, "title": "name"}));
+            let flag = any_value(rng, 1);
+            let reply = json!({"result": {"a": any_value(rng, 4), "isError": flag, "tools": tools}, "z": any_value(rng, 4)});
+            let outcome = if flag == true { Outcome::ToolError } else { Outcome::Ok };
+            let expected = (Some(outcome), names.map(String::from).to_vec());
+            assert_eq!(scan(&format!("{reply:#}"), false), expected);
+            assert_eq!(scan(&format!("data: {reply}\n\n"), true), expected);
+        }
+    }
+}
