@@ -34,6 +34,7 @@ pub use server::{
 };
 pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
 pub use shared_state::SharedState;
-pub use values::{SpanOrOff, 
-    Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Proxy, Secret, Size, Span, Url,
+pub use values::{
+    Address, BadValue, Count, File, Flag, Header, HeaderText, Name, Proxy, Secret, Size, Span,
+    SpanOrOff, Url,
 };

@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::values::SpanOrOff;
 use crate::auth::{ClientTls, Rule};
 use crate::group::GroupConfig;
 use crate::identity::{ListenAs, TokenSource};
+use crate::values::SpanOrOff;
 use crate::values::{Proxy, Secret};
 
 /// The most replicas that one server may have.
@@ -29,8 +29,8 @@ pub struct ServerConfig {
     pub max_listen_age: Duration,
     pub merge_window: Duration,
     pub poll: Option<Duration>,
-/// `None` where the setting of the whole file applies.
-pub probe: Option<SpanOrOff>,
+    /// `None` where the setting of the whole file applies.
+    pub probe: Option<SpanOrOff>,
     pub is_exposed: bool,
     pub cache_mode: CacheMode,
     /// `None` where everything is allowed.

@@ -7,13 +7,13 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::values::SpanOrOff;
 use crate::auth::{Auth, ServerTls};
 use crate::entry::ServerEntry;
 use crate::group::GroupConfig;
 use crate::one_or_many::OneOrMany;
 use crate::server::ServerConfig;
 use crate::shared_state::SharedState;
+use crate::values::SpanOrOff;
 use crate::values::{Address, Count, File, Flag, Name, Secret, Size, Span, Url};
 
 /// The configuration of listenmux.
@@ -96,7 +96,9 @@ impl Default for Config {
             keep_alive: None,
             resume: Flag(false),
             reuse_port: Flag(false),
-            secret: OneOrMany::default(), admin_token: None, probe: SpanOrOff(Some(Duration::from_secs(15))),
+            secret: OneOrMany::default(),
+            admin_token: None,
+            probe: SpanOrOff(Some(Duration::from_secs(15))),
             shared_state: None,
             limits: Limits::default(),
             drain: Drain::default(),

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::values::Span;
 use crate::auth::Auth;
 use crate::entry::{ServerEntry, not_too_short};
 use crate::error::{InvalidKey, require};
@@ -14,6 +13,7 @@ use crate::server::{Backend, CacheMode, LegacyClients, ServerConfig};
 use crate::settings::{Config, Limits};
 use crate::tls;
 use crate::values::Name;
+use crate::values::Span;
 
 const MAX_WORKERS: usize = 1024;
 const SHORTEST_SECRET: usize = 16;
@@ -55,9 +55,12 @@ impl Config {
             "expected at least {SHORTEST_SECRET} characters, such as from `openssl rand -base64 32`"
         );
         require(!is_guessable, "secret", problem)?;
-        let is_token = |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+        let is_token =
+            |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
         require(
-            self.admin_token.as_ref().is_none_or(|token| is_token(&token.text)),
+            self.admin_token
+                .as_ref()
+                .is_none_or(|token| is_token(&token.text)),
             "admin_token",
             "expected printable characters without spaces, such as from `openssl rand -base64 32`",
         )?;

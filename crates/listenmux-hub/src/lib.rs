@@ -29,4 +29,6 @@ pub use metrics::{HubMetrics, Incident, StreamMetrics};
 pub use occupancy::{Identity, Occupancy};
 pub use permit::{StreamLimits, StreamPermit};
 pub use scope::{Audience, Lease, Reload, Scope, Settings, Summary};
-pub use streams::{Found, Framing, Hubs, MAX_FOUND, Opening, Reviewer, Stream, Terms, endings, legacy, sink, who};
+pub use streams::{
+    Found, Framing, Hubs, MAX_FOUND, Opening, Reviewer, Stream, Terms, endings, legacy, sink, who,
+};

@@ -57,8 +57,8 @@ pub struct Tasks {
     pub stopping: CancellationToken,
     /// The tasks that supervise children. The process waits for them before it exits.
     pub children: TaskTracker,
-/// Requests that nobody waits for, such as the one that ends a legacy session.
-pub asides: TaskTracker,
+    /// Requests that nobody waits for, such as the one that ends a legacy session.
+    pub asides: TaskTracker,
     /// `None` where the gateway is part of another program.
     pub reaper: Option<Arc<Reaper>>,
 }
@@ -70,7 +70,8 @@ impl Tasks {
             reaper,
             control: Handle::current(),
             stopping: CancellationToken::new(),
-            children: TaskTracker::new(), asides: TaskTracker::new(),
+            children: TaskTracker::new(),
+            asides: TaskTracker::new(),
         }
     }
 

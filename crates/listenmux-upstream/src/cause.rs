@@ -49,7 +49,9 @@ impl Cause {
     /// Of a request that got no response.
     pub(crate) fn of_error(error: &(dyn Error + 'static)) -> Self {
         let mut chain = std::iter::successors(Some(error), |error| Error::source(*error));
-        chain.find_map(Self::of_one_error).unwrap_or(Self::Unreachable)
+        chain
+            .find_map(Self::of_one_error)
+            .unwrap_or(Self::Unreachable)
     }
 
     fn of_one_error(error: &(dyn Error + 'static)) -> Option<Self> {
@@ -57,7 +59,8 @@ impl Cause {
             // hyper-util has no type for it.
             return (error.to_string() == "dns error").then_some(Self::Dns);
         };
-        let is_tls = (error.get_ref()).is_some_and(|inner| inner.is::<tokio_rustls::rustls::Error>());
+        let is_tls =
+            (error.get_ref()).is_some_and(|inner| inner.is::<tokio_rustls::rustls::Error>());
         match error.kind() {
             io::ErrorKind::ConnectionRefused => Some(Self::Refused),
             io::ErrorKind::TimedOut => Some(Self::Timeout),

@@ -23,8 +23,8 @@ pub struct Fault {
     /// False only if the request certainly did not reach the server, so that another may be asked.
     pub was_sent: bool,
     pub retry_after: Option<Duration>,
-/// `None` if the server has answered.
-pub cause: Option<Cause>,
+    /// `None` if the server has answered.
+    pub cause: Option<Cause>,
 }
 
 impl Fault {
@@ -35,7 +35,10 @@ impl Fault {
 
     /// There was no answer in time.
     pub fn too_slow(message: impl Into<String>) -> Self {
-        Self::unanswered(Cause::Timeout, Refusal::new(StatusCode::GATEWAY_TIMEOUT, message))
+        Self::unanswered(
+            Cause::Timeout,
+            Refusal::new(StatusCode::GATEWAY_TIMEOUT, message),
+        )
     }
 
     pub(crate) fn timed_out(server: &str, timeout: Duration) -> Self {
@@ -52,7 +55,9 @@ impl Fault {
     /// The gateway has no credential that the server takes. No endpoint is to blame, and no client.
     pub(crate) fn of_own_credential(message: impl Into<String>) -> Self {
         Self {
-            blame: Blame::Credential, cause: Some(Cause::Credential), ..Refusal::bad_gateway(message).into()
+            blame: Blame::Credential,
+            cause: Some(Cause::Credential),
+            ..Refusal::bad_gateway(message).into()
         }
     }
 
@@ -67,7 +72,9 @@ impl Fault {
         self.was_sent && self.cause != Some(Cause::Credential)
     }
 
-    fn unanswered(cause: Cause, refusal: Refusal) -> Self { Self { cause: Some(cause),
+    fn unanswered(cause: Cause, refusal: Refusal) -> Self {
+        Self {
+            cause: Some(cause),
             failure: Failure::Unreachable,
             ..refusal.into()
         }
@@ -101,7 +108,8 @@ impl From<Refusal> for Fault {
         Self {
             failure,
             blame,
-            was_sent: true, cause: None,
+            was_sent: true,
+            cause: None,
             retry_after: refusal.retry_after(),
             refusal,
         }

@@ -116,7 +116,9 @@ impl Health {
 
     pub(crate) fn heard(&self) {
         if !self.was_heard.load(Relaxed) {
- self.was_heard.store(true, Relaxed); self.update(|vitals| vitals.heard(clock::now())); }
+            self.was_heard.store(true, Relaxed);
+            self.update(|vitals| vitals.heard(clock::now()));
+        }
     }
 
     pub(crate) fn failed(&self, fault: &Fault) {
@@ -175,7 +177,10 @@ impl Health {
         };
         match turn {
             Some(Turn::WentDown) => {
-                let trouble = vitals.spells().back().and_then(|spell| spell.cause.as_ref());
+                let trouble = vitals
+                    .spells()
+                    .back()
+                    .and_then(|spell| spell.cause.as_ref());
                 let cause = trouble.map(|trouble| trouble.words.as_str());
                 tracing::warn!(server, cause, "the server is down");
             }

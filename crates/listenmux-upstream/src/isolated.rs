@@ -10,11 +10,11 @@ use http::StatusCode;
 use listenmux_core::budget::{Account, Charge, Kind};
 use parking_lot::Mutex;
 
-use crate::health::Finding;
 use crate::answer::Answer;
 use crate::call::Call;
 use crate::credential::Credential;
 use crate::fault::Fault;
+use crate::health::Finding;
 use crate::http_client::BadOrigin;
 use crate::refusal::Refusal;
 use crate::seams::{Ask, Calls, Context, Listen, Source, Upstream};
@@ -29,8 +29,8 @@ pub struct Isolated {
     context: Context,
     limit: usize,
     start: Box<Start>,
-/// An instance that serves nobody, where one can be examined without starting anything.
-examined: Option<Arc<dyn Upstream>>,
+    /// An instance that serves nobody, where one can be examined without starting anything.
+    examined: Option<Arc<dyn Upstream>>,
     /// Those who are neither a user nor a session share the one under `None`. The whole is `None` once it is retired.
     instances: Mutex<Option<HashMap<Option<u128>, Arc<Instance>>>>,
 }
@@ -64,12 +64,15 @@ impl Isolated {
     /// `start` makes one instance. Nothing is started before a client needs it.
     pub fn new(
         context: &Context,
-        limit: usize, examined: Option<Arc<dyn Upstream>>, start: impl Fn() -> Result<Arc<dyn Upstream>, BadOrigin> + Send + Sync + 'static,
+        limit: usize,
+        examined: Option<Arc<dyn Upstream>>,
+        start: impl Fn() -> Result<Arc<dyn Upstream>, BadOrigin> + Send + Sync + 'static,
     ) -> Arc<Self> {
         let isolated = Arc::new(Self {
             context: context.clone(),
             limit,
-            start: Box::new(start), examined,
+            start: Box::new(start),
+            examined,
             instances: Some(HashMap::new()).into(),
         });
         let weak = Arc::downgrade(&isolated);

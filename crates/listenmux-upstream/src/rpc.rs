@@ -141,9 +141,11 @@ impl Hints {
     };
 
     /// Whether it may be kept for any time at all.
-pub fn has_lifetime(self) -> bool { self.ttl_ms > 0 }
+    pub fn has_lifetime(self) -> bool {
+        self.ttl_ms > 0
+    }
 
-pub(crate) fn of(result: &Object) -> Self {
+    pub(crate) fn of(result: &Object) -> Self {
         Self {
             ttl_ms: result.get("ttlMs").unwrap_or(0),
             is_public: result.string("cacheScope").as_deref() == Some("public"),

@@ -13,11 +13,11 @@ use listenmux_runtime::Tasks;
 use listenmux_wire::Filter;
 use prometheus::IntGauge;
 
-use crate::health::{EndpointHealth, Finding, Health};
 use crate::answer::Answer;
 use crate::call::Call;
 use crate::credential::Credential;
 use crate::fault::Fault;
+use crate::health::{EndpointHealth, Finding, Health};
 use crate::refusal::Refusal;
 use crate::tokens::Keyring;
 
@@ -110,5 +110,6 @@ pub struct Context {
     pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
     /// The server's own.
     pub account: Account,
-    pub keyring: Arc<Keyring>, pub health: Arc<Health>,
+    pub keyring: Arc<Keyring>,
+    pub health: Arc<Health>,
 }

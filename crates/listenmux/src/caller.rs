@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use listenmux_hub::who::Who;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Version};
@@ -13,6 +12,7 @@ use listenmux_config::{Isolate, Limits};
 use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Denial;
+use listenmux_hub::who::Who;
 use listenmux_hub::{Lease, StreamPermit, Terms};
 use listenmux_runtime::fingerprint;
 use listenmux_upstream::{
@@ -43,9 +43,10 @@ pub struct Caller {
     pub principal: Option<Arc<Principal>>,
     /// `None` where there are no rules.
     pub rights: Option<Arc<Rights>>,
-    pub tenant: Tenant, pub address: IpAddr,
-/// What the client calls itself. Only a request that may open a stream or a session has it.
-pub client_name: Option<Arc<str>>,
+    pub tenant: Tenant,
+    pub address: IpAddr,
+    /// What the client calls itself. Only a request that may open a stream or a session has it.
+    pub client_name: Option<Arc<str>>,
     admission: &'static Admission,
     is_via_default: bool,
     /// Whether a stream would hold a descriptor of its own.
@@ -76,10 +77,16 @@ impl Caller {
         snapshot: Arc<Snapshot>,
         route: Route,
         principal: Option<Arc<Principal>>,
-        head: &Parts, from: Account, address: IpAddr, ) -> Self {
+        head: &Parts,
+        from: Account,
+        address: IpAddr,
+    ) -> Self {
         let known = snapshot.auth.as_ref().zip(principal.as_deref());
         let credential = route.server.credential_of(&head.headers, known);
-        let tenant = tenant_of(principal.as_deref(), &credential, from); Self { address, client_name: None,
+        let tenant = tenant_of(principal.as_deref(), &credential, from);
+        Self {
+            address,
+            client_name: None,
             rights: route.server.rights_of(principal.as_deref()),
             snapshot,
             server: route.server,
@@ -262,8 +269,11 @@ impl Caller {
             )
             .await?;
         let max_age = self.limits().max_stream_age.map(|age| *age);
-        let who = Who::new(self.address, self.client_name.as_deref().unwrap_or_default());
-let mut terms = Terms::new( who,self.principal.clone(), self.rights.clone(), max_age);
+        let who = Who::new(
+            self.address,
+            self.client_name.as_deref().unwrap_or_default(),
+        );
+        let mut terms = Terms::new(who, self.principal.clone(), self.rights.clone(), max_age);
         terms.sharing = self.server.sharing;
         terms.connection = self.server.connection;
         terms.is_via_default = self.is_via_default;

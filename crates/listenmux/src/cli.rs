@@ -3,16 +3,16 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use listenmux_config::SpanOrOff;
 use anyhow::bail;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
+use listenmux_config::SpanOrOff;
 use listenmux_config::{Address, Config, Origin, Source};
 use listenmux_runtime::{reaper, threads};
 
-use crate::survey;
 use crate::header_args::HeaderArgs;
 use crate::signals::Stop;
+use crate::survey;
 use crate::{demo, lifecycle, stdio, watch};
 
 /// A reverse proxy and subscription gateway for MCP: one listen upstream, however many clients listen.
@@ -56,9 +56,12 @@ struct SourceArgs {
 enum Command {
     /// Validate a configuration and exit
     Check {
-#[command(flatten)] source: SourceArgs,
-/// Also connect to every server and say what it offers. Exit with 1 if one fails
-#[arg(long)] probe: bool, },
+        #[command(flatten)]
+        source: SourceArgs,
+        /// Also connect to every server and say what it offers. Exit with 1 if one fails
+        #[arg(long)]
+        probe: bool,
+    },
     /// Print the notifications of any MCP server
     Watch(watch::Options),
     /// Serve a local client on standard input and output
@@ -112,22 +115,32 @@ impl Cli {
             None => threads::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
             Some(Command::Watch(options)) => threads::block_on(watch::run(options))?,
             Some(Command::Check { source, probe }) => {
- let config = lifecycle::load(&source.into_source(false)?)?;
- writeln!(out, "{}\nthe configuration is valid", config.describe_routes())?;
- if probe { threads::block_on(survey::run(config, &mut out))??; }
- Ok(()) }
-Some(Command::Stdio { upstream, headers }) => {
+                let config = lifecycle::load(&source.into_source(false)?)?;
+                writeln!(
+                    out,
+                    "{}\nthe configuration is valid",
+                    config.describe_routes()
+                )?;
+                if probe {
+                    threads::block_on(survey::run(config, &mut out))??;
+                }
+                Ok(())
+            }
+            Some(Command::Stdio { upstream, headers }) => {
                 let origin = Origin::ForLocalClient {
                     url: upstream,
                     headers: headers.parse()?,
                 };
-                let mut config = Source { origin, bind: None,
+                let mut config = Source {
+                    origin,
+                    bind: None,
                     admin_bind: None,
                     resumes: false,
                 }
                 .load()?;
                 // It has no page or metric to show the findings on.
-config.probe = SpanOrOff(None); threads::block_on(stdio::serve(config))?
+                config.probe = SpanOrOff(None);
+                threads::block_on(stdio::serve(config))?
             }
             Some(Command::Schema) => Ok(writeln!(
                 out,

@@ -37,7 +37,9 @@ impl Embedded {
     }
 
     pub async fn answer(&self, request: Request<Option<Bytes>>) -> Answer {
-        let request = request.map(|body| Inbound { address: Ipv4Addr::LOCALHOST.into(), body: RequestBody::Whole(body),
+        let request = request.map(|body| Inbound {
+            address: Ipv4Addr::LOCALHOST.into(),
+            body: RequestBody::Whole(body),
             from: self.account.clone(),
         });
         let response: Response<Reply> = self.stack.handle(request).await;

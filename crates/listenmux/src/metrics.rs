@@ -12,8 +12,8 @@ use prometheus::{
     IntGaugeVec, Opts, Registry,
 };
 
-use crate::tools::ToolFamilies;
 use crate::shared::SharedMetrics;
+use crate::tools::ToolFamilies;
 
 /// Any other method is counted as `other`.
 const METHODS: [&str; 12] = [
@@ -56,7 +56,9 @@ pub struct Metrics {
     pub limit_usage: GaugeVec,
     pub reload_success: IntGauge,
     pub reload_time: Gauge,
-    pub server_up: IntGaugeVec, pub tools: ToolFamilies, pub audit: Audit,
+    pub server_up: IntGaugeVec,
+    pub tools: ToolFamilies,
+    pub audit: Audit,
     pub shared_state: SharedMetrics,
     refusals: IntCounterVec,
     per_server: ServerFamilies,
@@ -187,15 +189,26 @@ impl Metrics {
             "From a call's body to the end of its response.",
             &CALL_BUCKETS,
         );
-        let tool_call = timing("tool_call_duration_seconds", "From sending a tool's call to its reply.", &CALL_BUCKETS);
-let tools = ToolFamilies {
-  calls: counters("tool_calls_total", "Finished calls of tools, by what the reply says.", &["server", "tool", "outcome"])?,
-  duration: add(&registry, HistogramVec::new(tool_call, &["server", "tool"]))?,
-  labels: 0.into(),
-};
-let server_up = opts("server_up", "0 if the server is known to be down, and otherwise 1.");
-let server_up = add(&registry, IntGaugeVec::new(server_up, &["server"]))?;
-let reload_time = opts(
+        let tool_call = timing(
+            "tool_call_duration_seconds",
+            "From sending a tool's call to its reply.",
+            &CALL_BUCKETS,
+        );
+        let tools = ToolFamilies {
+            calls: counters(
+                "tool_calls_total",
+                "Finished calls of tools, by what the reply says.",
+                &["server", "tool", "outcome"],
+            )?,
+            duration: add(&registry, HistogramVec::new(tool_call, &["server", "tool"]))?,
+            labels: 0.into(),
+        };
+        let server_up = opts(
+            "server_up",
+            "0 if the server is known to be down, and otherwise 1.",
+        );
+        let server_up = add(&registry, IntGaugeVec::new(server_up, &["server"]))?;
+        let reload_time = opts(
             "config_last_reload_timestamp_seconds",
             "When the config in force was loaded.",
         );
@@ -255,7 +268,9 @@ let reload_time = opts(
                 )?,
             },
             refusals,
-            tools, server_up, per_server: ServerFamilies {
+            tools,
+            server_up,
+            per_server: ServerFamilies {
                 streams: gauges("downstream_streams", "Open client streams.", server)?,
                 listens: gauges("upstream_listens", "Acknowledged upstream listens.", server)?,
                 scopes: gauges(

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
 use anyhow::Context;
 use arc_swap::{ArcSwap, Guard};
 use indexmap::IndexMap;
@@ -12,6 +11,7 @@ use listenmux_config::{Config, tls};
 use listenmux_core::shed::Reason;
 use listenmux_hub::{Audience, Reviewer, Terms};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use crate::server::{Factory, Server};
 
@@ -25,8 +25,8 @@ pub struct Snapshot {
     pub auth: Option<Authenticator>,
     pub seal: Seal,
     pub tls: Option<TlsAcceptor>,
-/// Ends the probes of these servers.
-replaced: CancellationToken,
+    /// Ends the probes of these servers.
+    replaced: CancellationToken,
 }
 
 impl Snapshot {
@@ -66,7 +66,8 @@ impl Snapshot {
             servers,
             default,
             auth,
-            tls: tls.map(|tls| Arc::new(tls).into()), replaced: CancellationToken::new(),
+            tls: tls.map(|tls| Arc::new(tls).into()),
+            replaced: CancellationToken::new(),
         })
     }
 
@@ -112,10 +113,17 @@ impl Current {
             }
         }
         factory.hubs.review();
-before.replaced.cancel();
-for probing in after.servers.values().filter_map(|server| server.probing(&after.config)) {
-  factory.tasks.control.spawn(after.replaced.clone().run_until_cancelled_owned(probing));
-}
+        before.replaced.cancel();
+        for probing in after
+            .servers
+            .values()
+            .filter_map(|server| server.probing(&after.config))
+        {
+            factory
+                .tasks
+                .control
+                .spawn(after.replaced.clone().run_until_cancelled_owned(probing));
+        }
     }
 }
 

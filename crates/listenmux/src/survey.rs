@@ -25,14 +25,18 @@ const ACK_PATIENCE: Duration = Duration::from_secs(10);
 type Lines = Vec<String>;
 
 pub async fn run(config: Config, out: &mut impl Write) -> anyhow::Result<()> {
-    let Parts { factory, status, .. } = wiring::start(for_one_visit(config.clone()), 0, None)?;
+    let Parts {
+        factory, status, ..
+    } = wiring::start(for_one_visit(config.clone()), 0, None)?;
     let snapshot = status.current.load_full();
     let servers = snapshot.servers.values().zip(config.servers.values());
-    let visits = servers.filter(|(_, configured)| configured.group().is_none()).map(async |(server, configured)| {
-        let visited = timeout(PATIENCE, visit(server, configured)).await;
-        let too_slow = || Err(vec![format!("timeout: not done within {PATIENCE:?}")]);
-        (server.name.clone(), visited.unwrap_or_else(|_| too_slow()))
-    });
+    let visits = servers
+        .filter(|(_, configured)| configured.group().is_none())
+        .map(async |(server, configured)| {
+            let visited = timeout(PATIENCE, visit(server, configured)).await;
+            let too_slow = || Err(vec![format!("timeout: not done within {PATIENCE:?}")]);
+            (server.name.clone(), visited.unwrap_or_else(|_| too_slow()))
+        });
     let (mut visits, mut failed) = (stream::iter(visits).buffered(AT_ONCE), Vec::new());
     let mut written = Ok(());
     while let Some((name, visited)) = visits.next().await {
@@ -40,7 +44,10 @@ pub async fn run(config: Config, out: &mut impl Write) -> anyhow::Result<()> {
         failed.extend(visited.is_err().then(|| name.clone()));
         // A server's words must not steer the terminal.
         let lines = visited.unwrap_or_else(|lines| lines);
-        let lines: Lines = lines.iter().map(|line| line.replace(char::is_control, " ")).collect();
+        let lines: Lines = lines
+            .iter()
+            .map(|line| line.replace(char::is_control, " "))
+            .collect();
         written = written.and(writeln!(out, "\n{name}: {verdict}, {}", lines.join("\n  ")));
     }
 
@@ -53,7 +60,11 @@ pub async fn run(config: Config, out: &mut impl Write) -> anyhow::Result<()> {
     factory.tasks.asides.close();
     factory.tasks.asides.wait().await;
     written?;
-    ensure!(failed.is_empty(), "these servers failed: {}", failed.join(", "));
+    ensure!(
+        failed.is_empty(),
+        "these servers failed: {}",
+        failed.join(", ")
+    );
     Ok(())
 }
 
@@ -79,11 +90,26 @@ async fn visit(server: &Server, configured: &ServerConfig) -> Result<Lines, Line
         return Err([trouble.words].into_iter().chain(stderr).collect());
     }
     let credential = Credential::default();
-    let greeting = match rpc::ask(&*server.upstream, &credential, &Method::Discover, Object::default()).await {
+    let greeting = match rpc::ask(
+        &*server.upstream,
+        &credential,
+        &Method::Discover,
+        Object::default(),
+    )
+    .await
+    {
         Ok(greeting) => greeting,
-        Err(fault) if fault.cause.is_none() && matches!(fault.refusal.status.as_u16(), 401 | 403) => {
-            let mut lines = vec!["but it asks for each caller's credential, so nothing could be listed".to_owned()];
-            lines.extend((!configured.has_watcher()).then(|| "advice: with `listen_as`, its users would share one listen".to_owned()));
+        Err(fault)
+            if fault.cause.is_none() && matches!(fault.refusal.status.as_u16(), 401 | 403) =>
+        {
+            let mut lines = vec![
+                "but it asks for each caller's credential, so nothing could be listed".to_owned(),
+            ];
+            lines.extend(
+                (!configured.has_watcher()).then(|| {
+                    "advice: with `listen_as`, its users would share one listen".to_owned()
+                }),
+            );
             return Ok(lines);
         }
         Err(fault) => return Err(vec![failure("its greeting", &fault)]),
@@ -93,11 +119,24 @@ async fn visit(server: &Server, configured: &ServerConfig) -> Result<Lines, Line
     let (counts, is_cacheable) = count(server, &capabilities).await?;
     let notified = notified(server, &capabilities).await?;
 
-    let mut lines = vec![introduction(&profile), format!("offers: {}", or_nothing(&counts))];
+    let mut lines = vec![
+        introduction(&profile),
+        format!("offers: {}", or_nothing(&counts)),
+    ];
     lines.push(format!("notifies of: {}", or_nothing(&notified)));
-    lines.extend(server.upstream.endpoints().into_iter().flatten().filter_map(|endpoint| {
-        Some(format!("endpoint {} is down: {}", endpoint.address, endpoint.trouble?.words))
-    }));
+    lines.extend(
+        server
+            .upstream
+            .endpoints()
+            .into_iter()
+            .flatten()
+            .filter_map(|endpoint| {
+                Some(format!(
+                    "endpoint {} is down: {}",
+                    endpoint.address, endpoint.trouble?.words
+                ))
+            }),
+    );
     let is_unshared = configured.http().is_some_and(|http| !http.shares_session);
     let advice = [
         (
@@ -127,7 +166,11 @@ fn failure(step: &str, fault: &Fault) -> String {
 }
 
 fn introduction(profile: &Profile) -> String {
-    let era = if profile.era == Some(Era::Legacy) { "legacy" } else { "modern" };
+    let era = if profile.era == Some(Era::Legacy) {
+        "legacy"
+    } else {
+        "modern"
+    };
     let protocol = profile.protocol.as_deref().unwrap_or("revision unknown");
     let name = profile.name.as_deref().unwrap_or("no name");
     let version = profile.version.as_deref().unwrap_or("(no version)");
@@ -135,19 +178,39 @@ fn introduction(profile: &Profile) -> String {
 }
 
 fn or_nothing(items: &[String]) -> String {
-    if items.is_empty() { "nothing".to_owned() } else { items.join(", ") }
+    if items.is_empty() {
+        "nothing".to_owned()
+    } else {
+        items.join(", ")
+    }
 }
 
 /// The size of each catalog, and whether one may be cached.
 async fn count(server: &Server, capabilities: &Object) -> Result<(Lines, bool), Lines> {
     let (mut counts, mut is_cacheable) = (Vec::new(), false);
-    for catalog in Catalog::ALL.into_iter().filter(|catalog| capabilities.has(catalog.list().name())) {
-        let fetched = Pages::fetch(&*server.upstream, &Credential::default(), catalog, Object::default()).await;
+    for catalog in Catalog::ALL
+        .into_iter()
+        .filter(|catalog| capabilities.has(catalog.list().name()))
+    {
+        let fetched = Pages::fetch(
+            &*server.upstream,
+            &Credential::default(),
+            catalog,
+            Object::default(),
+        )
+        .await;
         let pages = fetched.map_err(|fault| vec![failure(catalog.method(), &fault)])?;
         is_cacheable |= pages.pages.iter().any(|page| page.hints.has_lifetime());
-        let noun = if catalog == Catalog::Templates { "template" } else { catalog.list().name().trim_end_matches('s') };
+        let noun = if catalog == Catalog::Templates {
+            "template"
+        } else {
+            catalog.list().name().trim_end_matches('s')
+        };
         let count = pages.items().count();
-        counts.push(format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        counts.push(format!(
+            "{count} {noun}{}",
+            if count == 1 { "" } else { "s" }
+        ));
     }
     Ok((counts, is_cacheable))
 }
@@ -155,16 +218,28 @@ async fn count(server: &Server, capabilities: &Object) -> Result<(Lines, bool), 
 /// For the lists, it is what the ack of a real listen says.
 async fn notified(server: &Server, capabilities: &Object) -> Result<Lines, Lines> {
     let declares = |capability: &str, flag| capabilities.object(capability).get(flag) == Some(true);
-    let declared = List::ALL.into_iter().filter(|list| declares(list.name(), "listChanged"));
+    let declared = List::ALL
+        .into_iter()
+        .filter(|list| declares(list.name(), "listChanged"));
     let filter: Filter = declared.map(Key::List).collect();
     let mut notified = Vec::new();
     if !filter.is_empty() {
-        let credential = if server.config.has_watcher() { Credential::of_watcher() } else { Credential::default() };
-        let ask = Ask { filter, credential, patience: ACK_PATIENCE };
+        let credential = if server.config.has_watcher() {
+            Credential::of_watcher()
+        } else {
+            Credential::default()
+        };
+        let ask = Ask {
+            filter,
+            credential,
+            patience: ACK_PATIENCE,
+        };
         let acknowledged = timeout(ACK_PATIENCE, server.upstream.listen(ask)).await;
         let listen = acknowledged.unwrap_or_else(|_| Err(Fault::too_slow("no ack came")));
         let listen = listen.map_err(|fault| vec![failure("a listen", &fault)])?;
-        let honoured = List::ALL.into_iter().filter(|list| listen.honoured.keys.contains(&Key::List(*list)));
+        let honoured = List::ALL
+            .into_iter()
+            .filter(|list| listen.honoured.keys.keys().contains(&Key::List(*list)));
         notified.extend(honoured.map(|list| format!("the list of {}", list.name())));
     }
     notified.extend(declares("resources", "subscribe").then(|| "single resources".to_owned()));

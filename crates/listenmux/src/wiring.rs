@@ -104,7 +104,10 @@ pub fn start(config: Config, workers: usize, reaper: Option<Arc<Reaper>>) -> any
         budget,
         sessions,
         shared,
-        hubs, reload_error: for_ever(None.into()), metrics, };
+        hubs,
+        reload_error: for_ever(None.into()),
+        metrics,
+    };
     Ok(Parts {
         stack: Stack::new(current, admission, destinations, metrics),
         factory,

@@ -11,7 +11,6 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::values::SpanOrOff;
 use crate::auth::{ClientTls, Rule};
 use crate::error::{InvalidKey, require};
 use crate::identity::{CredentialEntry, ListenAsEntry};
@@ -20,6 +19,7 @@ use crate::server::{
     Location, MAX_ENDPOINTS, ServerConfig,
 };
 use crate::tls;
+use crate::values::SpanOrOff;
 use crate::values::{Count, Flag, Header, HeaderText, Proxy, Secret, Span, Url};
 
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
@@ -94,7 +94,8 @@ impl Default for ServerEntry {
             url: None,
             endpoints: Vec::new(),
             resolve: None,
-            poll: None, probe: None,
+            poll: None,
+            probe: None,
             expose: Flag(true),
             command: None,
             env: IndexMap::new(),
@@ -175,7 +176,8 @@ impl ServerEntry {
         self.check_identity(has_auth)?;
         self.check_sessions()?;
         not_too_short("resolve", self.resolve)?;
-        not_too_short("poll", self.poll)?; not_too_short("probe", self.probe.and_then(|probe| probe.map(Span)))?;
+        not_too_short("poll", self.poll)?;
+        not_too_short("probe", self.probe.and_then(|probe| probe.map(Span)))?;
         not_too_short("timeout", Some(self.timeout))?;
         not_too_short("max_listen_age", Some(self.max_listen_age))?;
         for (at, rule) in self.access.iter().flatten().enumerate() {
@@ -214,7 +216,8 @@ impl ServerEntry {
             },
             max_listen_age: *self.max_listen_age,
             merge_window: *self.merge_window,
-            poll: self.poll.map(|poll| *poll), probe: self.probe,
+            poll: self.poll.map(|poll| *poll),
+            probe: self.probe,
             is_exposed: *self.expose,
             cache_mode: self.cache.mode,
             access: self.access.clone(),

@@ -1,8 +1,8 @@
 //! All who listen to one server. It outlives reloads, so that their streams do.
 
-use std::sync::atomic::{AtomicBool, AtomicU16};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -64,10 +64,10 @@ pub enum Reload {
 
 /// One server's scopes.
 pub struct Audience {
-/// Keeps an outage to one line of the log, however many scopes it has hit.
-pub(super) has_logged_gap: AtomicBool,
-/// The status of the last refusal that was logged, until a listen is acknowledged.
-pub(super) logged_refusal: AtomicU16,
+    /// Keeps an outage to one line of the log, however many scopes it has hit.
+    pub(super) has_logged_gap: AtomicBool,
+    /// The status of the last refusal that was logged, until a listen is acknowledged.
+    pub(super) logged_refusal: AtomicU16,
     pub name: Arc<str>,
     pub metrics: StreamMetrics,
     pub(crate) settings: ArcSwap<Settings>,
@@ -100,7 +100,9 @@ impl Audience {
         control: Handle,
     ) -> Arc<Self> {
         let (permits, scopes) = Default::default();
-        Arc::new(Self { has_logged_gap: false.into(), logged_refusal: 0.into(),
+        Arc::new(Self {
+            has_logged_gap: false.into(),
+            logged_refusal: 0.into(),
             name,
             metrics,
             settings: settings.into(),

@@ -12,9 +12,9 @@ mod tap;
 mod views;
 mod voucher;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use listenmux_core::budget::Charge;
@@ -255,17 +255,21 @@ impl Scope {
             Action::Publish(change) => self.publish(state, now, &change),
             Action::End(keys, ending) => self.end_streams(state, &keys, &ending),
             Action::Gap(cause) => {
-                if !self.audience.has_logged_gap.swap(true, Relaxed) { warn!(
-                    server,
-                    scope,
-                    cause = cause.name(),
-                    "gap: changes may have been missed"
-                ); }
+                if !self.audience.has_logged_gap.swap(true, Relaxed) {
+                    warn!(
+                        server,
+                        scope,
+                        cause = cause.name(),
+                        "gap: changes may have been missed"
+                    );
+                }
                 metrics.gap(cause);
                 self.audience.upstream().forget_era();
             }
             Action::Repaired(keys) => {
-                if self.audience.has_logged_gap.swap(false, Relaxed) { info!(server, scope, keys, "gap repaired: clients are notified"); }
+                if self.audience.has_logged_gap.swap(false, Relaxed) {
+                    info!(server, scope, keys, "gap repaired: clients are notified");
+                }
                 metrics.repairs.inc();
             }
         }

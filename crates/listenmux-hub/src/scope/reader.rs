@@ -1,7 +1,7 @@
 //! The task that reads one upstream listen and reports to its supervisor.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -39,7 +39,8 @@ impl Scope {
             Ok(listen) => listen,
             Err(fault) => return self.not_acknowledged(id, fault),
         };
-        self.audience.logged_refusal.store(0, Relaxed); self.update(|state, now| {
+        self.audience.logged_refusal.store(0, Relaxed);
+        self.update(|state, now| {
             state.supervisor.acked_piece(now, id, &honoured);
             if let Some(deadline) = renew_by {
                 state.supervisor.renew_by(deadline);
@@ -56,12 +57,28 @@ impl Scope {
     fn not_acknowledged(self: &Arc<Self>, id: ListenId, fault: Fault) {
         let (server, refusal) = (&*self.audience.name, &fault.refusal);
         let (status, code) = (refusal.status.as_u16(), refusal.error.code);
-        let cause = refusal.is_gateways().then_some(refusal.error.message.as_str());
+        let cause = refusal
+            .is_gateways()
+            .then_some(refusal.error.message.as_str());
         // A server that cannot be reached is logged as down.
         if fault.cause.is_none() && self.audience.logged_refusal.swap(status, Relaxed) != status {
-            warn!(server, scope = self.id, status, code, cause, "a listen was not acknowledged");
+            warn!(
+                server,
+                scope = self.id,
+                status,
+                code,
+                cause,
+                "a listen was not acknowledged"
+            );
         } else {
-            debug!(server, scope = self.id, status, code, cause, "a listen was not acknowledged");
+            debug!(
+                server,
+                scope = self.id,
+                status,
+                code,
+                cause,
+                "a listen was not acknowledged"
+            );
         }
         self.audience.metrics.listen_failures.inc();
         self.update(|state, now| {
@@ -109,7 +126,8 @@ impl Scope {
             .count();
         self.audience.metrics.events.inc_by(changes as u64);
         if let Some(Event::Ended(End { cause, detail, .. })) = batch.last() {
-            debug!( server = &*self.audience.name,
+            debug!(
+                server = &*self.audience.name,
                 scope = self.id,
                 cause = cause.name(),
                 detail,

@@ -24,7 +24,9 @@ impl Coarse {
 }
 
 impl From<Coarse> for Time {
-    fn from(coarse: Coarse) -> Self { Self::from_millis(u64::from(coarse.0) * 100) }
+    fn from(coarse: Coarse) -> Self {
+        Self::from_millis(u64::from(coarse.0) * 100)
+    }
 }
 
 impl From<Time> for Coarse {
@@ -180,7 +182,9 @@ impl Held {
             }
             let next =
                 || (pending.pop()).or_else(|| catch_up(&mut self.debt, &self.stream, backlog));
-            if fill(batch, &self.stream, framing, next) > 0 { self.stream.terms.who.delivered_at = now.into(); }
+            if fill(batch, &self.stream, framing, next) > 0 {
+                self.stream.terms.who.delivered_at = now.into();
+            }
             match self.stage {
                 Stage::Ending if pending.is_empty() => {
                     if let Some(Debt::LastFrame(frame)) = self.debt.as_deref() {
@@ -236,7 +240,9 @@ fn fill(
     batch: &mut Batch,
     stream: &Stream,
     framing: Framing,
-    mut next: impl FnMut() -> Option<Arc<Change>>, ) -> u64 { let id = stream.legacy.is_none().then_some(&stream.id);
+    mut next: impl FnMut() -> Option<Arc<Change>>,
+) -> u64 {
+    let id = stream.legacy.is_none().then_some(&stream.id);
     let mut frames = 0;
     while frames < MAX_FRAMES
         && batch.len() < MAX_BATCH_BYTES
@@ -245,7 +251,8 @@ fn fill(
         framing.write(&change.notice, id, batch);
         frames += 1;
     }
-    stream.audience().metrics.deliveries.inc_by(frames); frames
+    stream.audience().metrics.deliveries.inc_by(frames);
+    frames
 }
 
 #[cfg(test)]

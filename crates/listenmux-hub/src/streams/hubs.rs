@@ -13,12 +13,12 @@ use listenmux_upstream::Fault;
 use listenmux_wire::{Key, frame};
 use tokio::runtime::Handle;
 
-use super::who::{Query, Sighting};
-use super::inbox::{Found, MAX_FOUND};
 use super::batch::Framing;
 use super::inbox::{Arrival, Inbox};
+use super::inbox::{Found, MAX_FOUND};
 use super::output::Output;
 use super::sink::{Channel, Sink};
+use super::who::{Query, Sighting};
 use super::{Opening, Reviewer, Stream, hub};
 use crate::metrics::{HubMetrics, StreamMetrics};
 use crate::occupancy::Occupancy;
@@ -30,8 +30,9 @@ pub struct Hubs {
     inboxes: Box<[Arc<Inbox>]>,
     metrics: HubMetrics,
     control: Handle,
-/// Held during a search.
-searching: tokio::sync::Mutex<()>, }
+    /// Held during a search.
+    searching: tokio::sync::Mutex<()>,
+}
 
 impl Hubs {
     /// `control` is the runtime on which listens are read.
@@ -45,7 +46,10 @@ impl Hubs {
         Self {
             occupancy: Occupancy::new(max_descriptors),
             inboxes,
-            metrics, control, searching: ().into(), }
+            metrics,
+            control,
+            searching: ().into(),
+        }
     }
 
     /// Runs the calling thread's hub, for ever.
@@ -125,7 +129,11 @@ impl Hubs {
     /// Has every hub look through its streams.
     pub async fn find(&self, query: &Query) -> Found {
         let _searching = self.searching.lock().await;
-        let answers: Vec<_> = self.inboxes.iter().map(|inbox| inbox.search(query.clone())).collect();
+        let answers: Vec<_> = self
+            .inboxes
+            .iter()
+            .map(|inbox| inbox.search(query.clone()))
+            .collect();
         let mut all = Found::default();
         for answer in answers {
             let found = answer.await.unwrap_or_default();
@@ -134,7 +142,8 @@ impl Hubs {
             all.ended.extend(found.ended);
         }
         let ended_at = |seen: &Sighting| seen.ended_at.unwrap_or_default();
-        all.ended.sort_by(|a, b| ended_at(b).total_cmp(&ended_at(a)));
+        all.ended
+            .sort_by(|a, b| ended_at(b).total_cmp(&ended_at(a)));
         all.open.truncate(MAX_FOUND);
         all.ended.truncate(MAX_FOUND);
         all

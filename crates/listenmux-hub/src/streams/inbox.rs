@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Wake, Waker};
 
-use tokio::sync::oneshot;
 use indexmap::IndexMap;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
@@ -14,10 +13,11 @@ use listenmux_upstream::Fault;
 use listenmux_wire::Key;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::sync::oneshot;
 
-use super::who::{Query, Sighting};
 use super::Stream;
 use super::output::Output;
+use super::who::{Query, Sighting};
 
 #[derive(Default)]
 pub(super) struct Inbox {
@@ -38,8 +38,9 @@ pub(super) struct Mail {
     pub(super) endings: HashMap<(u64, Key), Ending<Arc<Fault>>>,
     pub(super) evictions: Option<(usize, Reason)>,
     pub(super) needs_review: bool,
-/// There is one at a time.
-pub(super) search: Option<Box<Search>>, }
+    /// There is one at a time.
+    pub(super) search: Option<Box<Search>>,
+}
 
 /// A search returns at most this many open streams, and as many that have ended.
 pub const MAX_FOUND: usize = 100;
@@ -101,7 +102,12 @@ impl Inbox {
     /// Replaces any search that is going on.
     pub(super) fn search(&self, query: Query) -> oneshot::Receiver<Found> {
         let (asker, answer) = oneshot::channel();
-        let search = Search { query, next: 0, found: Found::default(), asker };
+        let search = Search {
+            query,
+            next: 0,
+            found: Found::default(),
+            asker,
+        };
         self.post(|mail| mail.search = Some(Box::new(search)));
         answer
     }

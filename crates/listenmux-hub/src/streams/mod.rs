@@ -16,8 +16,8 @@ use listenmux_wire::{Id, Key};
 
 pub use self::batch::Framing;
 pub use self::hubs::Hubs;
-use self::legacy::Legacy;
 pub use self::inbox::{Found, MAX_FOUND};
+use self::legacy::Legacy;
 pub use self::terms::{Reviewer, Terms};
 use crate::permit::StreamPermit;
 use crate::scope::{Audience, Lease};

@@ -8,8 +8,8 @@ use listenmux_core::shed::Reason;
 use listenmux_core::{Time, jittered};
 use listenmux_runtime::clock;
 
-use super::who::Who;
 use super::Stream;
+use super::who::Who;
 use crate::scope::{Audience, Lease};
 
 /// Judges a stream by the configuration in force.
@@ -29,7 +29,8 @@ pub trait Reviewer: Send + Sync {
 }
 
 /// Every stream has these, so they are kept small.
-pub struct Terms { pub who: Who,
+pub struct Terms {
+    pub who: Who,
     pub principal: Option<Arc<Principal>>,
     /// `None` where there are no rules.
     pub rights: Option<Arc<Rights>>,
@@ -47,7 +48,8 @@ pub struct Terms { pub who: Who,
 
 impl Terms {
     /// For a stream that begins now.
-    pub fn new( who: Who,
+    pub fn new(
+        who: Who,
         principal: Option<Arc<Principal>>,
         rights: Option<Arc<Rights>>,
         max_age: Option<Duration>,
@@ -60,7 +62,9 @@ impl Terms {
         let validity = seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let lifetime = age.into_iter().chain(validity).min();
         let ends_at = clock::now().saturating_add(lifetime.unwrap_or(Duration::MAX));
-        Self { who, principal,
+        Self {
+            who,
+            principal,
             rights,
             sharing: 0,
             connection: 0,
@@ -95,9 +99,7 @@ impl Stream {
     pub(super) fn review(&mut self, reviewer: &dyn Reviewer) -> Result<(), Reason> {
         let rights = reviewer.review(&self.permit.audience, &self.terms, self.lease.is_some())?;
         let is_upheld = match (&self.lease, &rights) {
-            (Some(_), Some(rights)) => {
-                self.keys().all(|key| rights.allows_key(key))
-            }
+            (Some(_), Some(rights)) => self.keys().all(|key| rights.allows_key(key)),
             (Some(_), None) => true,
             // A stream that is not shared was narrowed by the rights that it began with.
             (None, rights) => *rights == self.terms.rights,

@@ -1,5 +1,6 @@
 //! What operators can learn of a stream.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -18,7 +19,8 @@ const MAX_NAME_BYTES: usize = 100;
 const MAX_SHARED_PARTICULARS: usize = 1024;
 
 /// Streams of one kind of client share theirs, so that each pays one word.
-static PARTICULARS: LazyLock<Recent<u64, OnceLock<Particulars>>> = LazyLock::new(|| Recent::new(MAX_SHARED_PARTICULARS));
+static PARTICULARS: LazyLock<Recent<u64, OnceLock<Particulars>>> =
+    LazyLock::new(|| Recent::new(MAX_SHARED_PARTICULARS));
 
 #[derive(Hash)]
 struct Particulars {
@@ -51,7 +53,8 @@ impl Who {
     /// Notes what the client asked for in vain.
     pub fn asked(&mut self, asked: &Filter, honoured: &Filter) {
         if asked.keys().len() > honoured.keys().len() {
-            let lacking = asked.keys().iter().filter(|key| !honoured.contains(key));
+            let given: HashSet<_> = honoured.keys().iter().collect();
+            let lacking = asked.keys().iter().filter(|key| !given.contains(key));
             let count = asked.keys().len() - honoured.keys().len();
             self.particulars = share(self.client(), Keys::of(lacking.take(KEPT_KEYS), count));
         }
@@ -62,13 +65,18 @@ impl Who {
     }
 
     fn client(&self) -> &str {
-        self.particulars.get().map_or("", |particulars| &particulars.client)
+        self.particulars
+            .get()
+            .map_or("", |particulars| &particulars.client)
     }
 }
 
 fn share(client: &str, not_honoured: Keys) -> Arc<OnceLock<Particulars>> {
     let client = start_of(client, MAX_NAME_BYTES).into();
-    let particulars = Particulars { client, not_honoured };
+    let particulars = Particulars {
+        client,
+        not_honoured,
+    };
     let shared = PARTICULARS.get_or_default(fingerprint::of(&particulars));
     shared.get_or_init(|| particulars);
     shared
@@ -84,8 +92,13 @@ pub struct Keys {
 impl Keys {
     /// Takes as many of `keys` as are shown.
     pub fn of<'a>(keys: impl Iterator<Item = &'a Key>, count: usize) -> Self {
-        let sample = keys.take(SHOWN_KEYS).map(|key| excerpt(text_of(key)).into());
-        Self { count, sample: sample.collect() }
+        let sample = keys
+            .take(SHOWN_KEYS)
+            .map(|key| excerpt(text_of(key)).into());
+        Self {
+            count,
+            sample: sample.collect(),
+        }
     }
 }
 
@@ -109,14 +122,25 @@ pub struct Query {
 }
 
 fn contains_in_any_case(text: &str, part: &str) -> bool {
-    part.is_empty() || text.as_bytes().windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+    part.is_empty()
+        || text
+            .as_bytes()
+            .windows(part.len())
+            .any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
 }
 
 impl Query {
-    pub fn matches(&self, server: &str, subject: Option<&str>, client: &str, address: IpAddr) -> bool {
+    pub fn matches(
+        &self,
+        server: &str,
+        subject: Option<&str>,
+        client: &str,
+        address: IpAddr,
+    ) -> bool {
         let has_address = || {
             let address = address.to_string();
-            address == self.address || (self.address.ends_with(['.', ':']) && address.starts_with(&self.address))
+            address == self.address
+                || (self.address.ends_with(['.', ':']) && address.starts_with(&self.address))
         };
         (self.server.is_empty() || self.server == server)
             && contains_in_any_case(subject.unwrap_or_default(), &self.subject)
@@ -130,15 +154,35 @@ impl Query {
 
     pub(super) fn matches_stream(&self, held: &Held) -> bool {
         let (stream, who) = (&held.stream, &held.stream.terms.who);
-        let subject = stream.terms.principal.as_ref().map(|principal| &*principal.subject);
-        let asked_in_vain = || who.particulars.get().is_some_and(|particulars| self.is_among(&particulars.not_honoured));
-        self.matches(&stream.audience().name, subject, who.client(), who.address())
-            && (self.uri.is_empty() || stream.keys().any(|key| self.matches_key(key)) || asked_in_vain())
+        let subject = stream
+            .terms
+            .principal
+            .as_ref()
+            .map(|principal| &*principal.subject);
+        let asked_in_vain = || {
+            who.particulars
+                .get()
+                .is_some_and(|particulars| self.is_among(&particulars.not_honoured))
+        };
+        self.matches(
+            &stream.audience().name,
+            subject,
+            who.client(),
+            who.address(),
+        ) && (self.uri.is_empty()
+            || stream.keys().any(|key| self.matches_key(key))
+            || asked_in_vain())
     }
 
     pub(super) fn matches_ended(&self, seen: &Sighting) -> bool {
-        self.matches(&seen.server, seen.subject.as_deref(), &seen.client, seen.address)
-            && (self.uri.is_empty() || self.is_among(&seen.honoured) || self.is_among(&seen.not_honoured))
+        self.matches(
+            &seen.server,
+            seen.subject.as_deref(),
+            &seen.client,
+            seen.address,
+        ) && (self.uri.is_empty()
+            || self.is_among(&seen.honoured)
+            || self.is_among(&seen.not_honoured))
     }
 
     fn is_among(&self, keys: &Keys) -> bool {
@@ -171,7 +215,10 @@ impl Sighting {
     pub(super) fn of(held: &Held, pending: &Pending, query: &Query) -> Self {
         let (stream, who) = (&held.stream, &held.stream.terms.who);
         let date = |at: Coarse| clock::unix_seconds_at(Time::from(at));
-        let key_count = stream.leases().map(|lease| lease.honoured().keys().len()).sum();
+        let key_count = stream
+            .leases()
+            .map(|lease| lease.honoured().keys().len())
+            .sum();
         Self {
             server: (*stream.audience().name).into(),
             kind: match (&stream.lease, &stream.legacy) {
@@ -179,13 +226,24 @@ impl Sighting {
                 (Some(_), None) => "listen",
                 (None, None) => "relayed",
             },
-            subject: stream.terms.principal.as_ref().map(|principal| excerpt(&principal.subject).into()),
+            subject: stream
+                .terms
+                .principal
+                .as_ref()
+                .map(|principal| excerpt(&principal.subject).into()),
             client: who.client().into(),
             address: who.address(),
             opened_at: date(who.opened_at),
             delivered_at: (who.delivered_at != Coarse::NEVER).then(|| date(who.delivered_at)),
-            honoured: Keys::of(stream.keys().filter(|key| query.matches_key(key)), key_count),
-            not_honoured: who.particulars.get().map(|particulars| particulars.not_honoured.clone()).unwrap_or_default(),
+            honoured: Keys::of(
+                stream.keys().filter(|key| query.matches_key(key)),
+                key_count,
+            ),
+            not_honoured: who
+                .particulars
+                .get()
+                .map(|particulars| particulars.not_honoured.clone())
+                .unwrap_or_default(),
             pending: pending.len(),
             is_behind: held.is_behind(),
             stalled_since: held.stalled_since.map(date),

@@ -1,11 +1,11 @@
 //! What a child prints, made fit for the log. It may well print the secrets that it was given.
 
-use std::collections::VecDeque;
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 
-use parking_lot::Mutex;
 use listenmux_config::ChildBackend;
 use listenmux_runtime::{lines, start_of};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, BufReader};
 
 const MAX_LOGGED_BYTES: usize = 4096;
@@ -20,8 +20,9 @@ pub(super) struct Log {
     server: String,
     /// Single lines, the longest first.
     secrets: Vec<String>,
-/// The end of what the present run has written to standard error.
-last_lines: Mutex<VecDeque<String>>, }
+    /// The end of what the present run has written to standard error.
+    last_lines: Mutex<VecDeque<String>>,
+}
 
 impl Log {
     pub(super) fn new(server: &str, config: &ChildBackend) -> Self {
@@ -43,7 +44,8 @@ impl Log {
         secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self {
             server: server.to_owned(),
-            secrets, last_lines: Mutex::default(),
+            secrets,
+            last_lines: Mutex::default(),
         }
     }
 
@@ -53,11 +55,17 @@ impl Log {
         while let Some(piece) = lines::next(&mut stderr, MAX_REDACTED_BYTES).await {
             if !std::mem::replace(&mut is_continued, piece.len() > MAX_REDACTED_BYTES) {
                 let line = self.redacted(&piece);
- tracing::info!(server = self.server, line, "stderr"); self.keep(&line); } } }
+                tracing::info!(server = self.server, line, "stderr");
+                self.keep(&line);
+            }
+        }
+    }
 
     fn keep(&self, line: &str) {
         let mut last_lines = self.last_lines.lock();
-        if last_lines.len() == KEPT_LINES { last_lines.pop_front(); }
+        if last_lines.len() == KEPT_LINES {
+            last_lines.pop_front();
+        }
         last_lines.push_back(start_of(line, KEPT_LINE_BYTES).to_owned());
     }
 

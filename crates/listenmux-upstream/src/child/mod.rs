@@ -16,10 +16,10 @@ use listenmux_wire::{Era, header};
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
-use crate::cause::Trouble;
 use self::process::{Program, State};
 use crate::answer::Answer;
 use crate::call::Call;
+use crate::cause::Trouble;
 use crate::fault::Fault;
 use crate::pipe::Pipe;
 use crate::refusal::Refusal;

@@ -18,9 +18,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-use crate::health::Health;
-use crate::cause::{Cause, Trouble};
 use super::log::Log;
+use crate::cause::{Cause, Trouble};
+use crate::health::Health;
 use crate::pipe::{Pipe, Queued};
 use crate::seams::Context;
 
@@ -32,7 +32,9 @@ const STEADY: Duration = Duration::from_secs(2);
 pub(super) enum State {
     Starting,
     Running(Arc<Pipe>),
-    Exited(Failure), CannotStart(Failure), }
+    Exited(Failure),
+    CannotStart(Failure),
+}
 
 pub(super) struct Failure {
     /// What clients are told.
@@ -46,7 +48,8 @@ pub(super) struct Program {
     environment: Vec<(String, String)>,
     directory: Option<PathBuf>,
     log: Log,
-    reaper: Option<Arc<Reaper>>, health: Arc<Health>,
+    reaper: Option<Arc<Reaper>>,
+    health: Arc<Health>,
 }
 
 /// Kills whatever is left of a child's process group, however its run ends.
@@ -85,11 +88,20 @@ pub(super) async fn supervise(
             Ok(why) => (why.clone(), Cause::Exited, format!("it {why}")),
             Err(error) => {
                 let name = program.arguments.first().map_or("", String::as_str);
-                let detail = program.log.redacted(format!("{name:?}: {error}").as_bytes());
-                (format!("cannot be started: {detail}"), Cause::CannotStart, detail)
+                let detail = program
+                    .log
+                    .redacted(format!("{name:?}: {error}").as_bytes());
+                (
+                    format!("cannot be started: {detail}"),
+                    Cause::CannotStart,
+                    detail,
+                )
             }
         };
-        let trouble = Trouble { stderr: program.log.take_last_lines(), ..Trouble::new(cause, &detail) };
+        let trouble = Trouble {
+            stderr: program.log.take_last_lines(),
+            ..Trouble::new(cause, &detail)
+        };
         debug!(server = program.name, retry_in = ?delay, "the child {why}");
         program.health.went_down(trouble.clone());
         state.send_replace(match cause {
@@ -98,14 +110,18 @@ pub(super) async fn supervise(
         });
         stop.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
-    state.send_replace(State::CannotStart(Failure { why: "was stopped".to_owned(), trouble: Trouble::new(Cause::Exited, "it was stopped") }));
+    state.send_replace(State::CannotStart(Failure {
+        why: "was stopped".to_owned(),
+        trouble: Trouble::new(Cause::Exited, "it was stopped"),
+    }));
 }
 
 impl Program {
     pub(super) fn new(context: &Context, config: &ChildBackend) -> Self {
         let name = &*context.name;
         Self {
-            reaper: context.tasks.reaper.clone(), health: context.health.clone(),
+            reaper: context.tasks.reaper.clone(),
+            health: context.health.clone(),
             name: name.to_owned(),
             arguments: config
                 .command
@@ -162,7 +178,8 @@ impl Program {
         };
         info!(server = self.name, pid = child.id(), "started a child");
         let (pipe, input) = Pipe::new();
-        state.send_replace(State::Running(pipe.clone())); self.health.doubt();
+        state.send_replace(State::Running(pipe.clone()));
+        self.health.doubt();
 
         let live = async {
             let mut reading = std::pin::pin!(self.read(stdout, &pipe));

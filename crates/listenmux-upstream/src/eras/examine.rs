@@ -56,7 +56,13 @@ impl Said {
             Some((code::UNSUPPORTED_VERSION, Some(data))) => {
                 era_of(&Object::parse(data.get().as_bytes())?, "supported")
             }
-            Some((NOT_INITIALIZED | code::INVALID_REQUEST | code::INVALID_PARAMS | code::METHOD_NOT_FOUND, _)) => Era::Legacy,
+            Some((
+                NOT_INITIALIZED
+                | code::INVALID_REQUEST
+                | code::INVALID_PARAMS
+                | code::METHOD_NOT_FOUND,
+                _,
+            )) => Era::Legacy,
             _ if self.misses_session => Era::Legacy,
             _ => return None,
         };
@@ -98,17 +104,26 @@ fn other_era(found: Era) -> Trouble {
 impl Eras {
     pub(crate) async fn find_out(&self) -> Finding {
         let (patience, finding) = match &self.endpoint {
-            Endpoint::Http(_) => (HTTP_TIMEOUT, timeout(HTTP_TIMEOUT, self.without_session()).await),
-            Endpoint::OldSse(_) => (HTTP_TIMEOUT, timeout(HTTP_TIMEOUT, self.on_kept_session()).await),
+            Endpoint::Http(_) => (
+                HTTP_TIMEOUT,
+                timeout(HTTP_TIMEOUT, self.without_session()).await,
+            ),
+            Endpoint::OldSse(_) => (
+                HTTP_TIMEOUT,
+                timeout(HTTP_TIMEOUT, self.on_kept_session()).await,
+            ),
             Endpoint::Child(child) => {
                 let finding = timeout(CHILD_TIMEOUT, self.on_kept_session()).await;
-                if !matches!(finding, Ok(Ok(_))) && let Some(trouble) = child.trouble().await {
+                if !matches!(finding, Ok(Ok(_)))
+                    && let Some(trouble) = child.trouble().await
+                {
                     return Err(trouble);
                 }
                 (CHILD_TIMEOUT, finding)
             }
         };
-        finding.map_err(|_| Trouble::new(Cause::Timeout, &format!("no answer within {patience:?}")))?
+        finding
+            .map_err(|_| Trouble::new(Cause::Timeout, &format!("no answer within {patience:?}")))?
     }
 
     async fn without_session(&self) -> Finding {
@@ -122,8 +137,9 @@ impl Eras {
         }
         let said = self.ask(discover()).await?;
         let is_turned_away = matches!(said.status.as_u16(), 401 | 403 | 502..);
-if let Some(profile) = said.profile().filter(|_| !is_turned_away) {
-            self.keeps_sessions.store(profile.era == Some(Era::Legacy), Relaxed);
+        if let Some(profile) = said.profile().filter(|_| !is_turned_away) {
+            self.keeps_sessions
+                .store(profile.era == Some(Era::Legacy), Relaxed);
             return self.unless_of_other_era(profile);
         }
         // Some legacy servers break on a method that they do not know.
@@ -146,7 +162,10 @@ if let Some(profile) = said.profile().filter(|_| !is_turned_away) {
             }
             Err(fault) => fault,
         };
-        let is_modern = matches!(fault.refusal.error.code, code::UNSUPPORTED_VERSION | code::METHOD_NOT_FOUND);
+        let is_modern = matches!(
+            fault.refusal.error.code,
+            code::UNSUPPORTED_VERSION | code::METHOD_NOT_FOUND
+        );
         match fault.trouble() {
             Some(trouble) => Err(trouble),
             None if is_modern && self.detector.is_fixed() => Err(other_era(Era::Modern)),
@@ -165,12 +184,17 @@ if let Some(profile) = said.profile().filter(|_| !is_turned_away) {
     fn by_status(&self, status: StatusCode, is_json_rpc: bool) -> Finding {
         let has_own_credential = self.context.keyring.answers_for_401(&Credential::default());
         let (cause, hint) = match status.as_u16() {
-            401 | 403 if has_own_credential => (Cause::Credential, " to the gateway's own credential"),
+            401 | 403 if has_own_credential => {
+                (Cause::Credential, " to the gateway's own credential")
+            }
             401 | 403 | 429 => return Ok(Profile::default()),
             502.. => (Cause::ServerError, ""),
             _ if is_json_rpc && status != StatusCode::NOT_FOUND => return Ok(Profile::default()),
             500.. => (Cause::ServerError, ""),
-            _ => (Cause::WrongPath, ", and not as an MCP server: check the path in `url`"),
+            _ => (
+                Cause::WrongPath,
+                ", and not as an MCP server: check the path in `url`",
+            ),
         };
         Err(Trouble::new(cause, &format!("it answers {status}{hint}")))
     }
@@ -178,18 +202,28 @@ if let Some(profile) = said.profile().filter(|_| !is_turned_away) {
     async fn ask(&self, call: Call) -> Result<Said, Trouble> {
         let unanswered = |fault: Fault| {
             let status = fault.refusal.status;
-            let other = || Trouble::new(Cause::ServerError, &format!("the request failed with {status}"));
+            let other = || {
+                Trouble::new(
+                    Cause::ServerError,
+                    &format!("the request failed with {status}"),
+                )
+            };
             fault.trouble().unwrap_or_else(other)
         };
         let answer = self.transport.call(call).await.map_err(unanswered)?;
         let status = answer.status();
         let (answer, reply) = messages::peek_reply(answer, LARGEST_REPLY_BYTES).await;
         let reply = reply.unwrap_or_default();
-        let is_page = header::text(answer.headers(), &http::header::CONTENT_TYPE).is_some_and(|kind| kind.contains("html"));
+        let is_page = header::text(answer.headers(), &http::header::CONTENT_TYPE)
+            .is_some_and(|kind| kind.contains("html"));
         let mut misses_session = false;
         if matches!(status.as_u16(), 400 | 401 | 404 | 422) && !is_page {
-            let start = into_body(answer.into_body()).into_data_stream().next().await;
-            let text = String::from_utf8_lossy(&start.and_then(Result::ok).unwrap_or_default()).to_lowercase();
+            let start = into_body(answer.into_body())
+                .into_data_stream()
+                .next()
+                .await;
+            let text = String::from_utf8_lossy(&start.and_then(Result::ok).unwrap_or_default())
+                .to_lowercase();
             // A 401 that speaks of a session may mean a login.
             misses_session = match status {
                 StatusCode::UNAUTHORIZED => text.contains("session not found"),

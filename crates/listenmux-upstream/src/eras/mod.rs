@@ -15,13 +15,13 @@ use listenmux_core::budget::Account;
 use listenmux_runtime::Raised;
 use listenmux_wire::{Era, RpcError, code, header};
 
-use crate::health::Finding;
 use self::probe::Detector;
 use crate::answer::{self, Answer};
 use crate::call::Call;
 use crate::child::Child;
 use crate::credential::Credential;
 use crate::fault::Fault;
+use crate::health::Finding;
 use crate::http_client::{BadOrigin, Client, Connector};
 use crate::http_transport::HttpServer;
 use crate::legacy::{Errand, Sessions, Unserved};
@@ -35,7 +35,7 @@ const NOT_INITIALIZED: i64 = -32000;
 
 enum Endpoint {
     Http(Arc<HttpServer>),
-OldSse(Arc<HttpServer>),
+    OldSse(Arc<HttpServer>),
     Child(Arc<Child>),
 }
 
@@ -48,8 +48,8 @@ pub(crate) struct Eras {
     /// Whether every modern client may use a legacy session. Otherwise only the server's groups do.
     shares_session: bool,
     has_hinted: AtomicBool,
-/// Whether the last examination found a server that keeps sessions.
-keeps_sessions: AtomicBool,
+    /// Whether the last examination found a server that keeps sessions.
+    keeps_sessions: AtomicBool,
 }
 
 impl Eras {
@@ -70,9 +70,17 @@ impl Eras {
             backend.timeout,
             account,
         ));
-        let (transport, endpoint): (Arc<dyn Calls>, _) = match backend.is_old_sse { true => (Arc::new(OldSse::new(context, server.clone(), backend.timeout)), Endpoint::OldSse(server)), false => (server.clone(), Endpoint::Http(server)), };
+        let (transport, endpoint): (Arc<dyn Calls>, _) = match backend.is_old_sse {
+            true => (
+                Arc::new(OldSse::new(context, server.clone(), backend.timeout)),
+                Endpoint::OldSse(server),
+            ),
+            false => (server.clone(), Endpoint::Http(server)),
+        };
         Ok(Self::new(
-            context, endpoint, transport,
+            context,
+            endpoint,
+            transport,
             backend.era,
             backend.shares_session,
         ))
@@ -103,7 +111,8 @@ impl Eras {
             endpoint,
             transport,
             shares_session,
-            has_hinted: false.into(), keeps_sessions: false.into(),
+            has_hinted: false.into(),
+            keeps_sessions: false.into(),
         }
     }
 
@@ -117,7 +126,7 @@ impl Eras {
 
     async fn era(&self, credential: &Credential) -> Result<Era, Fault> {
         let era = self.detector.era(&*self.transport, credential).await;
-era.inspect_err(|fault| self.context.health.failed(fault))
+        era.inspect_err(|fault| self.context.health.failed(fault))
     }
 
     /// A group's member is taken for modern until it refuses something, so that a modern one is never probed.
@@ -134,7 +143,9 @@ era.inspect_err(|fault| self.context.health.failed(fault))
         let mut has_doubted = false;
         while self.era(credential).await? == Era::Legacy {
             let fault = match self.sessions.run(credential, errand).await {
-                Ok(output) => { self.context.health.heard(); if !self.shares_session && !self.has_hinted.swap(true, Relaxed) {
+                Ok(output) => {
+                    self.context.health.heard();
+                    if !self.shares_session && !self.has_hinted.swap(true, Relaxed) {
                         let server = &*self.context.name;
                         tracing::info!(
                             server,
@@ -143,7 +154,8 @@ era.inspect_err(|fault| self.context.health.failed(fault))
                     }
                     return Ok(Some(output));
                 }
-                Err(Unserved::Failed(fault)) => { self.context.health.failed(&fault);
+                Err(Unserved::Failed(fault)) => {
+                    self.context.health.failed(&fault);
                     if fault.refusal.status.is_server_error() {
                         self.detector.forget();
                     }
@@ -200,7 +212,8 @@ era.inspect_err(|fault| self.context.health.failed(fault))
     /// Sends a call as it is, and watches for the first sign that another server has taken this one's place.
     async fn send(&self, call: Call) -> Result<Answer, Fault> {
         let era = call.era;
-        let outcome = self.transport.call(call).await; self.context.health.observe(&outcome);
+        let outcome = self.transport.call(call).await;
+        self.context.health.observe(&outcome);
         let status = (outcome.as_ref()).map_or_else(|fault| fault.refusal.status, Answer::status);
         match (status.as_u16(), era) {
             (400, Era::Modern) if !self.is_child() => {

@@ -47,9 +47,11 @@ impl Detector {
         self.fixed.or(*self.detected.lock())
     }
 
-    pub(super) fn fixed(&self) -> Option<Era> { self.fixed }
+    pub(super) fn fixed(&self) -> Option<Era> {
+        self.fixed
+    }
 
-pub(super) fn is_fixed(&self) -> bool {
+    pub(super) fn is_fixed(&self) -> bool {
         self.fixed.is_some()
     }
 

@@ -23,9 +23,9 @@ use listenmux_config::ClientTls;
 use listenmux_runtime::{Coalescing, threads};
 use parking_lot::Mutex;
 
-use crate::cause::Cause;
 use super::connect::{BadOrigin, Connector, Socket};
 use crate::body::{Body, BoxError};
+use crate::cause::Cause;
 
 /// The SDK servers close an idle connection after 5 s. Ours must go first, as a call is never retried.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(3_500);
@@ -43,7 +43,7 @@ const MAX_IDLE_WITH_LARGE_BUFFER: usize = 16;
 #[error("{cause}")]
 pub struct SendError {
     cause: String,
-pub(crate) kind: Cause,
+    pub(crate) kind: Cause,
     /// False only if the request certainly did not reach the server.
     pub was_sent: bool,
     /// Whether the connection had been idle, so that the server may have closed it for that.
@@ -54,7 +54,8 @@ impl SendError {
     fn new(error: &(dyn Error + 'static), was_sent: bool) -> Self {
         let root = std::iter::successors(Some(error), |error| Error::source(*error)).last();
         Self {
-            cause: root.map(ToString::to_string).unwrap_or_default(), kind: Cause::of_error(error),
+            cause: root.map(ToString::to_string).unwrap_or_default(),
+            kind: Cause::of_error(error),
             was_sent,
             was_pooled: false,
         }

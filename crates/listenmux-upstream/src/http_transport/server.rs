@@ -99,7 +99,8 @@ impl HttpServer {
         };
         outcome.map_err(|error| Fault {
             was_sent: error.was_sent,
-            cause: Some(error.kind), ..Fault::unreachable(format!("{UNREACHABLE}{error}"))
+            cause: Some(error.kind),
+            ..Fault::unreachable(format!("{UNREACHABLE}{error}"))
         })
     }
 
@@ -138,7 +139,8 @@ impl HttpServer {
             let mut response = self.exchange_with_redirects(target.clone(), call).await?;
             if response.status() != StatusCode::UNAUTHORIZED {
                 // A challenge for more scope would send the user to log in for nothing.
-                response.headers_mut().remove(WWW_AUTHENTICATE); self.keyring.was_accepted();
+                response.headers_mut().remove(WWW_AUTHENTICATE);
+                self.keyring.was_accepted();
                 return Ok(response);
             }
             if is_last_try {

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_util::task::TaskTracker;
 use http::HeaderMap;
 use http::header::ACCEPT;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Method, RpcError, code, header};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 
-use crate::health::Health;
 use super::cookies::Jar;
 use crate::answer::Answer;
 use crate::call::Call;
 use crate::credential::Credential;
 use crate::fault::Fault;
+use crate::health::Health;
 use crate::refusal::Refusal;
 use crate::seams::{Calls, Context};
 use crate::{messages, rpc};
@@ -60,7 +60,10 @@ impl From<Refusal> for SessionError {
 pub(super) struct Link {
     pub(super) control: Handle,
     pub(super) name: Arc<str>,
-    pub(super) health: Arc<Health>, unfinished: TaskTracker, transport: Arc<dyn Calls>, asides: Arc<Semaphore>,
+    pub(super) health: Arc<Health>,
+    unfinished: TaskTracker,
+    transport: Arc<dyn Calls>,
+    asides: Arc<Semaphore>,
     pub(super) credential: Credential,
     cookies: Arc<Jar>,
     /// Once there is a session, its id and revision.
@@ -72,7 +75,9 @@ impl Link {
         let control = context.tasks.control.clone();
         Self {
             control,
-            name: context.name.clone(), health: context.health.clone(), unfinished: context.tasks.asides.clone(),
+            name: context.name.clone(),
+            health: context.health.clone(),
+            unfinished: context.tasks.asides.clone(),
             transport,
             asides: Arc::new(Semaphore::new(MAX_ASIDES)),
             credential: Credential::default(),
@@ -191,8 +196,13 @@ impl Link {
             return;
         };
         let link = self.clone();
-        let sending = async move { let _place = place; tokio::time::timeout(ASIDE_TIMEOUT, link.send(call)) .await .is_ok() };
-self.unfinished.spawn_on(sending, &self.control);
+        let sending = async move {
+            let _place = place;
+            tokio::time::timeout(ASIDE_TIMEOUT, link.send(call))
+                .await
+                .is_ok()
+        };
+        self.unfinished.spawn_on(sending, &self.control);
     }
 
     /// Answers a request of the server's. Only `ping` needs no client.

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use listenmux_wire::Era;
 use http::HeaderValue;
+use listenmux_wire::Era;
 use listenmux_wire::json::Object;
 use listenmux_wire::{LEGACY_VERSIONS, LOG_LEVELS, Method, header};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::health::Profile;
 use super::desk::{Desk, Parking};
 use super::feed::Feed;
 use super::link::{Link, SessionError};
 use super::subscriptions::Subscriptions;
+use crate::health::Profile;
 use crate::{messages, rpc};
 
 pub(crate) struct Session {
@@ -57,7 +57,8 @@ impl Session {
         if let Some(Ok(id)) = id {
             link.headers.insert(header::SESSION_ID, id);
         }
-        let greeting = rpc::result_of(answer).await?; link.health.introduce(Profile::of(Era::Legacy, &greeting));
+        let greeting = rpc::result_of(answer).await?;
+        link.health.introduce(Profile::of(Era::Legacy, &greeting));
         if let Some(version) = greeting.string("protocolVersion") {
             link.headers
                 .insert(header::PROTOCOL_VERSION, header::encode(&version));

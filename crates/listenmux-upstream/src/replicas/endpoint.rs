@@ -17,9 +17,9 @@ use listenmux_wire::json::Object;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use crate::health::{self, EndpointHealth, Finding};
 use crate::eras::Eras;
 use crate::fault::Fault;
+use crate::health::{self, EndpointHealth, Finding};
 use crate::http_client::BadOrigin;
 use crate::rpc;
 use crate::seams::{Ask, Calls, Context, Listen, Source};
@@ -41,8 +41,9 @@ pub(super) struct Endpoint {
     label: String,
     server_name: Arc<str>,
     health: Mutex<Health>,
-/// Why it is down, if it is. One replica's trouble is not the server's.
-findings: Arc<health::Health>, of_server: Arc<health::Health>,
+    /// Why it is down, if it is. One replica's trouble is not the server's.
+    findings: Arc<health::Health>,
+    of_server: Arc<health::Health>,
     /// Follows `health`, so that a call takes no lock.
     is_up: AtomicBool,
 }
@@ -105,8 +106,14 @@ impl Endpoint {
             None => url.authority().map(ToString::to_string).unwrap_or_default(),
         };
         let (of_server, findings) = (context.health.clone(), Arc::<health::Health>::default());
-let context = &Context { health: findings.clone(), ..context.clone() };
-Ok(Arc::new(Self { findings, of_server, id: fingerprint::of(&place),
+        let context = &Context {
+            health: findings.clone(),
+            ..context.clone()
+        };
+        Ok(Arc::new(Self {
+            findings,
+            of_server,
+            id: fingerprint::of(&place),
             place,
             server: Eras::over_http(context, backend, url, address)?,
             rhythm: None.into(),
@@ -128,13 +135,20 @@ Ok(Arc::new(Self { findings, of_server, id: fingerprint::of(&place),
 
     pub(super) fn describe(&self) -> EndpointHealth {
         let trouble = self.findings.trouble();
-        EndpointHealth { address: self.label.clone(), is_up: self.is_up(), trouble }
+        EndpointHealth {
+            address: self.label.clone(),
+            is_up: self.is_up(),
+            trouble,
+        }
     }
 
     pub(super) async fn examine(&self) -> Finding {
         let finding = self.server.find_out().await;
         self.findings.probed(finding.clone());
-        if finding.as_ref().is_err_and(|trouble| trouble.cause.takes_no_connection()) {
+        if finding
+            .as_ref()
+            .is_err_and(|trouble| trouble.cause.takes_no_connection())
+        {
             self.lost_contact();
         }
         finding
@@ -196,11 +210,14 @@ Ok(Arc::new(Self { findings, of_server, id: fingerprint::of(&place),
         let is_up = matches!(health.contact, Contact::Since(_)) && health.deaf_listens == 0;
         let server = &*self.server_name;
         let was_up = self.is_up.swap(is_up, SeqCst);
-if was_up != is_up { self.of_server.doubt(); }
-match (was_up, is_up) {
+        if was_up != is_up {
+            self.of_server.doubt();
+        }
+        match (was_up, is_up) {
             (true, false) => {
-let cause = self.findings.trouble().map(|trouble| trouble.words);
-warn!(server, endpoint = self.label, cause, "an endpoint is down"); }
+                let cause = self.findings.trouble().map(|trouble| trouble.words);
+                warn!(server, endpoint = self.label, cause, "an endpoint is down");
+            }
             (false, true) => info!(server, endpoint = self.label, "an endpoint is up again"),
             _ => {}
         }

@@ -8,22 +8,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 use futures_util::future::BoxFuture;
+use futures_util::future::join_all;
 use listenmux_config::HttpBackend;
 use listenmux_core::budget::Account;
 use listenmux_wire::{Era, Method, header};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::cause::{Cause, Trouble};
-use crate::health::{EndpointHealth, Finding};
 use self::endpoint::Endpoint;
 use self::endpoints::Endpoints;
 use self::listen::EveryEndpoint;
 use crate::answer::Answer;
 use crate::call::Call;
+use crate::cause::{Cause, Trouble};
 use crate::credential::Credential;
 use crate::fault::Fault;
+use crate::health::{EndpointHealth, Finding};
 use crate::http_client::BadOrigin;
 use crate::merged;
 use crate::seams::{Ask, Calls, Context, Listen, Source, Upstream};
@@ -107,7 +107,11 @@ impl Calls for Replicas {
         Some(&self.endpoints.context.account)
     }
 
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> { Box::pin(self.send(call).inspect(|outcome| self.endpoints.context.health.observe(outcome)))
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        Box::pin(
+            self.send(call)
+                .inspect(|outcome| self.endpoints.context.health.observe(outcome)),
+        )
     }
 }
 
@@ -116,8 +120,12 @@ impl Source for Replicas {
         Box::pin(async {
             self.endpoints.current().await?;
             let health = &self.endpoints.context.health;
-let outcome = merged::listen(EveryEndpoint::new(&self.endpoints, ask.filter.clone()), ask).await;
-outcome.inspect(|_| health.heard()).inspect_err(|fault| health.failed(fault)) })
+            let outcome =
+                merged::listen(EveryEndpoint::new(&self.endpoints, ask.filter.clone()), ask).await;
+            outcome
+                .inspect(|_| health.heard())
+                .inspect_err(|fault| health.failed(fault))
+        })
     }
 }
 

@@ -4,8 +4,8 @@ mod mint;
 mod provider;
 mod slot;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -34,8 +34,8 @@ pub struct Keyring {
     for_calls: Key,
     /// For the shared listen of `listen_as`.
     for_watcher: Option<Key>,
-/// Keeps a run of rejections to one line of the log.
-is_rejected: AtomicBool,
+    /// Keeps a run of rejections to one line of the log.
+    is_rejected: AtomicBool,
 }
 
 /// What is added to the requests of one role.
@@ -81,7 +81,8 @@ impl Keyring {
                 headers,
                 ..Key::default()
             },
-            for_watcher: None, is_rejected: false.into(),
+            for_watcher: None,
+            is_rejected: false.into(),
         }
     }
 
@@ -186,13 +187,17 @@ impl Keyring {
     }
 
     pub(crate) fn was_accepted(&self) {
-        if self.is_rejected.load(Relaxed) { self.is_rejected.store(false, Relaxed); }
+        if self.is_rejected.load(Relaxed) {
+            self.is_rejected.store(false, Relaxed);
+        }
     }
 
     /// The server has rejected the best credential that the gateway has.
     pub(crate) fn rejection(&self) -> Fault {
         let server = &*self.server;
-        if !self.is_rejected.swap(true, Relaxed) { tracing::warn!(server, "the server rejects the gateway's credential"); }
+        if !self.is_rejected.swap(true, Relaxed) {
+            tracing::warn!(server, "the server rejects the gateway's credential");
+        }
         Fault::of_own_credential(format!(
             "server {server} rejects the gateway's own credential"
         ))

@@ -13,10 +13,13 @@ pub(super) fn check_token(config: &Config, headers: &HeaderMap) -> Result<(), Re
     let Some(token) = &config.admin_token else {
         return Ok(());
     };
-    if offered(headers).is_some_and(|offered| verify_slices_are_equal(&offered, token.text.as_bytes()).is_ok()) {
+    if offered(headers)
+        .is_some_and(|offered| verify_slices_are_equal(&offered, token.text.as_bytes()).is_ok())
+    {
         return Ok(());
     }
-    let problem = "this needs the admin_token, as a bearer token or as the password of any user name";
+    let problem =
+        "this needs the admin_token, as a bearer token or as the password of any user name";
     let challenge = HeaderValue::from_static(r#"Basic realm="listenmux admin_token""#);
     Err(Refusal::new(StatusCode::UNAUTHORIZED, problem).with_header(WWW_AUTHENTICATE, challenge))
 }
@@ -26,7 +29,10 @@ fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(value.trim().into());
     }
-    let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let pair = BASE64_STANDARD
+        .decode(value.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     pair.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
 }
 

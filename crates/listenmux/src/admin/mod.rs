@@ -28,13 +28,13 @@ const MAX_CONNECTIONS: usize = 256;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 const SCRIPTS: [(&str, &str); 7] = [
-("/status.js", include_str!("page/status.js")),
-("/clients.js", include_str!("page/clients.js")),
-("/dom.js", include_str!("page/dom.js")),
-("/fleet.js", include_str!("page/fleet.js")),
-("/history.js", include_str!("page/history.js")),
-("/judge.js", include_str!("page/judge.js")),
-("/server.js", include_str!("page/server.js")),
+    ("/status.js", include_str!("page/status.js")),
+    ("/clients.js", include_str!("page/clients.js")),
+    ("/dom.js", include_str!("page/dom.js")),
+    ("/fleet.js", include_str!("page/fleet.js")),
+    ("/history.js", include_str!("page/history.js")),
+    ("/judge.js", include_str!("page/judge.js")),
+    ("/server.js", include_str!("page/server.js")),
 ];
 
 /// Held from refreshing the gauges until they are read.
@@ -91,12 +91,19 @@ fn respond(status: &Status, head: &Parts) -> Result<Answer, Refusal> {
         answer::typed(StatusCode::OK, HeaderValue::from_static(kind), content)
     };
     let path = head.uri.path();
-if !["/healthz", "/readyz", "/metrics"].contains(&path) { access::check_token(&snapshot.config, &head.headers)?; }
-let parameter = |name: &str| {
-  let mut parameters = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-  parameters.find(|(key, _)| key == name).map(|(_, value)| value.trim().to_owned()).unwrap_or_default()
-};
-Ok(match path { "/healthz" => text(StatusCode::OK, "ok\n"),
+    if !["/healthz", "/readyz", "/metrics"].contains(&path) {
+        access::check_token(&snapshot.config, &head.headers)?;
+    }
+    let parameter = |name: &str| {
+        let mut parameters =
+            form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+        parameters
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.trim().to_owned())
+            .unwrap_or_default()
+    };
+    Ok(match path {
+        "/healthz" => text(StatusCode::OK, "ok\n"),
         "/readyz" if status.phase.is_ready() => text(StatusCode::OK, "ready\n"),
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/metrics" => {
@@ -115,14 +122,28 @@ Ok(match path { "/healthz" => text(StatusCode::OK, "ok\n"),
         }
         "/status.json" => {
             let _reporting = REPORTING.lock();
-            answer::json(StatusCode::OK, status.report(&parameter("server")).to_string()) }
-"/clients.json" => {
- access::check_private(&snapshot.config)?;
- answer::json(StatusCode::OK, clients::report(status, parameter).to_string()) }
+            answer::json(
+                StatusCode::OK,
+                status.report(&parameter("server")).to_string(),
+            )
+        }
+        "/clients.json" => {
+            access::check_private(&snapshot.config)?;
+            answer::json(
+                StatusCode::OK,
+                clients::report(status, parameter).to_string(),
+            )
+        }
         "/" | "/status" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
         "/status.css" => asset("text/css; charset=utf-8", include_str!("page/status.css")),
         _ => match SCRIPTS.iter().find(|(script, _)| *script == path) {
-Some((_, text)) => asset("text/javascript; charset=utf-8", text),
-None => { return Err(Refusal::new( StatusCode::NOT_FOUND, "unknown path: try /, /status.json, /clients.json, /metrics, /healthz or /readyz", )); } }
+            Some((_, text)) => asset("text/javascript; charset=utf-8", text),
+            None => {
+                return Err(Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "unknown path: try /, /status.json, /clients.json, /metrics, /healthz or /readyz",
+                ));
+            }
+        },
     })
 }

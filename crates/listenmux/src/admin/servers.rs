@@ -1,7 +1,7 @@
 //! One server's part of the gauges and of the report.
 
-use std::collections::BTreeMap;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use listenmux_core::listen::Cause;
 use listenmux_core::shed::Reason;
@@ -41,7 +41,8 @@ pub(super) fn refresh_gauges(server: &Server) {
         .iter()
         .min()
         .map(|since| clock::now().saturating_sub(*since));
-    let endpoints = server.upstream.endpoints().unwrap_or_default(); let (up, all) = (count_up(&endpoints), endpoints.len());
+    let endpoints = server.upstream.endpoints().unwrap_or_default();
+    let (up, all) = (count_up(&endpoints), endpoints.len());
     metrics.endpoints_up.set(up as i64);
     metrics.endpoints_down.set((all - up) as i64);
     metrics.scopes.set(scopes.len() as i64);
@@ -70,7 +71,7 @@ fn state_of(server: &Server) -> &'static str {
 }
 
 pub(super) fn report(server: &Server, depth: Depth) -> Value {
-let (profile, endpoints) = (server.health.profile(), server.upstream.endpoints());
+    let (profile, endpoints) = (server.health.profile(), server.upstream.endpoints());
     let (metrics, of_streams) = (&server.metrics, &server.audience.metrics);
     let mut scopes = server.audience.scopes();
     // Those in a gap come first, and then the largest.
@@ -141,7 +142,8 @@ fn union_report(scope: &Scope) -> Value {
 }
 
 fn health_report(server: &Server) -> Value {
-    let state = |is_up: Option<bool>| is_up.map_or("unknown", |is_up| if is_up { "up" } else { "down" });
+    let state =
+        |is_up: Option<bool>| is_up.map_or("unknown", |is_up| if is_up { "up" } else { "down" });
     let is_up = server.is_up();
     let vitals = server.health.vitals();
     let latest = vitals.spells().back();
@@ -150,10 +152,16 @@ fn health_report(server: &Server) -> Value {
     for spell in vitals.spells() {
         let text = match (&spell.cause, down_since) {
             (Some(trouble), _) => trouble.words.clone(),
-            (None, Some(since)) => format!("recovered after {} s", spell.since.saturating_sub(since).as_secs().max(1)),
+            (None, Some(since)) => format!(
+                "recovered after {} s",
+                spell.since.saturating_sub(since).as_secs().max(1)
+            ),
             (None, None) => "answers".to_owned(),
         };
-        down_since = spell.cause.as_ref().map(|_| down_since.unwrap_or(spell.since));
+        down_since = spell
+            .cause
+            .as_ref()
+            .map(|_| down_since.unwrap_or(spell.since));
         history.push(json!({
             "at": clock::unix_seconds_at(spell.since),
             "state": state(Some(spell.cause.is_none())),
@@ -180,18 +188,26 @@ fn count_up(endpoints: &[EndpointHealth]) -> usize {
 }
 
 fn endpoints_report(endpoints: &[EndpointHealth], depth: Depth) -> Value {
-    let describe = |endpoint: &EndpointHealth| json!({
-        "address": (depth == Depth::Private).then_some(&endpoint.address),
-        "up": endpoint.is_up,
-        "cause": endpoint.trouble.as_ref().map(|trouble| &trouble.words),
-    });
+    let describe = |endpoint: &EndpointHealth| {
+        json!({
+            "address": (depth == Depth::Private).then_some(&endpoint.address),
+            "up": endpoint.is_up,
+            "cause": endpoint.trouble.as_ref().map(|trouble| &trouble.words),
+        })
+    };
     endpoints.iter().map(describe).collect()
 }
 
 fn tools_report(server: &Server, depth: Depth) -> Value {
     let mut tools = BTreeMap::new();
     if depth != Depth::Usual {
-        tools.extend(server.tools.known().into_iter().map(|name| (name, ([0; OUTCOMES.len()], 0.0))));
+        tools.extend(
+            server
+                .tools
+                .known()
+                .into_iter()
+                .map(|name| (name, ([0; OUTCOMES.len()], 0.0))),
+        );
     }
     for (name, series) in server.tools.called() {
         let calls = series.calls.each_ref().map(|counter| counter.get());

@@ -1,19 +1,17 @@
 //! The gateway's state, worked out on demand for the gauges and the status page.
 
-
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
 use listenmux_core::budget::{Budget, Kind};
-
+use parking_lot::Mutex;
 
 use listenmux_hub::Hubs;
 use listenmux_runtime::clock;
 
 use serde_json::{Value, json};
 
-use super::servers::{self, Depth};
 use super::access;
+use super::servers::{self, Depth};
 use crate::admission::Admission;
 use crate::bridge::Sessions;
 use crate::metrics::Metrics;
@@ -22,7 +20,6 @@ use crate::phase::Phase;
 use crate::shared::SharedState;
 use crate::snapshot::Current;
 use crate::{memory, telemetry};
-
 
 /// What the admin listener reports on.
 #[derive(Clone, Copy)]
@@ -34,8 +31,8 @@ pub struct Status {
     pub sessions: &'static Sessions,
     pub shared: Option<&'static SharedState>,
     pub hubs: &'static Hubs,
-/// Why the last reload failed, unless it worked.
-pub reload_error: &'static Mutex<Option<String>>,
+    /// Why the last reload failed, unless it worked.
+    pub reload_error: &'static Mutex<Option<String>>,
     pub metrics: &'static Metrics,
 }
 
@@ -127,17 +124,26 @@ impl Status {
             metrics.limit.with_label_values(&[&name]).set(limit);
         }
         metrics.server_up.reset();
-for (name, server) in &self.current.load().servers { servers::refresh_gauges(server);
-let is_up = server.is_up().unwrap_or(true); metrics.server_up.with_label_values(&[name]).set(is_up.into());
+        for (name, server) in &self.current.load().servers {
+            servers::refresh_gauges(server);
+            let is_up = server.is_up().unwrap_or(true);
+            metrics
+                .server_up
+                .with_label_values(&[name])
+                .set(is_up.into());
         }
     }
 
     /// Scopes are shown by number, never by credential, and servers by name. More is said of the one in `focus`.
-pub(super) fn report(&self, focus: &str) -> Value {
-let snapshot = self.current.load();
-let deepest = access::check_private(&snapshot.config).map_or(Depth::Whole, |()| Depth::Private);
-let depth = |name: &str| if name == focus { deepest } else { Depth::Usual };
-let servers = snapshot.servers.iter().map(|(name, server)| servers::report(server, depth(name)));
+    pub(super) fn report(&self, focus: &str) -> Value {
+        let snapshot = self.current.load();
+        let deepest =
+            access::check_private(&snapshot.config).map_or(Depth::Whole, |()| Depth::Private);
+        let depth = |name: &str| if name == focus { deepest } else { Depth::Usual };
+        let servers = snapshot
+            .servers
+            .iter()
+            .map(|(name, server)| servers::report(server, depth(name)));
         self.refresh_gauges();
         let limited = self.usages().into_iter().filter(|usage| usage.limit > 0.0);
         let limits = limited
@@ -161,4 +167,3 @@ let servers = snapshot.servers.iter().map(|(name, server)| servers::report(serve
 fn catch_up(counter: &prometheus::IntCounter, count: u64) {
     counter.inc_by(count.saturating_sub(counter.get()));
 }
-

@@ -24,7 +24,10 @@ pub(super) struct Holder {
 impl Holder {
     pub(super) fn of(caller: &Caller) -> Self {
         Self {
-            subject: caller.principal.as_ref().map(|principal| excerpt(&principal.subject).into()),
+            subject: caller
+                .principal
+                .as_ref()
+                .map(|principal| excerpt(&principal.subject).into()),
             client: caller.client_name.clone().unwrap_or_default(),
             address: caller.address,
             since: clock::now(),
@@ -37,19 +40,28 @@ impl Sessions {
     pub fn find(&self, query: &Query) -> (usize, Vec<Value>) {
         let mut found = self.all();
         found.retain(|session| session.matches(query));
-        let shown = found.iter().take(MAX_FOUND).map(|session| session.describe(query));
+        let shown = found
+            .iter()
+            .take(MAX_FOUND)
+            .map(|session| session.describe(query));
         (found.len(), shown.collect())
     }
 }
 
 impl Session {
     fn matches(&self, query: &Query) -> bool {
-        let Holder { subject, client, address, .. } = &self.holder;
+        let Holder {
+            subject,
+            client,
+            address,
+            ..
+        } = &self.holder;
         if !query.matches(&self.route, subject.as_deref(), client, *address) {
             return false;
         }
         let state = self.state.lock();
-        !state.is_deleted && (query.uri.is_empty() || state.uris.keys().any(|uri| query.matches_key(uri)))
+        !state.is_deleted
+            && (query.uri.is_empty() || state.uris.keys().any(|uri| query.matches_key(uri)))
     }
 
     fn describe(&self, query: &Query) -> Value {

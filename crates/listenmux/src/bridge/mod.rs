@@ -93,7 +93,8 @@ impl Bridge {
         }
 
         let (session_id, description) = named_session(&caller, &call.headers)?;
-        caller.introduce(Some(session_id), || description.capabilities.clone()); caller.client_name = Some(description.client_name());
+        caller.introduce(Some(session_id), || description.capabilities.clone());
+        caller.client_name = Some(description.client_name());
         let session = self.session(&caller, session_id, &description).await;
         let answer = match call.verb {
             http::Method::GET => {
@@ -294,7 +295,8 @@ async fn initialize(
 ) -> Result<Answer, Refusal> {
     let description = Description::new(&call.request.params());
     let session_id = description.write(caller);
-    caller.introduce(Some(&session_id), || description.capabilities.clone()); caller.client_name = Some(description.client_name());
+    caller.introduce(Some(&session_id), || description.capabilities.clone());
+    caller.client_name = Some(description.client_name());
     let params = Object::default().with("_meta", description.meta(Object::default()));
     let discover = rpc::modern(call.headers, rpc::next_id(), &Method::Discover, params);
     let discovery = match rpc::result_of(caller.call(discover).await?).await {

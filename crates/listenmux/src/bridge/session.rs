@@ -24,7 +24,8 @@ const SUBSCRIPTION_OVERHEAD_BYTES: usize = 128;
 pub(super) struct Session {
     /// Stands for its id, here and in the shared state.
     pub(super) name: u128,
-    pub(super) route: Arc<str>, pub(super) holder: Holder,
+    pub(super) route: Arc<str>,
+    pub(super) holder: Holder,
     /// Whether every event must have data.
     pub(super) needs_data: bool,
     pub(super) state: Mutex<State>,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use listenmux_runtime::excerpt;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use listenmux_runtime::excerpt;
 use listenmux_runtime::start_of;
 use listenmux_wire::json::{self, Object};
 use listenmux_wire::{LEGACY_VERSIONS, meta};
@@ -57,7 +57,6 @@ impl Description {
     pub(super) fn client_name(&self) -> Arc<str> {
         excerpt(&self.client.0).into()
     }
-
 
     /// From the parameters of `initialize`.
     pub(super) fn new(hello: &Object) -> Self {

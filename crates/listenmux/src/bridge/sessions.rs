@@ -39,9 +39,10 @@ impl Sessions {
     }
 
     pub(super) fn all(&self) -> Vec<Arc<Session>> {
-self.by_name.lock().values().cloned().collect() }
+        self.by_name.lock().values().cloned().collect()
+    }
 
-pub(super) fn matching(&self, is_wanted: impl Fn(&State) -> bool) -> Vec<Arc<Session>> {
+    pub(super) fn matching(&self, is_wanted: impl Fn(&State) -> bool) -> Vec<Arc<Session>> {
         let sessions = self.by_name.lock();
         let wanted = (sessions.values()).filter(|session| is_wanted(&session.state.lock()));
         wanted.cloned().collect()
@@ -79,7 +80,8 @@ pub(super) fn matching(&self, is_wanted: impl Fn(&State) -> bool) -> Vec<Arc<Ses
         };
         let session = Arc::new(Session {
             name,
-            route: caller.server.name.clone(), holder: Holder::of(caller),
+            route: caller.server.name.clone(),
+            holder: Holder::of(caller),
             needs_data: description.needs_data(),
             state: state.into(),
             turn: ().into(),

@@ -34,7 +34,8 @@ impl Downstream {
                 let arrival = Arrival {
                     socket,
                     entry: self.roster.enter(address),
-                    account: self.budget.account(address), address: from.ip().to_canonical(),
+                    account: self.budget.account(address),
+                    address: from.ip().to_canonical(),
                 };
                 // A worker ends only with the process.
                 let _ = worker.send(arrival).await;

@@ -1,8 +1,8 @@
 //! An HTTP/2 connection, on `h2` itself: hyper would keep a task for each stream.
 
-use std::net::IpAddr;
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -105,10 +105,13 @@ async fn respond(
     downstream: &'static Downstream,
     request: Request<RecvStream>,
     mut sender: SendResponse<Bytes>,
-    charge: Charge, address: IpAddr, ) -> Result<(), BoxError> {
+    charge: Charge,
+    address: IpAddr,
+) -> Result<(), BoxError> {
     let request = request.map(|body| Inbound {
         body: RequestBody::Http2(body),
-        from: charge.account().clone(), address,
+        from: charge.account().clone(),
+        address,
     });
     let (mut head, reply) = tokio::select! {
         biased;

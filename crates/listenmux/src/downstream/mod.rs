@@ -5,8 +5,8 @@ mod http1;
 mod http2;
 mod roster;
 
-use std::net::IpAddr;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,11 +100,13 @@ struct Arrival {
     socket: std::net::TcpStream,
     entry: Entry,
     /// That of the client's address.
-    account: Account, address: IpAddr,
+    account: Account,
+    address: IpAddr,
 }
 
 /// One connection's standing with the gateway.
-struct Peer { address: IpAddr,
+struct Peer {
+    address: IpAddr,
     presence: Arc<Presence>,
     /// On the account of the client's address.
     charge: Charge,
@@ -159,7 +161,9 @@ impl Downstream {
         &'static self,
         socket: std::net::TcpStream,
         presence: Arc<Presence>,
-        account: Account, address: IpAddr, ) -> io::Result<()> {
+        account: Account,
+        address: IpAddr,
+    ) -> io::Result<()> {
         let socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
         // The kernel would otherwise hold megabytes for each client that does not read, outside the budget.
@@ -187,7 +191,8 @@ impl Downstream {
             Err(_) if acceptor.is_none() => return Box::pin(http1::turn_away(socket)).await,
             Err(no_room) => return Err(io::Error::other(no_room)),
         };
-        let peer = Peer { address,
+        let peer = Peer {
+            address,
             presence,
             charge,
             request_timeout,

@@ -135,7 +135,8 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
         wiring::for_ever(Reloader {
             source,
             current,
-            factory, last_error: status.reload_error,
+            factory,
+            last_error: status.reload_error,
         })
         .watch(watched, hangup),
     );

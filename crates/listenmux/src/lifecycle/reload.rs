@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use listenmux_config::{Config, Source, read_text};
 use listenmux_runtime::clock;
+use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
@@ -47,7 +47,8 @@ impl Watched {
 pub(super) struct Reloader {
     pub(super) source: Source,
     pub(super) current: &'static Current,
-    pub(super) factory: Factory, pub(super) last_error: &'static Mutex<Option<String>>,
+    pub(super) factory: Factory,
+    pub(super) last_error: &'static Mutex<Option<String>>,
 }
 
 impl Reloader {
@@ -82,7 +83,8 @@ impl Reloader {
         match self.reload() {
             Ok(()) => latest.follow(paths()),
             Err(error) => {
-                *self.last_error.lock() = Some(format!("{error:#}")); self.factory.metrics.reload_success.set(0);
+                *self.last_error.lock() = Some(format!("{error:#}"));
+                self.factory.metrics.reload_success.set(0);
                 error!(
                     error = format!("{error:#}"),
                     "reload failed: the old configuration stays in force"
@@ -114,7 +116,8 @@ impl Reloader {
     }
 
     fn record_success(&self) {
-        self.factory.metrics.reload_success.set(1); *self.last_error.lock() = None;
+        self.factory.metrics.reload_success.set(1);
+        *self.last_error.lock() = None;
         self.factory.metrics.reload_time.set(clock::unix_seconds());
     }
 }

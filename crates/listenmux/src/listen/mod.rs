@@ -31,7 +31,7 @@ pub async fn serve(
         version?;
     }
     let asked = filter.clone();
-let filter = caller.audible(filter);
+    let filter = caller.audible(filter);
     let resumes = is_shared && *caller.snapshot.config.resume;
     let shed = |reason| Ok(turn_away(shed(caller, &id, &filter, reason, resumes)));
 
@@ -65,7 +65,8 @@ let filter = caller.audible(filter);
         true => resume::fields_of_stream(shared, caller, &id, lease.honoured(), &mut permit).await,
         false => None,
     };
-    terms.is_resumable = fields.is_some(); terms.who.asked(&asked, lease.honoured());
+    terms.is_resumable = fields.is_some();
+    terms.who.asked(&asked, lease.honoured());
     let stream = Stream {
         id,
         lease: Some(lease),

@@ -157,7 +157,7 @@ async fn take_up(
     let fields = fields_of_stream(shared, caller, &id, &filter, &mut permit).await;
     terms.is_resumable = fields.is_some();
     terms.who.asked(&filter, lease.honoured());
-let stream = Stream {
+    let stream = Stream {
         id,
         lease: Some(lease),
         permit,

@@ -26,11 +26,16 @@ impl Calls for Server {
         match call.request.method() {
             Some(Method::CallTool) => {
                 let counted = self.tools.begin(&call.request.name().unwrap_or_default());
-                Box::pin(self.calls.call(call).map(|answered| counted.follow(answered)))
+                Box::pin(
+                    self.calls
+                        .call(call)
+                        .map(|answered| counted.follow(answered)),
+                )
             }
-            Some(Method::List(catalog)) if catalog.list() == List::Tools => {
-                Box::pin(self.relay(call).map(|answered| Ok(self.tools.learn_from(answered?))))
-            }
+            Some(Method::List(catalog)) if catalog.list() == List::Tools => Box::pin(
+                self.relay(call)
+                    .map(|answered| Ok(self.tools.learn_from(answered?))),
+            ),
             Some(Method::Initialize) => Box::pin(self.overhear_greeting(call)),
             _ => self.relay(call),
         }
@@ -40,15 +45,20 @@ impl Calls for Server {
 impl Server {
     /// A probe opens no session, so this is where a legacy server's name and version are learnt.
     async fn overhear_greeting(&self, call: Call) -> Result<Answer, Fault> {
-        let (answer, reply) = messages::peek_reply(self.calls.call(call).await?, MAX_GREETING_BYTES).await;
+        let (answer, reply) =
+            messages::peek_reply(self.calls.call(call).await?, MAX_GREETING_BYTES).await;
         let is_legacy = self.health.profile().era != Some(Era::Modern);
-        if let Some(greeting) = reply.and_then(|reply| reply.get("result")).filter(|_| is_legacy) {
+        if let Some(greeting) = reply
+            .and_then(|reply| reply.get("result"))
+            .filter(|_| is_legacy)
+        {
             self.health.introduce(Profile::of(Era::Legacy, &greeting));
         }
         Ok(answer)
     }
 
-    fn relay(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> { if let Some(Method::List(catalog)) = call.request.method()
+    fn relay(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        if let Some(Method::List(catalog)) = call.request.method()
             && let Some(scope) = self.audience.scopes_of(&call.credential).next()
             && scope.awaits_relist(catalog.list())
             && !call.request.params().has("cursor")
@@ -72,4 +82,3 @@ async fn watch_relist(
     }
     Ok(answer)
 }
-

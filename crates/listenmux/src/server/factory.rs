@@ -5,23 +5,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use listenmux_upstream::health::Health;
 use listenmux_auth::Rules;
 use listenmux_config::{Backend, Config, Naming, ServerConfig};
 use listenmux_core::budget::Budget;
 use listenmux_hub::Hubs;
 use listenmux_runtime::{Tasks, fingerprint};
 use listenmux_upstream::group::{Group, Member, Memory};
+use listenmux_upstream::health::Health;
 use listenmux_upstream::http_client::BadOrigin;
 use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Context, Isolated, Upstream, reach_child, reach_over_http};
 use tower::Layer;
 
-use crate::tools::Tools;
 use super::{Schemas, Server, members_as_caller, settings};
 use crate::cache::{CacheLayer, Store};
 use crate::metrics::Metrics;
 use crate::rates::Rates;
+use crate::tools::Tools;
 
 /// What every server is given.
 pub struct Factory {
@@ -73,9 +73,14 @@ impl Factory {
             Some(before) => before.keyring.clone(),
             None => Arc::new(Keyring::new(&name, server.http(), self.threads)?),
         };
-        let health = before.map_or_else(|| Health::of_server(&name), |before| before.health.clone());
-let tools = before.map_or_else(|| Tools::new(&name, &self.metrics.tools), |before| before.tools.clone());
-let context = Context { health: health.clone(),
+        let health =
+            before.map_or_else(|| Health::of_server(&name), |before| before.health.clone());
+        let tools = before.map_or_else(
+            || Tools::new(&name, &self.metrics.tools),
+            |before| before.tools.clone(),
+        );
+        let context = Context {
+            health: health.clone(),
             keyring: keyring.clone(),
             name: name.clone(),
             tasks: self.tasks.clone(),
@@ -117,7 +122,11 @@ let context = Context { health: health.clone(),
             calls: cache.layer(upstream.clone()),
             upstream,
             keyring,
-            audience, metrics, health, tools, sharing: before.map_or(0, |before| {
+            audience,
+            metrics,
+            health,
+            tools,
+            sharing: before.map_or(0, |before| {
                 before.sharing + u32::from(!shares_alike(before, server, &members))
             }),
             connection: before.map_or(0, |before| {
@@ -163,9 +172,10 @@ fn reach(
     };
     match server.isolation {
         Some(isolation) => {
-let needs_no_session = server.http().is_some_and(|http| !http.is_old_sse);
-let examined = needs_no_session.then(&start).transpose()?;
-Ok(Isolated::new(context, isolation.limit, examined, start)) }
+            let needs_no_session = server.http().is_some_and(|http| !http.is_old_sse);
+            let examined = needs_no_session.then(&start).transpose()?;
+            Ok(Isolated::new(context, isolation.limit, examined, start))
+        }
         None => start(),
     }
 }

@@ -8,13 +8,11 @@ mod schemas;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-
-
-use listenmux_upstream::health::Health;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use listenmux_auth::{Authenticator, Principal, Rights, Rules};
 use listenmux_config::{Backend, Config, Isolate, Naming, ServerConfig};
+use listenmux_upstream::health::Health;
 
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Policy;
@@ -27,14 +25,12 @@ use listenmux_upstream::{
 };
 use listenmux_wire::{Filter, Key, List};
 
-
 pub use self::factory::Factory;
-use crate::tools::Tools;
 use self::schemas::Schemas;
 use crate::cache::Cached;
 use crate::metrics::ServerMetrics;
 use crate::rates::{Quota, Rates};
-
+use crate::tools::Tools;
 
 pub struct Server {
     pub name: Arc<str>,
@@ -46,7 +42,9 @@ pub struct Server {
     /// `upstream`, behind the cache.
     pub calls: Cached,
     pub audience: Arc<Audience>,
-    pub metrics: Arc<ServerMetrics>, pub health: Arc<Health>, pub tools: Arc<Tools>,
+    pub metrics: Arc<ServerMetrics>,
+    pub health: Arc<Health>,
+    pub tools: Arc<Tools>,
     /// Counts the reloads that changed who may share.
     pub sharing: u32,
     /// Counts the reloads that replaced `upstream`.
@@ -54,7 +52,8 @@ pub struct Server {
     pub schemas: Schemas,
     is_member: Arc<AtomicBool>,
     /// Empty unless it is a group.
-    pub members: Vec<Arc<Server>>, naming: Option<Arc<Naming>>,
+    pub members: Vec<Arc<Server>>,
+    naming: Option<Arc<Naming>>,
     memory: Arc<Memory>,
     rates: &'static Rates,
 }
@@ -212,7 +211,9 @@ impl Server {
     pub fn take_over_from(&self, before: &Self, config: &Config) {
         let has_new_upstream = self.connection != before.connection;
         if has_new_upstream {
-            before.upstream.retire(); self.health.doubt(); }
+            before.upstream.retire();
+            self.health.doubt();
+        }
         if self.sharing != before.sharing {
             self.audience.end(Reason::Reconfigured);
         }
@@ -233,7 +234,8 @@ impl Server {
     pub fn retire(&self) {
         self.audience.end(Reason::Reconfigured);
         self.upstream.retire();
-        self.metrics.clear_derived(); self.tools.remove_series();
+        self.metrics.clear_derived();
+        self.tools.remove_series();
     }
 }
 

@@ -36,7 +36,11 @@ impl Server {
 
     /// Returns the work of probing it, unless it is not probed.
     pub fn probing(self: &Arc<Self>, config: &Config) -> Option<impl Future<Output = ()> + use<>> {
-        let interval = self.config.probe.unwrap_or(config.probe).filter(|_| self.upstream.examine().is_some());
+        let interval = self
+            .config
+            .probe
+            .unwrap_or(config.probe)
+            .filter(|_| self.upstream.examine().is_some());
         self.health.vitals().probe_every(interval);
         Some(self.clone().keep_probing(interval?))
     }
@@ -55,17 +59,27 @@ impl Server {
     fn lists_without_session(&self) -> bool {
         let keeps_session = self.config.http().is_none_or(|http| http.is_old_sse);
         let is_modern = self.health.profile().era == Some(Era::Modern);
-        self.is_up() == Some(true) && self.config.isolation.is_none() && (is_modern || keeps_session)
+        self.is_up() == Some(true)
+            && self.config.isolation.is_none()
+            && (is_modern || keeps_session)
     }
 
     /// It goes past the cache and the scopes, so that no client notices.
     async fn learn_tools(&self) {
         let credential = Credential::default();
-        let fetching = Pages::fetch(&*self.upstream, &credential, Catalog::Tools, Object::default());
+        let fetching = Pages::fetch(
+            &*self.upstream,
+            &credential,
+            Catalog::Tools,
+            Object::default(),
+        );
         let Ok(Ok(pages)) = timeout(LIST_TIMEOUT, fetching).await else {
             return;
         };
-        for tool in pages.items().filter_map(|item| Object::parse(item.get().as_bytes())) {
+        for tool in pages
+            .items()
+            .filter_map(|item| Object::parse(item.get().as_bytes()))
+        {
             if let Some(name) = tool.string("name") {
                 self.tools.learn(&name);
             }

@@ -105,7 +105,9 @@ pub async fn authenticate(
     let Arrived {
         snapshot,
         head,
-        body, from, address,
+        body,
+        from,
+        address,
         record,
     } = *arrived;
     let route = find(&snapshot, head.uri.path());

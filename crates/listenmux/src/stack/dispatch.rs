@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use listenmux_wire::Request;
-use listenmux_runtime::excerpt;
-use http::header::USER_AGENT;
 use http::HeaderMap;
 use http::StatusCode;
+use http::header::USER_AGENT;
 use listenmux_hub::Hubs;
+use listenmux_runtime::excerpt;
 use listenmux_upstream::answer;
+use listenmux_wire::Request;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Method, header, meta};
 
@@ -77,8 +77,9 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
         .filter(|_| request.is(&Method::Listen))
         .cloned();
     if listen_id.is_some() || head.method == http::Method::GET {
-caller.client_name = client_name(&request, &head.headers); }
-let is_headerless = head.extensions.get::<Headerless>().is_some();
+        caller.client_name = client_name(&request, &head.headers);
+    }
+    let is_headerless = head.extensions.get::<Headerless>().is_some();
     let mut call = caller.outgoing(&head, request, era);
     record.propagate(&mut call.headers);
     // Freed while it is still in the processor's cache.
@@ -107,5 +108,7 @@ let is_headerless = head.extensions.get::<Headerless>().is_some();
 fn client_name(request: &Request, headers: &HeaderMap) -> Option<Arc<str>> {
     let info = request.meta().object(meta::CLIENT_INFO);
     let name = info.string("name");
-    name.as_deref().or_else(|| header::text(headers, &USER_AGENT)).map(|name| excerpt(name).into())
+    name.as_deref()
+        .or_else(|| header::text(headers, &USER_AGENT))
+        .map(|name| excerpt(name).into())
 }

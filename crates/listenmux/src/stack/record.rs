@@ -1,7 +1,7 @@
 //! The layer that notes each request, and turns refusals into responses.
 
-use std::net::IpAddr;
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -22,7 +22,8 @@ pub struct Arrived {
     pub head: Parts,
     pub body: RequestBody,
     /// The account of the client's address.
-    pub from: Account, pub address: IpAddr,
+    pub from: Account,
+    pub address: IpAddr,
     pub record: Record,
 }
 
@@ -33,14 +34,23 @@ pub async fn record(
     mut next: impl Next<Box<Arrived>>,
 ) -> Result<Response<Reply>, Infallible> {
     let snapshot = current.load_full();
-    let (head, Inbound { body, from, address }) = request.into_parts();
+    let (
+        head,
+        Inbound {
+            body,
+            from,
+            address,
+        },
+    ) = request.into_parts();
     let is_within_process = matches!(body, RequestBody::Whole(_));
     let record = Record::new(&snapshot.config.log, &head);
     let arrived = Box::new(Arrived {
         snapshot,
         head,
         body,
-        from, address, record: record.clone(),
+        from,
+        address,
+        record: record.clone(),
     });
     let refuse = |refusal: Refusal| {
         metrics.refused(refusal.status);

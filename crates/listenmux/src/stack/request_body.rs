@@ -12,7 +12,8 @@ use listenmux_core::budget::Account;
 pub struct Inbound {
     pub body: RequestBody,
     /// The account of the client's address.
-    pub from: Account, pub address: IpAddr,
+    pub from: Account,
+    pub address: IpAddr,
 }
 
 /// A connection that needs to know when its request's body has been read.

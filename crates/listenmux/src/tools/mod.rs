@@ -6,8 +6,8 @@ mod scan;
 mod tap;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use listenmux_runtime::clock;
@@ -89,7 +89,14 @@ impl Tools {
     /// Learns the names in an answer to `tools/list`, as it passes.
     pub fn learn_from(self: &Arc<Self>, answer: Answer) -> Answer {
         let (second, mut read) = (clock::now().as_secs(), self.lists_read.lock());
-        *read = (second, if read.0 == second { read.1.saturating_add(1) } else { 1 });
+        *read = (
+            second,
+            if read.0 == second {
+                read.1.saturating_add(1)
+            } else {
+                1
+            },
+        );
         let is_worth_reading = read.1 <= LISTS_READ_A_SECOND;
         drop(read);
         match is_worth_reading {
@@ -110,16 +117,20 @@ impl Tools {
     /// The tools that have been called.
     pub fn called(&self) -> Vec<(Box<str>, Arc<Series>)> {
         let mut called = Vec::from_iter(self.labelled.read().clone());
-        if self.other.duration.get_sample_count() > 0 { called.push((OTHER.into(), self.other.clone())); }
+        if self.other.duration.get_sample_count() > 0 {
+            called.push((OTHER.into(), self.other.clone()));
+        }
         called
     }
 
     /// A call begins.
     pub fn begin(&self, tool: &str) -> ToolCall {
         let labelled = self.labelled.read().get(tool).cloned();
-        
+
         ToolCall {
-            series: labelled.or_else(|| self.label(tool)).unwrap_or_else(|| self.other.clone()),
+            series: labelled
+                .or_else(|| self.label(tool))
+                .unwrap_or_else(|| self.other.clone()),
             started: Instant::now(),
             outcome: Outcome::Unanswered,
         }
@@ -131,7 +142,9 @@ impl Tools {
             return None;
         }
         let mut labelled = self.labelled.write();
-        if labelled.len() >= MAX_LABELS_OF_SERVER || self.families.labels.load(Relaxed) >= MAX_LABELS {
+        if labelled.len() >= MAX_LABELS_OF_SERVER
+            || self.families.labels.load(Relaxed) >= MAX_LABELS
+        {
             return None;
         }
         let series = labelled.entry(tool.into()).or_insert_with(|| {
@@ -144,15 +157,19 @@ impl Tools {
     /// The server is gone, and others may have its labels.
     pub fn remove_series(&self) {
         self.known.write().clear();
-        let ToolFamilies { calls, duration, labels } = self.families;
-        for (tool, _) in self.labelled.write().drain() { labels.fetch_sub(1, Relaxed);
+        let ToolFamilies {
+            calls,
+            duration,
+            labels,
+        } = self.families;
+        for (tool, _) in self.labelled.write().drain() {
+            labels.fetch_sub(1, Relaxed);
             // A series that is not there needs no removing.
             let _ = duration.remove_label_values(&[&*self.server, &tool]);
             for outcome in OUTCOMES {
                 let _ = calls.remove_label_values(&[&*self.server, &tool, outcome]);
             }
         }
-        
     }
 }
 
@@ -193,6 +210,8 @@ impl Drop for ToolCall {
         if let Some(counter) = self.series.calls.get(self.outcome as usize) {
             counter.inc();
         }
-        self.series.duration.observe(self.started.elapsed().as_secs_f64());
+        self.series
+            .duration
+            .observe(self.started.elapsed().as_secs_f64());
     }
 }

@@ -98,19 +98,30 @@ impl Scanner {
     }
 
     /// Returns the outcome once the whole reply has passed. `listed` is given the name of each tool in a list.
-    pub(super) fn feed(&mut self, mut bytes: &[u8], listed: &mut impl FnMut(&str)) -> Option<Outcome> {
-        while self.reply.is_none() && let Some((&first, after_first)) = bytes.split_first() {
+    pub(super) fn feed(
+        &mut self,
+        mut bytes: &[u8],
+        listed: &mut impl FnMut(&str),
+    ) -> Option<Outcome> {
+        while self.reply.is_none()
+            && let Some((&first, after_first)) = bytes.split_first()
+        {
             let Some(line) = self.line else {
                 self.reply = self.message.feed(bytes, listed);
                 break;
             };
             let (next, rest) = match line {
                 _ if matches!(first, b'\n' | b'\r') => (Line::Starting(0), after_first),
-                Line::Starting(seen) if DATA_FIELD.get(seen) != Some(&first) => (Line::Other, after_first),
-                Line::Starting(seen) if seen + 1 < DATA_FIELD.len() => (Line::Starting(seen + 1), after_first),
+                Line::Starting(seen) if DATA_FIELD.get(seen) != Some(&first) => {
+                    (Line::Other, after_first)
+                }
+                Line::Starting(seen) if seen + 1 < DATA_FIELD.len() => {
+                    (Line::Starting(seen + 1), after_first)
+                }
                 Line::Starting(_) => (Line::Data, after_first),
                 Line::Data | Line::Other => {
-                    let (text, rest) = bytes.split_at(memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()));
+                    let (text, rest) =
+                        bytes.split_at(memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len()));
                     if matches!(line, Line::Data) {
                         self.reply = self.message.feed(text, listed);
                     }
@@ -143,7 +154,9 @@ impl Message {
                         return self.outcome;
                     }
                 }
-                b't' if self.is_at(&[Field::Result, Field::IsError]) => self.outcome = Some(Outcome::ToolError),
+                b't' if self.is_at(&[Field::Result, Field::IsError]) => {
+                    self.outcome = Some(Outcome::ToolError)
+                }
                 _ => {}
             }
         }
@@ -181,10 +194,15 @@ impl Message {
     /// Reads up to the next quote or escape, and returns what is left.
     fn read_string<'a>(&mut self, bytes: &'a [u8], listed: &mut impl FnMut(&str)) -> &'a [u8] {
         let was_escaped = std::mem::take(&mut self.is_escaped);
-        let special = if was_escaped { Some(0) } else { memchr2(b'"', b'\\', bytes) };
+        let special = if was_escaped {
+            Some(0)
+        } else {
+            memchr2(b'"', b'\\', bytes)
+        };
         let (read, rest) = bytes.split_at(special.map_or(bytes.len(), |at| at + 1));
         // An escape takes up to six bytes.
-        self.name.take_if(|name| name.len() + read.len() > 6 * LONGEST_NAME);
+        self.name
+            .take_if(|name| name.len() + read.len() > 6 * LONGEST_NAME);
         if let Some(name) = &mut self.name {
             name.extend_from_slice(read);
         }
@@ -192,7 +210,11 @@ impl Message {
             Some((b'"', text)) => {
                 self.string.push(text);
                 self.is_in_string = false;
-                if let Some(Ok(name)) = self.name.take().map(|json| serde_json::from_slice::<String>(&json)) {
+                if let Some(Ok(name)) = self
+                    .name
+                    .take()
+                    .map(|json| serde_json::from_slice::<String>(&json))
+                {
                     listed(&name);
                 }
             }
@@ -217,7 +239,10 @@ mod tests {
             let (mut scanner, mut names) = (Scanner::new(is_event_stream), Vec::new());
             let mut listed = |name: &str| names.push(name.to_owned());
             let mut pieces = text.as_bytes().chunks(size);
-            (pieces.find_map(|piece| scanner.feed(piece, &mut listed)), names)
+            (
+                pieces.find_map(|piece| scanner.feed(piece, &mut listed)),
+                names,
+            )
         };
         for size in 1..8 {
             assert_eq!(in_pieces(size), in_pieces(usize::MAX), "{text}");
@@ -228,11 +253,26 @@ mod tests {
     #[test]
     fn only_the_results_own_flag_makes_a_tool_error() {
         for (reply, outcome) in [
-            (r#"{"id":1,"result":{"isError" : true}}"#, Some(Outcome::ToolError)),
-            (r#"{"result":{"isError":false,"x":true},"error":null}"#, Some(Outcome::Ok)),
-            (r#"{"result":{"structuredContent":{"isError":true}}}"#, Some(Outcome::Ok)),
-            (r#"{"result":{"text":"\\\",\"isError\":true"}}"#, Some(Outcome::Ok)),
-            (r#"{"error":{"code":1,"data":{"result":{}}}}"#, Some(Outcome::RpcError)),
+            (
+                r#"{"id":1,"result":{"isError" : true}}"#,
+                Some(Outcome::ToolError),
+            ),
+            (
+                r#"{"result":{"isError":false,"x":true},"error":null}"#,
+                Some(Outcome::Ok),
+            ),
+            (
+                r#"{"result":{"structuredContent":{"isError":true}}}"#,
+                Some(Outcome::Ok),
+            ),
+            (
+                r#"{"result":{"text":"\\\",\"isError\":true"}}"#,
+                Some(Outcome::Ok),
+            ),
+            (
+                r#"{"error":{"code":1,"data":{"result":{}}}}"#,
+                Some(Outcome::RpcError),
+            ),
             (r#"{"result":{"isError":true"#, None),
             ("<html>", None),
         ] {
@@ -248,12 +288,16 @@ mod tests {
     }
 
     fn any_value(rng: &mut fastrand::Rng, depth: u8) -> Value {
-        let words = ["result", "error", "isError", "tools", "name", "a\"b\\", "{[:,", "é"];
+        let words = [
+            "result", "error", "isError", "tools", "name", "a\"b\\", "{[:,", "é",
+        ];
         let word = words[rng.usize(..words.len())];
         match rng.u8(..if depth == 0 { 2 } else { 4 }) {
             0 => rng.bool().into(),
             1 => word.into(),
-            2 => (0..rng.u8(..3)).map(|_| any_value(rng, depth - 1)).collect(),
+            2 => (0..rng.u8(..3))
+                .map(|_| any_value(rng, depth - 1))
+                .collect(),
             _ => json!({word: any_value(rng, depth - 1), "z": any_value(rng, depth - 1)}),
         }
     }
@@ -263,10 +307,16 @@ mod tests {
         for seed in 0..300 {
             let rng = &mut fastrand::Rng::with_seed(seed);
             let names = ["plain", "a\"b\\", "é\n"];
-            let tools = names.map(|name| json!({"inputSchema": any_value(rng, 3), "name": name, "title": "name"}));
+            let tools = names.map(
+                |name| json!({"inputSchema": any_value(rng, 3), "name": name, "title": "name"}),
+            );
             let flag = any_value(rng, 1);
             let reply = json!({"result": {"a": any_value(rng, 4), "isError": flag, "tools": tools}, "z": any_value(rng, 4)});
-            let outcome = if flag == true { Outcome::ToolError } else { Outcome::Ok };
+            let outcome = if flag == true {
+                Outcome::ToolError
+            } else {
+                Outcome::Ok
+            };
             let expected = (Some(outcome), names.map(String::from).to_vec());
             assert_eq!(scan(&format!("{reply:#}"), false), expected);
             assert_eq!(scan(&format!("data: {reply}\n\n"), true), expected);

@@ -23,7 +23,10 @@ pub(super) trait Observer: Send + Unpin + 'static {
 
 pub(super) fn tap(answer: Answer, observer: impl Observer) -> Answer {
     let scanner = Scanner::new(header::is_event_stream(answer.headers()));
-    let mut tap = Tap { scanner, observer: Some(observer) };
+    let mut tap = Tap {
+        scanner,
+        observer: Some(observer),
+    };
     answer.map(|content| match content {
         Content::Bytes(body) => Content::Bytes(Tapped { body, tap }.boxed_unsync()),
         Content::One(message) => {
@@ -78,7 +81,10 @@ impl<O: Observer> hyper::body::Body for Tapped<O> {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         if let Some(Ok(frame)) = &frame
             && let Some(bytes) = frame.data_ref()

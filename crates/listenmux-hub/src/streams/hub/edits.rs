@@ -70,7 +70,10 @@ impl Hub {
                 self.streams.get_mut(slot)?.1.push(Change::bare(key));
             }
             Edit::Say(frame) => self.legacy(slot)?.unsaid = Some(frame),
-            Edit::End => { self.note_ending(slot, "session"); self.release(slot, Stage::Ending); }
+            Edit::End => {
+                self.note_ending(slot, "session");
+                self.release(slot, Stage::Ending);
+            }
         }
         Some(())
     }

@@ -19,13 +19,13 @@ use listenmux_runtime::clock;
 use listenmux_upstream::Fault;
 use listenmux_wire::{Key, List};
 
-use super::who::Sighting;
-use super::inbox::Search;
 use super::Reviewer;
 use super::batch::Batch;
 use super::endings::{closing_line, come_back, farewell};
 use super::held::{Coarse, Held, Pace, Stage, Turn};
+use super::inbox::Search;
 use super::inbox::{Arrival, Inbox, Mail};
+use super::who::Sighting;
 use crate::metrics::HubMetrics;
 use crate::scope::Lease;
 
@@ -58,9 +58,10 @@ struct Hub {
     pace: Pace,
     sweep_at: Time,
     sweep_from: Slot,
-    evict_from: Slot, search: Option<Box<Search>>,
-/// The streams that ended last, oldest first.
-ended: VecDeque<Sighting>,
+    evict_from: Slot,
+    search: Option<Box<Search>>,
+    /// The streams that ended last, oldest first.
+    ended: VecDeque<Sighting>,
 }
 
 pub(super) async fn run(
@@ -87,7 +88,9 @@ pub(super) async fn run(
         },
         sweep_at: Time::ZERO,
         sweep_from: 0,
-        evict_from: 0, search: None, ended: VecDeque::new(),
+        evict_from: 0,
+        search: None,
+        ended: VecDeque::new(),
     };
     loop {
         // The slice bounds the work. tokio's own budget would make healthy sinks look stalled.
@@ -124,7 +127,11 @@ fn has_stalled_too_long(held: &Held, now: Time) -> bool {
 }
 
 fn reason_of(ending: &Ending<Arc<Fault>>) -> Reason {
-match ending { Ending::Shed(reason) => *reason, Ending::Rejected(_) => Reason::UpstreamRefused, } }
+    match ending {
+        Ending::Shed(reason) => *reason,
+        Ending::Rejected(_) => Reason::UpstreamRefused,
+    }
+}
 
 /// The frame that ends a stream, which may be empty.
 fn last_frame(held: &Held, ending: &Ending<Arc<Fault>>) -> String {
@@ -184,7 +191,10 @@ impl Hub {
         let (mut now, until) = (now, clock::now() + SLICE);
         while !self.ready.is_empty() && now < until {
             (0..TURNS_PER_LOOK).for_each(|_| self.take_turn(now));
-            now = clock::now(); } self.search_until(now + SLICE); }
+            now = clock::now();
+        }
+        self.search_until(now + SLICE);
+    }
 
     fn read_rest(&mut self, mail: Mail, now: Time) {
         if let Some(at) = mail.first_change_at.filter(|_| !self.ready.is_empty()) {
@@ -209,7 +219,8 @@ impl Hub {
         }
         if let Some((count, reason)) = mail.evictions {
             self.evict(count, reason);
-        } self.search = mail.search.or(self.search.take());
+        }
+        self.search = mail.search.or(self.search.take());
     }
 
     fn admit(&mut self, arrival: Arrival, now: Time) {
@@ -347,7 +358,10 @@ impl Hub {
             match turn {
                 Turn::Idle => {}
                 Turn::Paused => self.paused.push_back((now + PAUSE, slot)),
-                Turn::Done => { self.note_ending(slot, "closed"); self.remove(slot); }
+                Turn::Done => {
+                    self.note_ending(slot, "closed");
+                    self.remove(slot);
+                }
             }
         }
         if let Some((since, turns)) = self.fanout.take() {
@@ -385,7 +399,9 @@ impl Hub {
             };
             if has_stalled_too_long(held, now) {
                 if held.is_open() {
-                    held.stream.audience().metrics.shed(Reason::Stalled); self.note_ending(slot, Reason::Stalled.name()); }
+                    held.stream.audience().metrics.shed(Reason::Stalled);
+                    self.note_ending(slot, Reason::Stalled.name());
+                }
                 self.remove(slot);
             } else if let Some(reason) = held.stream.lapsed(now).filter(|_| held.is_open()) {
                 self.end(slot, &Ending::Shed(reason));
@@ -396,7 +412,8 @@ impl Hub {
     }
 
     /// Begins a clean end. Returns false if the slot has no open stream.
-    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool { self.note_ending(slot, reason_of(ending).name());
+    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool {
+        self.note_ending(slot, reason_of(ending).name());
         let Some((held, pending)) = self
             .streams
             .get_mut(slot)

@@ -14,7 +14,11 @@ const WORK_PER_LOOK: usize = 128;
 impl Hub {
     /// Goes on with the search, if there is one.
     pub(super) fn search_until(&mut self, deadline: Time) {
-        let Some(mut search) = self.search.take().filter(|search| !search.asker.is_closed()) else {
+        let Some(mut search) = self
+            .search
+            .take()
+            .filter(|search| !search.asker.is_closed())
+        else {
             return;
         };
         let mut work = 0;
@@ -29,7 +33,11 @@ impl Hub {
             work += 1 + self.look_at(search.next, &search.query, &mut search.found);
             search.next += 1;
         }
-        let ended = self.ended.iter().rev().filter(|seen| search.query.matches_ended(seen));
+        let ended = self
+            .ended
+            .iter()
+            .rev()
+            .filter(|seen| search.query.matches_ended(seen));
         search.found.ended = ended.take(MAX_FOUND).cloned().collect();
         // The asker may have left meanwhile.
         let _ = search.asker.send(search.found);
@@ -37,7 +45,11 @@ impl Hub {
 
     /// Returns how many keys that may have taken.
     fn look_at(&mut self, slot: Slot, query: &Query, found: &mut Found) -> usize {
-        let Some((held, pending)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else {
+        let Some((held, pending)) = self
+            .streams
+            .get_mut(slot)
+            .filter(|(held, _)| held.is_open())
+        else {
             return 0;
         };
         if query.matches_stream(held) {
@@ -46,12 +58,19 @@ impl Hub {
                 found.open.push(Sighting::of(held, pending, query));
             }
         }
-        held.stream.leases().map(|lease| lease.honoured().keys().len()).sum()
+        held.stream
+            .leases()
+            .map(|lease| lease.honoured().keys().len())
+            .sum()
     }
 
     /// Remembers how an open stream is about to end.
     pub(super) fn note_ending(&mut self, slot: Slot, ending: &'static str) {
-        let Some((held, pending)) = self.streams.get_mut(slot).filter(|(held, _)| held.is_open()) else {
+        let Some((held, pending)) = self
+            .streams
+            .get_mut(slot)
+            .filter(|(held, _)| held.is_open())
+        else {
             return;
         };
         let mut seen = Sighting::of(held, pending, &Query::default());

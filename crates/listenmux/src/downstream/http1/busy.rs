@@ -1,9 +1,9 @@
 //! hyper's turn with a connection, until that falls idle, becomes a stream or ends.
 
-use std::net::IpAddr;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -58,8 +58,11 @@ pub(super) async fn serve(
         half_closed: None,
     };
     let (address, retires_at) = (peer.address, peer.retires_at);
-    let service =
-        service_fn(|request| respond(downstream, request, &activity, &account, address, retires_at));
+    let service = service_fn(|request| {
+        respond(
+            downstream, request, &activity, &account, address, retires_at,
+        )
+    });
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_header_size(MAX_HEAD_BYTES)
@@ -162,7 +165,8 @@ fn respond(
     downstream: &'static Downstream,
     request: Request<Incoming>,
     activity: &Arc<Activity>,
-    account: &Account, address: IpAddr,
+    account: &Account,
+    address: IpAddr,
     retires_at: Option<Time>,
 ) -> impl Future<Output = Result<Response<Served>, Infallible>> + Unpin + use<> {
     activity.is_serving.store(true, Relaxed);
@@ -171,7 +175,8 @@ fn respond(
     let is_chunked = request.version() != Version::HTTP_10;
     let request = request.map(|body| Inbound {
         body: RequestBody::Http1(body, activity.clone()),
-        from: account.clone(), address,
+        from: account.clone(),
+        address,
     });
     let mut handling = downstream.stack.handle(request).fuse();
     let activity = activity.clone();
