@@ -21,6 +21,7 @@ mod input_limits;
 mod issuer;
 mod layout;
 mod listens;
+mod operators;
 mod parts;
 mod polling;
 mod pressure;
