@@ -1,27 +1,12 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { chromium } from 'playwright-core';
 import { startGateway } from '../../interop/harness/gateway.mjs';
 import { SERVERS, startServer } from '../../interop/harness/servers.mjs';
-import { eventually, listen, run, TOOLS } from './support.mjs';
+import { openPage, shows } from './browser.mjs';
+import { listen, TOOLS } from './support.mjs';
 
 const MARKUP = 'file:///<img src=x onerror="document.title=1"><b>bold</b>';
 const [GATEWAY_SECRET, CLIENT_SECRET] = ['the-gateways-token', 'the-clients-token'];
-
-async function openPage(t, url) {
-  const executablePath = (await run(['sh', '-c', 'command -v chromium'])).trim();
-  const browser = await chromium.launch({ executablePath });
-  t.after(() => browser.close());
-  const [page, problems] = [await browser.newPage(), []];
-  page.on('pageerror', (error) => problems.push(error.message));
-  // Violations of the content security policy are reported here.
-  page.on('console', (message) => problems.push(message.text()));
-  page.on('request', (request) => request.url().startsWith(url) || problems.push(request.url()));
-  await page.goto(url);
-  return { page, problems };
-}
-
-const shows = (locator, pattern) => eventually(async () => assert.match(await locator.innerText(), pattern));
 
 test('the status page', async (t) => {
   // The Rust SDK's server is too slow to acknowledge 100,000 URIs.
@@ -37,26 +22,33 @@ test('the status page', async (t) => {
   await shows(card, /idle/);
 
   await t.test('sees a stream come and go, and shows its URI as text', async (t) => {
-    const stream = await listen(t, url, { resourceSubscriptions: [MARKUP] }, { token: CLIENT_SECRET });
+    const stream = await listen(t, url, { resourceSubscriptions: [MARKUP] }, { token: CLIENT_SECRET, client: '<b>editor</b>' });
     await shows(streams, /^1$/);
-    await card.locator('summary').click();
-    assert.equal(await card.locator('code').innerText(), MARKUP);
+    await card.getByRole('link', { name: 'docs' }).click();
+    assert.equal(await page.locator('.union code').innerText(), MARKUP);
+    await page.getByRole('link', { name: 'Its clients' }).click();
+    assert.equal(await page.locator('#found code').innerText(), MARKUP);
+    await shows(page.locator('#found .holder'), /<b>editor<\/b>/);
     assert.equal(await page.locator('img, b').count(), 0);
     assert.equal(await page.title(), 'listenmux');
 
     const json = await (await fetch(`${gateway.admin}/status.json`)).text();
     assert.doesNotMatch(json + (await page.content()), new RegExp(`${GATEWAY_SECRET}|${CLIENT_SECRET}`));
     stream.close();
+    await page.getByRole('link', { name: 'Servers' }).click();
     await shows(streams, /^0$/);
+    await page.goBack();
+    await shows(page.locator('#found'), /0 open streams[^]*the connection closed/i);
+    await page.getByRole('link', { name: 'Servers' }).click();
   });
 
   await t.test('shows a sample of 100,000 URIs', async (t) => {
     const resourceSubscriptions = Array.from({ length: 100_000 }, (_, index) => `file:///${index}`);
     await listen(t, `${gateway.url}/keyed`, { resourceSubscriptions });
-    const keyed = page.getByRole('article', { name: 'keyed' });
-    await keyed.locator('summary').click();
-    await shows(keyed, /100,000 keys[^]*and 99,950 more/);
-    assert.equal(await keyed.locator('code').count(), 50);
+    await page.getByRole('link', { name: 'keyed' }).click();
+    await shows(page.locator('#server-view'), /100,000 keys[^]*and 99,950 more/);
+    assert.equal(await page.locator('.union code').count(), 50);
+    await page.getByRole('link', { name: 'All servers' }).click();
   });
 
   await t.test('shows a full limit, a shed and a gap', async (t) => {
@@ -65,7 +57,7 @@ test('the status page', async (t) => {
     await shows(page.locator('#limits'), /streams\/docs\s+2 of 2/);
     await shows(incidents, /shed\s+docs[^]*1 stream: overloaded/);
     await server.program.stop('SIGKILL');
-    await shows(card, /in a gap for \d+ s/);
+    await shows(card, /In a gap for \d+ s/);
     await shows(incidents, /gap\s+docs/);
   });
 
@@ -85,13 +77,13 @@ test('the status page shows a group, and the endpoints of its member', async (t)
   const [group, member] = ['team', 'docs'].map((name) => page.getByRole('article', { name }));
 
   await listen(t, `${gateway.url}/team`, TOOLS);
-  await shows(group, /listening\s+group\s+docs\s+Streams\s+1\s+Listens\s+0/i);
+  await shows(group, /group of 1\s+listening\s+Streams\s+1\s+Listens\s+0/i);
   await shows(member, /2 of 2 endpoints up[^]*Streams\s+0\s+Listens\s+[1-9]/i);
   await shows(page.locator('.total.streams strong'), /^1$/);
 
   await replicas[0].program.stop('SIGKILL');
-  await shows(member, /listening\s+1 of 2 endpoints up/);
+  await shows(member, /1 of 2 endpoints up\s+listening\s+1 endpoint down: connection refused/);
   await replicas[1].program.stop('SIGKILL');
-  await shows(group, /docs is in a gap/);
+  await shows(group, /Its clients are without docs/);
   assert.deepEqual(problems, []);
 });

@@ -32,8 +32,8 @@ export async function eventually(attempt, seconds = 60) {
   }
 }
 
-/** `options` are those of https.request, and `token`. */
-async function post(url, method, params, { token, ...options } = {}) {
+/** `options` are those of https.request, `token`, and the name of the `client`. */
+async function post(url, method, params, { token, client, ...options } = {}) {
   const headers = {
     accept: 'application/json, text/event-stream',
     'content-type': 'application/json',
@@ -45,6 +45,7 @@ async function post(url, method, params, { token, ...options } = {}) {
   const _meta = {
     'io.modelcontextprotocol/protocolVersion': VERSION,
     'io.modelcontextprotocol/clientCapabilities': {},
+    ...(client && { 'io.modelcontextprotocol/clientInfo': { name: client, version: '1.0' } }),
   };
   const send = url.startsWith('https:') ? secureRequest : request;
   const sent = send(url, { method: 'POST', headers, agent: false, ...options });

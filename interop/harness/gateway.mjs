@@ -57,5 +57,5 @@ export async function attach(program) {
 export async function startGateway(test, config) {
   const file = join(await temporaryFolder(test), 'config.json');
   await writeFile(file, JSON.stringify({ bind: '127.0.0.1:0', admin_bind: '127.0.0.1:0', ...config }));
-  return attach(new Program(test, [LISTENMUX, '--config', file]));
+  return { ...(await attach(new Program(test, [LISTENMUX, '--config', file]))), file };
 }

@@ -76,14 +76,16 @@ impl Gateway {
         Endpoint::new(self.endpoint.address, &format!("/mcp/{name}"))
     }
 
+    /// What the admin listener answers at a path.
+    pub async fn admin(&self, path: &str) -> Result<String> {
+        let admin = Endpoint::new(self.admin, path);
+        let mut connection = admin.connect().await?;
+        connection.exchange(&admin.encode("GET", &[], "")).await
+    }
+
     /// The sum of a metric over all its labels.
     pub async fn metric(&self, name: &str) -> Result<f64> {
-        let admin = Endpoint::new(self.admin, "/metrics");
-        let text = admin
-            .connect()
-            .await?
-            .exchange(&admin.encode("GET", &[], ""))
-            .await?;
+        let text = self.admin("/metrics").await?;
         let series = text
             .lines()
             .filter_map(|line| line.strip_prefix(name))

@@ -1,6 +1,6 @@
 //! More streams than there are descriptors or ports.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     Setup,
-    client::{Fleet, Multiplexer, Stream},
+    client::{Fleet, Multiplexer, Stream, calls::Callers},
     mcp::Key,
     peers::{Gateway, Peer},
     report::Report,
@@ -32,15 +32,14 @@ impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("{} streams over HTTP/2", self.streams));
         let upstream = Upstream::start()?;
-        let Gateway {
-            process, endpoint, ..
-        } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+        let gateway = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+        let (process, endpoint) = (&gateway.process, &gateway.endpoint);
         let (empty, start) = (process.resident_bytes()?, Instant::now());
 
         let (fleet, mut connections, mut joined) = (Fleet::default(), Vec::new(), 0);
         while joined < self.streams {
             let connection =
-                wait::patiently("a connection", Multiplexer::connect(&endpoint)).await?;
+                wait::patiently("a connection", Multiplexer::connect(endpoint)).await?;
             let count = self
                 .per_connection
                 .min(connection.stream_limit())
@@ -91,6 +90,32 @@ impl Options {
             4096.0,
         );
         report.exactly("Deliveries", heard, self.streams * self.events);
-        Ok(())
+        search_beside_calls(&gateway, report).await
     }
+}
+
+/// An operator searches all streams, back to back, while clients call.
+async fn search_beside_calls(gateway: &Gateway, report: &mut Report) -> Result<()> {
+    const CALLS_A_SECOND: u32 = 1000;
+    const SPAN: Duration = Duration::from_secs(5);
+    let mut callers = Callers::connect(&gateway.endpoint, 16).await?;
+    let undisturbed = callers.pace(CALLS_A_SECOND, SPAN).await?;
+    let searching = async {
+        let (start, mut searches) = (Instant::now(), 0);
+        while start.elapsed() < SPAN {
+            gateway.admin("/clients.json?uri=nowhere").await?;
+            searches += 1;
+        }
+        Ok(start.elapsed() / searches)
+    };
+    let (disturbed, search) = tokio::try_join!(callers.pace(CALLS_A_SECOND, SPAN), searching)?;
+    let [before, during] =
+        [undisturbed, disturbed].map(|calls| Samples::milliseconds(&calls).quantile(0.99));
+    println!("A search of all streams takes {search:.0?}.");
+    report.at_most(
+        "ms that searches add to the 99th percentile of calls",
+        Some((during - before).into()),
+        10.0,
+    );
+    Ok(())
 }

@@ -71,6 +71,8 @@ async fn assert_no_series_from(count: usize) {
     client.at("/mcp/invented").call_tool("search").await;
     let _stream = client.bearer("invented").listen(&uris(count)).await;
     assert_eq!(series(&gateway).await, before);
+    let unlisted = r#"listenmux_tool_calls_total{tool="other"}"#;
+    gateway.metric_reaches(unlisted, count).await;
     assert_eq!(gateway.metric("listenmux_union_keys").await, count as f64);
     assert!(gateway.admin("/status.json").get().await.body.len() < 20_000);
 }

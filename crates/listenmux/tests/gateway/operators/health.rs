@@ -4,7 +4,7 @@ use listenmux_testkit::{Server, eventually};
 use serde_json::{Value, json};
 
 use super::{TEAM, becomes, status_of};
-use crate::eras::peers::{child_entry, journal, start_legacy};
+use crate::eras::peers::{child_entry, journal_of, start_legacy};
 use crate::support::{NOTHING, SENTINEL, assert_mentions, config, heard, launch, start};
 
 const QUICK: &str = "probe: 100ms";
@@ -116,10 +116,7 @@ async fn probes_greet_a_child_once_and_start_no_isolated_one() {
     let servers = json!({"shared": child_entry(&["legacy"]), "isolated": isolated});
     let config = json!({"probe": "100ms", "servers": servers});
     let gateway = launch().config(&config.to_string()).start().await;
-    let read = |method: &str| {
-        let messages = journal(&gateway).into_iter();
-        messages.filter(|message| message["method"] == method).count()
-    };
+    let read = |method| journal_of(&gateway, method).len();
     eventually("three probes", async || read("ping") >= 3).await;
     assert_eq!(read("initialize"), 1);
     assert!(!gateway.path("started").exists());

@@ -1,7 +1,6 @@
 //! Calls are counted by tool, and by what the reply says.
 
-use futures_util::{StreamExt, stream};
-use listenmux_testkit::{Client, Gateway, Reply, Server, request};
+use listenmux_testkit::{Client, Gateway, Reply, Server, eventually, request};
 use serde_json::{Value, json};
 
 use super::{TEAM, status_of};
@@ -102,29 +101,13 @@ async fn a_json_answer_passes_before_its_end_has_come() {
     gateway.metric_reaches(&calls("docs", "works", "tool_error"), 1).await;
 }
 
-async fn series(gateway: &Gateway) -> usize {
-    let page = gateway.admin("/metrics").get().await.body;
-    String::from_utf8_lossy(&page).lines().count()
-}
-
-#[tokio::test]
-async fn invented_names_add_no_series() {
-    let (_server, gateway, client) = start_tools("").await;
-    let (client, before) = (client.http2(), series(&gateway).await);
-    let names = stream::iter(0..500).map(|number| format!("invented-{number}"));
-    let call = async |name: String| assert_eq!(client.call_tool(&name).await.status, 200);
-    names.for_each_concurrent(16, call).await;
-    gateway.metric_reaches(&calls("docs", "other", "ok"), 500).await;
-    assert_eq!(series(&gateway).await, before);
-}
-
 #[tokio::test]
 async fn a_server_that_is_removed_takes_its_tools_series_along() {
     let (server, gateway, client) = start_tools("").await;
     client.call_tool("works").await;
     gateway.metric_reaches(&calls("docs", "works", "ok"), 1).await;
     gateway.reload(&config(&server, "", "").replace("docs:", "wiki:"));
-    listenmux_testkit::eventually("the series to go", async || {
+    eventually("the series to go", async || {
         let page = gateway.admin("/metrics").get().await.body;
         !String::from_utf8_lossy(&page).contains(r#"tool="works""#)
     })
