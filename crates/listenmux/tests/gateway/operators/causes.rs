@@ -28,7 +28,12 @@ async fn assert_down(entry: Value, reason: &str, words: &[&str]) -> (Value, Stri
     assert_mentions(verdict, words);
 
     let status = gateway.admin("/status.json?server=docs").get().await.json;
-    for shown in [&status.to_string(), &gateway.log(), &check.stdout, &check.stderr] {
+    for shown in [
+        &status.to_string(),
+        &gateway.log(),
+        &check.stdout,
+        &check.stderr,
+    ] {
         assert!(!shown.contains(SECRET), "{shown}");
     }
     (health, check.stdout)
@@ -59,7 +64,11 @@ async fn a_server_that_never_answers() {
 #[tokio::test]
 async fn an_unknown_certificate() {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let server = Server::start_tls(&issued.cert.pem(), &issued.signing_key.serialize_pem(), None);
+    let server = Server::start_tls(
+        &issued.cert.pem(),
+        &issued.signing_key.serialize_pem(),
+        None,
+    );
     let entry = json!({"url": format!("https://{}/mcp", server.address())});
     assert_down(entry, "certificate", &["certificate"]).await;
 }
@@ -129,7 +138,11 @@ async fn servers_that_work_pass_the_check_with_advice() {
     }})
     .to_string();
 
-    let check = launch().args(["check", "--probe"]).config(&config).run().await;
+    let check = launch()
+        .args(["check", "--probe"])
+        .config(&config)
+        .run()
+        .await;
     assert_eq!(check.code, Some(0), "{}", check.stdout);
     let expected = [
         "modern: ok, modern (2026-07-28)",
@@ -157,7 +170,10 @@ async fn one_callers_bad_credential_is_not_the_servers_trouble() {
     let gateway = launch().config(&config).start().await;
     let client = gateway.client();
     client.call_tool("search").await.result();
-    assert_eq!(client.bearer("expired").call_tool("search").await.status, 401);
+    assert_eq!(
+        client.bearer("expired").call_tool("search").await.status,
+        401
+    );
     let health = becomes(&gateway, "docs", "up").await;
     assert_eq!(health["history"].as_array().unwrap().len(), 1);
 }

@@ -17,7 +17,10 @@ async fn find(gateway: &Gateway, query: &str) -> Value {
 async fn streams_are_found_by_subject_client_address_uri_and_server() {
     let (_server, gateway, client) = start("", &format!("{USERS}\n{TEAM}")).await;
     let alice = client.bearer("alice-key").with("user-agent", "Editor/1.0");
-    let bob = client.bearer("bob-key").with("user-agent", "agent/2").http2();
+    let bob = client
+        .bearer("bob-key")
+        .with("user-agent", "agent/2")
+        .http2();
     let _streams = [
         alice.listen(&[A]).await,
         bob.listen(&[A, B]).await,
@@ -35,7 +38,8 @@ async fn streams_are_found_by_subject_client_address_uri_and_server() {
     ] {
         let found = find(&gateway, query).await;
         let streams = found["streams"].as_array().unwrap().iter();
-        let mut subjects = Vec::from_iter(streams.map(|stream| stream["subject"].as_str().unwrap()));
+        let mut subjects =
+            Vec::from_iter(streams.map(|stream| stream["subject"].as_str().unwrap()));
         subjects.sort_unstable();
         assert_eq!(subjects, expected, "{query}");
         assert!(!found.to_string().contains("-key"));
@@ -47,10 +51,15 @@ async fn a_stream_shows_what_it_gets_and_how_it_ended() {
     for protocol in 0..2 {
         let (server, gateway, client) = start("", "").await;
         server.script(|script| script.unhonoured = vec!["prompts".into()]);
-        let mut stream = both_protocols(&client)[protocol].listen(&[A, "prompts"]).await;
+        let mut stream = both_protocols(&client)[protocol]
+            .listen(&[A, "prompts"])
+            .await;
         let shown = find(&gateway, "").await["streams"][0].take();
         assert_eq!(shown["honoured"], json!({"count": 1, "sample": [A]}));
-        assert_eq!(shown["not_honoured"], json!({"count": 1, "sample": ["prompts"]}));
+        assert_eq!(
+            shown["not_honoured"],
+            json!({"count": 1, "sample": ["prompts"]})
+        );
         assert_eq!(shown["delivered_at"], Value::Null);
 
         server.emit(A);
@@ -120,7 +129,12 @@ async fn the_admin_token_guards_all_but_the_probes_and_the_metrics() {
         let admin = gateway.admin(path);
         let refused = admin.get().await;
         assert_eq!(refused.status, 401, "{path}");
-        assert!(refused.header("www-authenticate").unwrap().starts_with("Basic"));
+        assert!(
+            refused
+                .header("www-authenticate")
+                .unwrap()
+                .starts_with("Basic")
+        );
         assert_eq!(admin.bearer("open-sesam").get().await.status, 401);
         assert_eq!(admin.bearer("open-sesame").get().await.status, 200);
         // "me:open-sesame"
@@ -133,7 +147,10 @@ async fn the_admin_token_guards_all_but_the_probes_and_the_metrics() {
 
     gateway.reload(&config(&server, "", "admin_token: another-one"));
     let old = gateway.admin("/status.json").bearer("open-sesame");
-    eventually("the old token to fail", async || old.get().await.status == 401).await;
+    eventually("the old token to fail", async || {
+        old.get().await.status == 401
+    })
+    .await;
     assert!(!gateway.log().contains("open-sesame"));
 }
 

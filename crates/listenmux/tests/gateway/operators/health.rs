@@ -11,7 +11,9 @@ const QUICK: &str = "probe: 100ms";
 
 fn states(health: &Value) -> Vec<&str> {
     let history = health["history"].as_array().unwrap().iter();
-    history.map(|spell| spell["state"].as_str().unwrap()).collect()
+    history
+        .map(|spell| spell["state"].as_str().unwrap())
+        .collect()
 }
 
 #[tokio::test]
@@ -69,7 +71,10 @@ async fn a_server_with_replicas_is_up_while_one_is() {
 async fn a_reload_that_mends_a_server_is_probed_at_once() {
     let (mut dead, alive) = (Server::start(), Server::start());
     dead.go_down().await;
-    let gateway = launch().config(&config(&dead, "", "probe: 1h")).start().await;
+    let gateway = launch()
+        .config(&config(&dead, "", "probe: 1h"))
+        .start()
+        .await;
     becomes(&gateway, "docs", "down").await;
     gateway.reload(&config(&alive, "", "probe: 1h"));
     becomes(&gateway, "docs", "up").await;

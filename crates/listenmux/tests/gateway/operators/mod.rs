@@ -14,7 +14,10 @@ const TEAM: &str = "groups: {team: {servers: [docs]}}";
 async fn status_of(gateway: &Gateway, name: &str) -> Value {
     let status = gateway.admin("/status.json").get().await.json;
     let mut servers = status["servers"].as_array().unwrap().iter();
-    servers.find(|server| server["name"] == name).unwrap().clone()
+    servers
+        .find(|server| server["name"] == name)
+        .unwrap()
+        .clone()
 }
 
 /// Waits for a server to be `up` or `down`, and returns its `health`.

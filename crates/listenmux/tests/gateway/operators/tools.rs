@@ -20,14 +20,20 @@ async fn start_tools(top: &str) -> (Server, Gateway, Client) {
         "breaks" => Some(Reply::error(200, -32603, "it broke")),
         _ => {
             let nested = json!({"isError": true, "error": "only data"});
-            Some(Reply::result(json!({"content": [], "structuredContent": nested})))
+            Some(Reply::result(
+                json!({"content": [], "structuredContent": nested}),
+            ))
         }
     });
     client.call("tools/list", json!({})).await.result();
     (server, gateway, client)
 }
 
-const OUTCOMES: [(&str, &str); 3] = [("works", "ok"), ("fails", "tool_error"), ("breaks", "rpc_error")];
+const OUTCOMES: [(&str, &str); 3] = [
+    ("works", "ok"),
+    ("fails", "tool_error"),
+    ("breaks", "rpc_error"),
+];
 
 #[tokio::test]
 async fn outcomes_are_told_apart_for_clients_of_both_eras() {
@@ -36,10 +42,14 @@ async fn outcomes_are_told_apart_for_clients_of_both_eras() {
     for (tool, outcome) in OUTCOMES {
         client.call_tool(tool).await;
         session.call_tool(tool).await;
-        gateway.metric_reaches(&calls("docs", tool, outcome), 2).await;
+        gateway
+            .metric_reaches(&calls("docs", tool, outcome), 2)
+            .await;
     }
     assert_eq!(gateway.metric("listenmux_tool_calls_total").await, 6.0);
-    gateway.metric_reaches("listenmux_tool_call_duration_seconds_count", 6).await;
+    gateway
+        .metric_reaches("listenmux_tool_call_duration_seconds_count", 6)
+        .await;
 
     let status = status_of(&gateway, "docs").await;
     let mut tools = status["tools"].as_array().unwrap().iter();
@@ -56,8 +66,12 @@ async fn a_call_through_a_group_counts_under_the_group_and_the_member() {
     for (index, (tool, outcome)) in OUTCOMES.into_iter().enumerate() {
         let name = listed.result()["tools"][index]["name"].as_str().unwrap();
         team.call_tool(name).await;
-        gateway.metric_reaches(&calls("team", name, outcome), 1).await;
-        gateway.metric_reaches(&calls("docs", tool, outcome), 1).await;
+        gateway
+            .metric_reaches(&calls("team", name, outcome), 1)
+            .await;
+        gateway
+            .metric_reaches(&calls("docs", tool, outcome), 1)
+            .await;
     }
 }
 
@@ -67,7 +81,8 @@ async fn an_event_stream_is_judged_by_its_reply_and_is_not_held_back() {
     let call = request("tools/call", json!({"name": "works"}));
     let params = json!({"progressToken": 1, "progress": 1, "message": "x".repeat(1 << 20)});
     let progress = json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params});
-    let reply = json!({"jsonrpc": "2.0", "id": call["id"], "result": {"content": [], "isError": true}});
+    let reply =
+        json!({"jsonrpc": "2.0", "id": call["id"], "result": {"content": [], "isError": true}});
 
     for (last, outcome) in [(Some(&reply), "tool_error"), (None::<&Value>, "unanswered")] {
         let feed = server.stream_next("tools/call");
@@ -78,7 +93,9 @@ async fn an_event_stream_is_judged_by_its_reply_and_is_not_held_back() {
             Some(last) => feed.send(last),
             None => feed.crash(),
         }
-        gateway.metric_reaches(&calls("docs", "works", outcome), 1).await;
+        gateway
+            .metric_reaches(&calls("docs", "works", outcome), 1)
+            .await;
     }
     assert_eq!(gateway.metric("listenmux_tool_calls_total").await, 2.0);
 }
@@ -91,21 +108,34 @@ async fn a_json_answer_passes_before_its_end_has_come() {
     server.intercept(move |_| reply.take());
     let text = "x".repeat(1 << 20);
     // `next_block` waits for a blank line, which JSON allows here.
-    feed.send_raw(format!("{{\"id\":1,\"result\":{{\"content\":[{{\"text\":\"{text}\"}}],\n\n"));
+    feed.send_raw(format!(
+        "{{\"id\":1,\"result\":{{\"content\":[{{\"text\":\"{text}\"}}],\n\n"
+    ));
 
     let call = request("tools/call", json!({"name": "works"}));
     let mut response = client.send("POST", call.to_string()).await;
     assert_eq!(response.headers["content-type"], "application/json");
-    assert!(response.next_block().await.unwrap().unwrap().contains(&text));
+    assert!(
+        response
+            .next_block()
+            .await
+            .unwrap()
+            .unwrap()
+            .contains(&text)
+    );
     feed.send_raw(r#""isError":true}}"#);
-    gateway.metric_reaches(&calls("docs", "works", "tool_error"), 1).await;
+    gateway
+        .metric_reaches(&calls("docs", "works", "tool_error"), 1)
+        .await;
 }
 
 #[tokio::test]
 async fn a_server_that_is_removed_takes_its_tools_series_along() {
     let (server, gateway, client) = start_tools("").await;
     client.call_tool("works").await;
-    gateway.metric_reaches(&calls("docs", "works", "ok"), 1).await;
+    gateway
+        .metric_reaches(&calls("docs", "works", "ok"), 1)
+        .await;
     gateway.reload(&config(&server, "", "").replace("docs:", "wiki:"));
     eventually("the series to go", async || {
         let page = gateway.admin("/metrics").get().await.body;
