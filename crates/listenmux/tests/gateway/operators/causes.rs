@@ -79,7 +79,12 @@ async fn a_rejected_credential() {
     server.intercept(|_| Some(Reply::error(401, 4010, &format!("{SECRET} is not valid"))));
     let headers = json!({"authorization": format!("Bearer {SECRET}")});
     let entry = json!({"url": server.url(), "headers": headers});
-    assert_down(entry, "credential", &["credential rejected", "401"]).await;
+    assert_down(
+        entry,
+        "credential",
+        &["credential rejected", "gateway's own"],
+    )
+    .await;
 }
 
 #[tokio::test]

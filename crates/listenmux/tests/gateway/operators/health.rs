@@ -101,7 +101,8 @@ async fn probes_wake_no_client_and_open_no_listen() {
     server.arrival("server/discover", so_far + 3).await;
     assert_eq!(heard(&server, &mut stream).await, NOTHING);
     assert_eq!(server.requests_for("subscriptions/listen").len(), 1);
-    assert_eq!(server.requests_for("tools/list").len(), 1);
+    // One for the listen's fingerprint, and one to learn the tools' names.
+    assert_eq!(server.requests_for("tools/list").len(), 2);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ mod tools;
 use listenmux_testkit::{Gateway, eventually};
 use serde_json::Value;
 
-const TEAM: &str = "groups: {team: {servers: [docs]}}";
+const TEAM: &str = "default: docs\ngroups: {team: {servers: [docs]}}";
 
 /// A server's entry in `status.json`.
 async fn status_of(gateway: &Gateway, name: &str) -> Value {
