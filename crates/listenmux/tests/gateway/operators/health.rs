@@ -1,10 +1,11 @@
 //! Health over time, and what probes must leave alone.
 
+use listenmux_testkit::legacy::LegacyServer;
 use listenmux_testkit::{Server, eventually};
 use serde_json::{Value, json};
 
 use super::{TEAM, becomes, status_of};
-use crate::eras::peers::{child_entry, journal_of, start_legacy};
+use crate::eras::peers::{child_entry, journal_of};
 use crate::support::{NOTHING, SENTINEL, assert_mentions, config, heard, launch, start};
 
 const QUICK: &str = "probe: 100ms";
@@ -108,7 +109,10 @@ async fn probes_wake_no_client_and_open_no_listen() {
 #[tokio::test]
 async fn probes_open_no_session() {
     for settings in ["", "share_session: true", "era: legacy"] {
-        let (legacy, server, gateway, _) = start_legacy(settings, QUICK).await;
+        let server = Server::start();
+        let legacy = LegacyServer::take_over(&server);
+        let config = config(&server, settings, QUICK);
+        let gateway = launch().config(&config).start().await;
         server.arrival("ping", 3).await;
         becomes(&gateway, "docs", "up").await;
         assert_eq!(status_of(&gateway, "docs").await["era"], "legacy");
