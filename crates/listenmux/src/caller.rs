@@ -3,6 +3,8 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
+use futures_util::future::Either;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Version};
@@ -151,10 +153,10 @@ impl Caller {
     }
 
     /// Makes an authorized call.
-    pub async fn call(&self, call: Call) -> Result<Answer, Refusal> {
+    pub fn call(&self, call: Call) -> impl Future<Output = Result<Answer, Refusal>> {
         match self.handles(&call) {
-            Some(handles) => Box::pin(self.sealed_call(handles, call)).await,
-            None => self.open_call(call).await,
+            Some(handles) => Either::Left(Box::pin(self.sealed_call(handles, call))),
+            None => Either::Right(self.open_call(call)),
         }
     }
 
@@ -164,16 +166,16 @@ impl Caller {
     }
 
     /// Rules apply after the cache, so all clients share it.
-    async fn open_call(&self, call: Call) -> Result<Answer, Refusal> {
+    fn open_call(&self, call: Call) -> impl Future<Output = Result<Answer, Refusal>> {
         let call = call
             .made_as(&self.credential)
             .paid_by(Some(self.tenant.account.clone()));
         let may_show_too_much = call.has_cache_hints() || call.era == Era::Legacy;
         match &self.rights {
             Some(rights) if may_show_too_much => {
-                Box::pin(self.narrowed_call(rights.clone(), call)).await
+                Either::Left(Box::pin(self.narrowed_call(rights.clone(), call)))
             }
-            _ => Ok(self.server.call(call).await?),
+            _ => Either::Right(self.server.call(call).err_into()),
         }
     }
 

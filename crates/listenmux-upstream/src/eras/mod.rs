@@ -198,9 +198,17 @@ impl Eras {
     }
 
     /// Sends a call as it is, and watches for the first sign that another server has taken this one's place.
-    async fn send(&self, call: Call) -> Result<Answer, Fault> {
+    fn send(&self, call: Call) -> impl Future<Output = Result<Answer, Fault>> {
         let era = call.era;
-        let outcome = self.transport.call(call).await;
+        self.learn_from(era, self.transport.call(call))
+    }
+
+    async fn learn_from(
+        &self,
+        era: Era,
+        answering: BoxFuture<'_, Result<Answer, Fault>>,
+    ) -> Result<Answer, Fault> {
+        let outcome = answering.await;
         let status = (outcome.as_ref()).map_or_else(|fault| fault.refusal.status, Answer::status);
         match (status.as_u16(), era) {
             (400, Era::Modern) if !self.is_child() => {

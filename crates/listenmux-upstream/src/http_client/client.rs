@@ -13,6 +13,8 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
+use futures_util::future::Either;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
@@ -184,15 +186,18 @@ impl Client {
     }
 
     /// Only the path and the query of the request's URI count.
-    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+    pub fn send(
+        &self,
+        request: Request<Bytes>,
+    ) -> impl Future<Output = Result<Response<Body>, SendError>> {
         let Some(connection) = self.pool().take() else {
-            return Box::pin(self.send_afresh(request)).await;
+            return Either::Left(Box::pin(self.send_afresh(request)));
         };
-        let outcome = self.send_on(connection, request).await;
-        outcome.map_err(|error| SendError {
+        let as_pooled = |error| SendError {
             was_pooled: true,
             ..error
-        })
+        };
+        Either::Right(self.send_on(connection, request).map_err(as_pooled))
     }
 
     /// The same on a new connection.
@@ -225,24 +230,28 @@ impl Client {
             .or_insert_with(|| self.host.clone());
     }
 
-    async fn send_on(
+    /// No `async fn`, which would keep room for the request while it waits.
+    fn send_on(
         &self,
         mut connection: Box<Connection>,
         mut request: Request<Bytes>,
-    ) -> Result<Response<Body>, SendError> {
+    ) -> impl Future<Output = Result<Response<Body>, SendError>> {
         self.address(&mut request);
-        let mut sent = pin!(connection.sender.try_send_request(request.map(Full::new)));
-        let response = poll_fn(|cx| connection.poll_driven(cx, |cx| sent.as_mut().poll(cx)));
-        let response = response
-            .await
-            .map_err(|error| SendError::new(error.error(), error.message().is_none()))?;
-        let mut response = response.map(|incoming| Pooled {
-            incoming,
-            connection: Some(connection),
-            pool: self.pool().clone(),
-        });
-        response.body_mut().release_if_done(false);
-        Ok(response.map(BodyExt::boxed_unsync))
+        let sent = connection.sender.try_send_request(request.map(Full::new));
+        async move {
+            let mut sent = pin!(sent);
+            let response = poll_fn(|cx| connection.poll_driven(cx, |cx| sent.as_mut().poll(cx)));
+            let response = response
+                .await
+                .map_err(|error| SendError::new(error.error(), error.message().is_none()))?;
+            let mut response = response.map(|incoming| Pooled {
+                incoming,
+                connection: Some(connection),
+                pool: self.pool().clone(),
+            });
+            response.body_mut().release_if_done(false);
+            Ok(response.map(BodyExt::boxed_unsync))
+        }
     }
 
     async fn connect(&self) -> Result<Box<Connection>, BoxError> {

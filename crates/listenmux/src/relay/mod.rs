@@ -3,6 +3,7 @@
 mod session_seal;
 pub mod unshared;
 
+use futures_util::TryFutureExt;
 use http::header::CONNECTION;
 use http::{HeaderName, HeaderValue, Method};
 use listenmux_hub::Hubs;
@@ -11,12 +12,12 @@ use listenmux_wire::header;
 
 use crate::caller::Caller;
 
-pub async fn modern(caller: &Caller, mut call: Call) -> Result<Answer, Refusal> {
+pub fn modern(caller: &Caller, mut call: Call) -> impl Future<Output = Result<Answer, Refusal>> {
     if caller.principal.is_some() {
         // A server that still honours it would let the request into somebody's legacy session.
         call.headers.remove(header::SESSION_ID);
     }
-    caller.call(call).await.map(end_to_end)
+    caller.call(call).map_ok(end_to_end)
 }
 
 /// A legacy client's own session with its server.

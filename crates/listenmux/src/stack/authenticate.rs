@@ -1,7 +1,10 @@
 //! The layers that find the route and the caller.
 
+use std::sync::Arc;
+
 use http::request::Parts;
 use http::{Method, StatusCode};
+use listenmux_auth::Principal;
 use listenmux_auth::{Attempt, Audit, metadata};
 use listenmux_core::budget::Kind;
 use listenmux_upstream::http_transport::METADATA_PATH;
@@ -32,18 +35,21 @@ fn route_name(path: &str) -> Option<&str> {
     path.strip_suffix('/').unwrap_or(path).strip_prefix("/mcp/")
 }
 
-fn find(snapshot: &Snapshot, path: &str) -> Result<Route, Refusal> {
+fn find(snapshot: &Snapshot, path: &str) -> Option<Route> {
     let is_default = matches!(path, "/mcp" | "/mcp/");
     let server = match route_name(path) {
         Some(name) => snapshot.exposed(name),
         None => snapshot.default.as_ref().filter(|_| is_default),
     };
-    let unknown = "unknown path: servers answer at /mcp/<name>, and the default at /mcp";
-    let server = server.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, unknown))?;
-    Ok(Route {
-        server: server.clone(),
+    Some(Route {
+        server: server?.clone(),
         is_default,
     })
+}
+
+fn unknown_path() -> Refusal {
+    let problem = "unknown path: servers answer at /mcp/<name>, and the default at /mcp";
+    Refusal::new(StatusCode::NOT_FOUND, problem)
 }
 
 /// Answers requests for OAuth protected-resource metadata.
@@ -84,7 +90,8 @@ async fn metadata_of_server(
     path: &str,
     tenant: &Tenant,
 ) -> Result<Answer, Refusal> {
-    let server = find(snapshot, if path.is_empty() { "/mcp" } else { path })?.server;
+    let route = find(snapshot, if path.is_empty() { "/mcp" } else { path });
+    let server = route.ok_or_else(unknown_path)?.server;
     let no_login = || Refusal::new(StatusCode::NOT_FOUND, "this route asks for no credential");
     let server = server.login_server().ok_or_else(no_login)?;
     let limits = &snapshot.config.limits;
@@ -102,6 +109,45 @@ pub async fn authenticate(
     arrived: Box<Arrived>,
     mut next: impl Next<Box<Identified>>,
 ) -> Outcome {
+    let route = find(&arrived.snapshot, arrived.head.uri.path());
+    let server = route.as_ref().map(|route| &route.server);
+    arrived.record.routed(server);
+    let mut principal = None;
+    if let Some(auth) = &arrived.snapshot.auth {
+        let (head, from) = (&arrived.head, arrived.from.owner());
+        let authenticating = auth.authenticate(&head.headers, route_name(head.uri.path()), from);
+        let authenticated = Box::pin(authenticating).await.map_err(|denial| {
+            let attempt = Attempt {
+                server: server.map(|server| &*server.name),
+                method: header::text(&head.headers, &header::METHOD),
+                ..Attempt::default()
+            };
+            audit.denied(&attempt, denial);
+            metadata::unauthenticated(&arrived.snapshot.config, head, denial)
+        })?;
+        arrived.record.authenticated(&authenticated);
+        principal = Some(authenticated);
+    }
+    // Only now is an unknown path refused, so that a stranger learns no route's name.
+    let identified = identify(
+        admission,
+        arrived,
+        route.ok_or_else(unknown_path)?,
+        principal,
+    );
+    next.call(identified).await
+}
+
+#[expect(
+    clippy::boxed_local,
+    reason = "the box is freed here, not after the call"
+)]
+fn identify(
+    admission: &'static Admission,
+    arrived: Box<Arrived>,
+    route: Route,
+    principal: Option<Arc<Principal>>,
+) -> Box<Identified> {
     let Arrived {
         snapshot,
         head,
@@ -109,33 +155,10 @@ pub async fn authenticate(
         from,
         record,
     } = *arrived;
-    let route = find(&snapshot, head.uri.path());
-    let server = route.as_ref().ok().map(|route| &route.server);
-    record.routed(server);
-    let mut principal = None;
-    if let Some(auth) = &snapshot.auth {
-        let authenticating =
-            auth.authenticate(&head.headers, route_name(head.uri.path()), from.owner());
-        let authenticated = authenticating.await.map_err(|denial| {
-            let method = header::text(&head.headers, &header::METHOD);
-            let attempt = Attempt {
-                server: server.map(|server| &*server.name),
-                method,
-                ..Attempt::default()
-            };
-            audit.denied(&attempt, denial);
-            metadata::unauthenticated(&snapshot.config, &head, denial)
-        })?;
-        record.authenticated(&authenticated);
-        principal = Some(authenticated);
-    }
-    // Only now is an unknown path refused, so that a stranger learns no route's name.
-    let caller = Caller::new(admission, snapshot, route?, principal, &head, from);
-    next.call(Box::new(Identified {
-        caller,
+    Box::new(Identified {
+        caller: Caller::new(admission, snapshot, route, principal, &head, from),
         head,
         body,
         record,
-    }))
-    .await
+    })
 }

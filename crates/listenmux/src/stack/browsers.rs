@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::future::Either;
 use http::header::{ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{Method, Request, Response};
 use listenmux_wire::header;
@@ -17,25 +18,22 @@ use crate::reply::{Outcome, Reply};
 use crate::snapshot::Current;
 
 /// Gives CORS to the origins in `allowed_origins`. The list can change, so the choice is made for each request.
-pub async fn allow_origins(
+pub fn allow_origins<N: Next<Request<Inbound>, Infallible>>(
     current: &Current,
     request: Request<Inbound>,
-    mut next: impl Next<Request<Inbound>, Infallible>,
-) -> Result<Response<Reply>, Infallible> {
-    if !request.headers().contains_key(ORIGIN) {
-        return next.call(request).await;
-    }
+    mut next: N,
+) -> impl Future<Output = Result<Response<Reply>, Infallible>> + use<N> {
     let (head, body) = request.into_parts();
-    let is_listed = {
+    let is_listed = head.headers.contains_key(ORIGIN) && {
         let config = &current.load().config;
         guard::is_listed_origin(config, &head)
             && guard::check_host(config, config.bind, &head).is_ok()
     };
     let request = Request::from_parts(head, body);
     if is_listed {
-        Box::pin(cors().layer(next).call(request)).await
+        Either::Left(Box::pin(cors().layer(next).call(request)))
     } else {
-        next.call(request).await
+        Either::Right(next.call(request))
     }
 }
 

@@ -2,13 +2,14 @@
 
 use http::StatusCode;
 use listenmux_hub::Hubs;
-use listenmux_upstream::answer;
+use listenmux_upstream::{Call, answer};
 use listenmux_wire::json::Object;
-use listenmux_wire::{Era, Method, header, meta};
+use listenmux_wire::{Era, Id, Method, header, meta};
 
 use super::around::Next;
 use super::parse::Parsed;
 use crate::bridge::{self, Bridge};
+use crate::caller::Caller;
 use crate::reply::{self, Outcome};
 use crate::shared::SharedState;
 use crate::{listen, relay};
@@ -38,13 +39,36 @@ pub async fn drop_unplaceable_cancellation(
     next.call(parsed).await
 }
 
-/// All but the commonest branch are boxed, or every call would pay to move their state.
-pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
-    let Destinations {
-        hubs,
-        bridge,
-        shared,
-    } = *to;
+/// Who serves a request.
+enum Kind {
+    Call,
+    HeaderlessCall,
+    Listen(Id),
+    Resume,
+    Legacy,
+}
+
+fn kind_of(parsed: &Parsed) -> Kind {
+    let (head, request) = (&parsed.head, &parsed.request);
+    let is_resuming = || {
+        *parsed.caller.snapshot.config.resume
+            && head.method == http::Method::GET
+            && listen::resume::is_resuming(&head.headers)
+    };
+    match (parsed.era, request.id()) {
+        (Era::Modern, Some(id)) if request.is(&Method::Listen) => Kind::Listen(id.clone()),
+        (Era::Modern, _) if head.extensions.get::<Headerless>().is_some() => Kind::HeaderlessCall,
+        (Era::Modern, _) => Kind::Call,
+        (Era::Legacy, _) if is_resuming() => Kind::Resume,
+        (Era::Legacy, _) => Kind::Legacy,
+    }
+}
+
+#[expect(
+    clippy::boxed_local,
+    reason = "the box is freed here, not after the call"
+)]
+fn outgoing(parsed: Box<Parsed>, kind: &Kind) -> (Caller, Call) {
     let Parsed {
         mut caller,
         head,
@@ -52,12 +76,9 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
         era,
         record,
     } = *parsed;
-    let is_resuming = *caller.snapshot.config.resume
-        && head.method == http::Method::GET
-        && listen::resume::is_resuming(&head.headers);
     if era == Era::Modern {
         caller.introduce(None, || request.meta().object(meta::CLIENT_CAPABILITIES));
-    } else if is_resuming {
+    } else if matches!(kind, Kind::Resume) {
         // The GET does not say what its client can do. A call is asked only what it declares itself.
         let declare = |all: Object, name| all.with(name, Object::default());
         caller.introduce(None, || {
@@ -66,31 +87,34 @@ pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
                 .fold(Object::default(), declare)
         });
     }
-    let listen_id = request
-        .id()
-        .filter(|_| request.is(&Method::Listen))
-        .cloned();
-    let is_headerless = head.extensions.get::<Headerless>().is_some();
     let mut call = caller.outgoing(&head, request, era);
     record.propagate(&mut call.headers);
-    // Freed while it is still in the processor's cache.
-    drop(head);
+    (caller, call)
+}
 
-    let answer = match (era, listen_id) {
-        (Era::Modern, Some(id)) => {
-            return Box::pin(listen::serve(hubs, shared, &caller, call, id)).await;
+pub async fn dispatch(to: &Destinations, parsed: Box<Parsed>) -> Outcome {
+    let kind = kind_of(&parsed);
+    let (caller, call) = outgoing(parsed, &kind);
+    let answer = match kind {
+        Kind::Call => relay::modern(&caller, call).await,
+        Kind::HeaderlessCall => Box::pin(bridge::mirror::call(&caller, call)).await,
+        Kind::Listen(id) => {
+            return Box::pin(listen::serve(to.hubs, to.shared, &caller, call, id)).await;
         }
-        (Era::Modern, None) if is_headerless => Box::pin(bridge::mirror::call(&caller, call)).await,
-        (Era::Modern, None) => relay::modern(&caller, call).await,
-        (Era::Legacy, _) if is_resuming => {
-            return Box::pin(listen::resume::serve(shared, &caller, &call.headers)).await;
-        }
-        (Era::Legacy, _) => {
-            if Box::pin(bridge::takes(&caller, &call)).await? {
-                return Box::pin(bridge.serve(caller, call)).await;
-            }
-            Box::pin(relay::legacy(hubs, &caller, call)).await
-        }
+        Kind::Resume => return Box::pin(resume(to, caller, call)).await,
+        Kind::Legacy => return Box::pin(legacy(to, caller, call)).await,
     };
+    answer.map(reply::with_answer)
+}
+
+async fn resume(to: &Destinations, caller: Caller, call: Call) -> Outcome {
+    listen::resume::serve(to.shared, &caller, &call.headers).await
+}
+
+async fn legacy(to: &Destinations, caller: Caller, call: Call) -> Outcome {
+    if bridge::takes(&caller, &call).await? {
+        return Box::pin(to.bridge.serve(caller, call)).await;
+    }
+    let answer = relay::legacy(to.hubs, &caller, call).await;
     answer.map(reply::with_answer)
 }

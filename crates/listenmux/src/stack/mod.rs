@@ -1,4 +1,7 @@
 //! From a request to its answer: every layer, in order.
+//!
+//! What a call holds while it waits has left the processor's cache when it goes on, and an `async fn` holds its
+//! arguments to its end. So large values are taken apart in plain functions, and rare branches are boxed.
 
 mod answer_body;
 mod apps;

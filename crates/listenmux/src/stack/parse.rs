@@ -28,13 +28,10 @@ pub struct Parsed {
     pub record: Record,
 }
 
-pub async fn parse(identified: Box<Identified>, mut next: impl Next<Box<Parsed>>) -> Outcome {
+pub async fn parse(mut identified: Box<Identified>, mut next: impl Next<Box<Parsed>>) -> Outcome {
     let Identified {
-        caller,
-        head,
-        body,
-        record,
-    } = *identified;
+        caller, head, body, ..
+    } = &mut *identified;
     if ![Method::POST, Method::GET, Method::DELETE].contains(&head.method) {
         let refusal = Refusal::new(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -42,17 +39,31 @@ pub async fn parse(identified: Box<Identified>, mut next: impl Next<Box<Parsed>>
         );
         return Err(refusal.with_header(ALLOW, HeaderValue::from_static("GET, POST, DELETE")));
     }
-    let (bytes, charge) = read_body(&caller, &head, body).await?;
-    record.hold(charge);
+    let (bytes, charge) = read_body(caller, head, body).await?;
+    identified.record.hold(charge);
+    let parsed = with_body(identified, bytes)?;
+    next.call(parsed).await
+}
+
+#[expect(
+    clippy::boxed_local,
+    reason = "the box is freed here, not after the call"
+)]
+fn with_body(identified: Box<Identified>, bytes: Bytes) -> Result<Box<Parsed>, Refusal> {
+    let Identified {
+        caller,
+        head,
+        record,
+        ..
+    } = *identified;
     let (request, era) = understand(&head, &bytes, &record)?;
-    next.call(Box::new(Parsed {
+    Ok(Box::new(Parsed {
         caller,
         head,
         request,
         era,
         record,
     }))
-    .await
 }
 
 fn understand(head: &Parts, bytes: &Bytes, record: &Record) -> Result<(Request, Era), Refusal> {
@@ -83,7 +94,7 @@ fn is_only_relayed(caller: &Caller, head: &Parts) -> bool {
 async fn read_body(
     caller: &Caller,
     head: &Parts,
-    mut body: RequestBody,
+    body: &mut RequestBody,
 ) -> Result<(Bytes, Charge), Refusal> {
     let limits = caller.limits();
     let limit = *limits.max_body_size;

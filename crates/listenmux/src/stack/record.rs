@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Request, Response};
 use listenmux_core::budget::Account;
@@ -11,7 +12,7 @@ use listenmux_upstream::Refusal;
 use super::around::Next;
 use super::{Inbound, RequestBody, answer_body};
 use crate::metrics::Metrics;
-use crate::reply::{self, Reply};
+use crate::reply::{self, Outcome, Reply};
 use crate::snapshot::{Current, Snapshot};
 use crate::telemetry::Record;
 
@@ -25,12 +26,12 @@ pub struct Arrived {
     pub record: Record,
 }
 
-pub async fn record(
+pub fn record<N: Next<Box<Arrived>>>(
     current: &Current,
-    metrics: &Metrics,
+    metrics: &'static Metrics,
     request: Request<Inbound>,
-    mut next: impl Next<Box<Arrived>>,
-) -> Result<Response<Reply>, Infallible> {
+    mut next: N,
+) -> impl Future<Output = Result<Response<Reply>, Infallible>> + use<N> {
     let snapshot = current.load_full();
     let (head, Inbound { body, from }) = request.into_parts();
     let is_within_process = matches!(body, RequestBody::Whole(_));
@@ -42,11 +43,21 @@ pub async fn record(
         from,
         record: record.clone(),
     });
+    next.call(arrived)
+        .map(move |outcome| Ok(respond(metrics, &record, outcome, is_within_process)))
+}
+
+fn respond(
+    metrics: &Metrics,
+    record: &Record,
+    outcome: Outcome,
+    is_within_process: bool,
+) -> Response<Reply> {
     let refuse = |refusal: Refusal| {
         metrics.refused(refusal.status);
         reply::with_answer(refusal.into_answer(record.id().as_ref()))
     };
-    let (head, reply) = next.call(arrived).await.unwrap_or_else(refuse).into_parts();
+    let (head, reply) = outcome.unwrap_or_else(refuse).into_parts();
     // A request is in flight, and charged for, until the end of its answer.
     let reply = match (reply, record.answered(head.status)) {
         (Reply::Content(content), _) if is_within_process => {
@@ -57,11 +68,11 @@ pub async fn record(
         }
         (reply, _) => Ok(reply),
     };
-    Ok(match reply {
+    match reply {
         Ok(reply) => Response::from_parts(head, reply),
         Err(refusal) => {
             record.answered(refusal.status);
             refuse(refusal)
         }
-    })
+    }
 }
