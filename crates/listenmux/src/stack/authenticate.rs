@@ -138,10 +138,7 @@ pub async fn authenticate(
     next.call(identified).await
 }
 
-#[expect(
-    clippy::boxed_local,
-    reason = "the box is freed here, not after the call"
-)]
+/// Frees the box now, and not after the call.
 fn identify(
     admission: &'static Admission,
     arrived: Box<Arrived>,

@@ -64,10 +64,7 @@ fn kind_of(parsed: &Parsed) -> Kind {
     }
 }
 
-#[expect(
-    clippy::boxed_local,
-    reason = "the box is freed here, not after the call"
-)]
+/// Frees the box now, and not after the call.
 fn outgoing(parsed: Box<Parsed>, kind: &Kind) -> (Caller, Call) {
     let Parsed {
         mut caller,

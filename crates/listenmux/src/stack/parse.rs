@@ -45,10 +45,7 @@ pub async fn parse(mut identified: Box<Identified>, mut next: impl Next<Box<Pars
     next.call(parsed).await
 }
 
-#[expect(
-    clippy::boxed_local,
-    reason = "the box is freed here, not after the call"
-)]
+/// Frees the box now, and not after the call.
 fn with_body(identified: Box<Identified>, bytes: Bytes) -> Result<Box<Parsed>, Refusal> {
     let Identified {
         caller,
