@@ -32,7 +32,9 @@ function showState(parts, notices) {
 
 /** @type {(report: Report, judged: Judged[]) => void} */
 function showHeader({ now, ready, reload, shared_state, limits, version, uptime_seconds }, judged) {
-  const [parts, notices] = [summary(judged), []];
+  const parts = summary(judged);
+  /** @type {string[]} */
+  const notices = [];
   if (!ready) parts.push({ tone: 'warn', text: 'draining' });
   if (limits.some(({ used, limit }) => used >= limit)) parts.push({ tone: 'warn', text: 'at a limit' });
   if (!reload.ok) {
