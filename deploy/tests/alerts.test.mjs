@@ -131,7 +131,10 @@ test('a real Prometheus sees load, an outage and shedding', async (t) => {
     for (const { title, targets } of panels) {
       for (const { expr } of targets) {
         const series = await query(expr.replaceAll('$__rate_interval', '5m').replace(/\$(job|instance|server)/g, '.*'));
-        assert.ok(series.some(({ value }) => Number.isFinite(Number(value[1]))), `${title}: ${expr}`);
+        assert.ok(
+          series.some(({ value }) => Number.isFinite(Number(value[1]))),
+          `${title}: ${expr}`,
+        );
       }
     }
   });

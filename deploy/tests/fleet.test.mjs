@@ -6,7 +6,7 @@ import { createServer } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import { test } from 'node:test';
 import { freeAddress, startGateway } from '../../interop/harness/gateway.mjs';
-import { SERVERS, startServer } from '../../interop/harness/servers.mjs';
+import { EVERYTHING, SERVERS, startServer } from '../../interop/harness/servers.mjs';
 import { assertFits, openPage, shows } from './browser.mjs';
 import { callTool, eventually, listen, run, startBrokenTool, TOOLS } from './support.mjs';
 
@@ -18,7 +18,11 @@ async function serve(t, server, scheme = 'http') {
   return `${scheme}://127.0.0.1:${server.address().port}/mcp`;
 }
 
-const answering = (t, status) => serve(t, createServer((_, response) => response.writeHead(status).end()));
+const answering = (t, status) =>
+  serve(
+    t,
+    createServer((_, response) => response.writeHead(status).end()),
+  );
 
 async function withUnknownCertificate(t) {
   const pem = await run('openssl req -x509 -newkey ed25519 -nodes -subj /CN=docs -keyout -'.split(' '));
@@ -34,19 +38,21 @@ test('each cause is shown in words, with no client connected', async (t) => {
   const crash = 'echo "<b>$TOKEN</b>" >&2; echo "No module named mcp" >&2; exit 3';
   const cases = {
     dns: [{ url: `http://${'a'.repeat(64)}.invalid/mcp` }, /DNS does not resolve/],
-    refused: [{ url: `http://${await freeAddress()}/mcp` }, /connection refused\. Down for .*, since /],
+    refused: [{ url: `http://${await freeAddress()}/mcp` }, /Connection refused\. Down for .*, since /],
     slow: [{ url: await serve(t, createServer()) }, /timeout/],
     untrusted: [{ url: await withUnknownCertificate(t) }, /certificate/],
     locked: [{ url: await answering(t, 401), headers: { authorization: `Bearer ${SECRET}` } }, /credential rejected/],
     misplaced: [{ url: await answering(t, 404) }, /wrong path/],
-    era: [{ url: modern, era: 'legacy' }, /a server of the other era/],
+    era: [{ url: (await startServer(t, EVERYTHING)).url, era: 'modern' }, /a server of the other era/],
     missing: [{ command: ['./no-such-program'] }, /the child cannot start/],
     crashing: [{ command: ['sh', '-c', crash], env: { TOKEN: SECRET } }, /exited.*3[^]*<b>.*\nNo module named mcp/],
   };
   const servers = Object.fromEntries(Object.entries(cases).map(([name, [entry]]) => [name, entry]));
   const gateway = await startGateway(t, { servers: { fine: { url: modern }, ...servers } });
   const { page, problems } = await openPage(t, gateway.admin);
-  for (const [name, [, words]] of Object.entries(cases)) await shows(page.getByRole('article', { name }), words);
+  for (const [name, [, words]] of Object.entries(cases)) {
+    await shows(page.getByRole('article', { name }), new RegExp(words, 'i'));
+  }
   await shows(page.getByRole('status'), /^9 of 10 servers down$/);
   assert.equal((await names(page)).at(-1), 'fine');
   assert.doesNotMatch(await page.content(), new RegExp(`${SECRET}|<b>`));
@@ -66,11 +72,11 @@ for (const count of [1, 60, 500]) {
 
     await wiki.program.stop('SIGKILL');
     await shows(page.getByRole('status'), new RegExp(`^1 of ${count} servers? down$`));
-    await shows(page.locator('#list article').first(), /^wiki\s+down\s+connection refused/);
+    await shows(page.locator('#list article').first(), /^wiki\s+down\s[^]*Connection refused/);
     await assertFits(page, `${count}-broken`);
 
     await startServer(t, SERVERS.rust, wiki.port);
-    await shows(page.locator('#incidents'), /up\s+wiki[^]*recovered[^]*down\s+wiki[^]*connection refused/);
+    await shows(page.locator('#incidents'), /up\s+wiki[^]*recovered[^]*down\s+wiki[^]*connection refused/i);
     assert.deepEqual(problems, []);
   });
 }
@@ -103,7 +109,10 @@ test('a fleet is searched, filtered and linked to, by keyboard', async (t) => {
   // A refresh must not take the focus away.
   for (let refreshes = 0; refreshes < 2; refreshes++) await page.waitForResponse(/status\.json/);
   await page.keyboard.press('Enter');
-  await shows(page.locator('#server-view'), /modern[^]*2\.4\.1[^]*support[^]*search[^]*100%[^]*create_ticket/);
+  await shows(
+    page.locator('#server-view'),
+    /modern[^]*2\.4\.1[^]*127\.0\.0\.1:[^]*support[^]*search[^]*100%[^]*create_ticket/,
+  );
   await assertFits(page, 'server');
   assert.deepEqual(problems, []);
 });

@@ -22,7 +22,12 @@ test('the status page', async (t) => {
   await shows(card, /idle/);
 
   await t.test('sees a stream come and go, and shows its URI as text', async (t) => {
-    const stream = await listen(t, url, { resourceSubscriptions: [MARKUP] }, { token: CLIENT_SECRET, client: '<b>editor</b>' });
+    const stream = await listen(
+      t,
+      url,
+      { resourceSubscriptions: [MARKUP] },
+      { token: CLIENT_SECRET, client: '<b>editor</b>' },
+    );
     await shows(streams, /^1$/);
     await card.getByRole('link', { name: 'docs' }).click();
     assert.equal(await page.locator('.union code').innerText(), MARKUP);

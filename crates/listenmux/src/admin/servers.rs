@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use listenmux_config::Location;
 use listenmux_core::listen::Cause;
 use listenmux_core::shed::Reason;
 use listenmux_hub::Scope;
@@ -102,6 +103,7 @@ pub(super) fn report(server: &Server, depth: Depth) -> Value {
         "members": members.map(|name| name.as_str()).collect::<Value>(),
         "endpoints": endpoints.as_ref().map(|all| json!({"up": count_up(all), "total": all.len()})),
         "replicas": endpoints_report(&endpoints.unwrap_or_default(), depth),
+        "address": address_of(server).filter(|_| depth == Depth::Private),
         "health": health_report(server),
         "era": profile.era.map(|era| if era == Era::Modern { "modern" } else { "legacy" }),
         "protocol": profile.protocol,
@@ -181,6 +183,14 @@ fn health_report(server: &Server) -> Value {
         "warning": server.warning(),
         "history": history,
     })
+}
+
+/// Only the host and the port, since a path or a query may hold a key.
+fn address_of(server: &Server) -> Option<&str> {
+    match &server.config.http()?.location {
+        Location::Url(url) => url.authority()?.as_str().rsplit('@').next(),
+        _ => None,
+    }
 }
 
 fn count_up(endpoints: &[EndpointHealth]) -> usize {

@@ -1,6 +1,21 @@
 // Who is connected. The gateway looks at every stream for this, so it is asked only when the operator asks.
 
-import { ago, counted, date, duration, element, get, number, part, pill, quiet, section, serverLink, show, table } from './dom.js';
+import {
+  ago,
+  counted,
+  date,
+  duration,
+  element,
+  get,
+  number,
+  part,
+  pill,
+  quiet,
+  section,
+  serverLink,
+  show,
+  table,
+} from './dom.js';
 
 /**
  * @typedef {{count: number, sample: string[]}} Keys
@@ -35,7 +50,9 @@ function holderView({ subject, client, address }) {
 
 /** @type {(keys: Keys, tone?: string) => HTMLElement[]} */
 function keyViews({ count, sample }, tone = '') {
-  const items = sample.map((key) => element('li', `key ${tone}`, element('code', '', key), tone && quiet('not honoured')));
+  const items = sample.map((key) =>
+    element('li', `key ${tone}`, element('code', '', key), tone && quiet('not honoured')),
+  );
   const more = `and ${number(count - sample.length)} more${tone && ' not honoured'}`;
   return count > sample.length ? [...items, element('li', 'quiet', more)] : items;
 }
@@ -72,7 +89,10 @@ function foundViews({ now, stream_count, streams, ended, session_count, sessions
   const openRows = streams.map((stream) => [...cells(stream), pendingView(stream, now)]);
   const endedRows = ended.map((stream) => {
     const ending = stream.ending ?? '';
-    return [...cells(stream), element('div', 'holder', ENDINGS[ending] ?? ending.replaceAll('_', ' '), ago(stream.ended_at ?? now, now))];
+    return [
+      ...cells(stream),
+      element('div', 'holder', ENDINGS[ending] ?? ending.replaceAll('_', ' '), ago(stream.ended_at ?? now, now)),
+    ];
   });
   const sessionRows = sessions.map((session) => [
     holderView(session),
@@ -85,7 +105,12 @@ function foundViews({ now, stream_count, streams, ended, session_count, sessions
   return [
     element('p', 'quiet', `As of ${date(now)}.`),
     listView(counted(stream_count, 'open stream'), stream_count, [...labels, 'Pending'], openRows),
-    listView(counted(session_count, 'legacy session'), session_count, ['Client', 'Server', 'Subscriptions', 'Age', 'Stream', 'Calls'], sessionRows),
+    listView(
+      counted(session_count, 'legacy session'),
+      session_count,
+      ['Client', 'Server', 'Subscriptions', 'Age', 'Stream', 'Calls'],
+      sessionRows,
+    ),
     listView('Recently ended', 0, [...labels, 'Ended'], endedRows),
   ];
 }

@@ -72,12 +72,17 @@ export const serverLink = (name) => link(`#server?${new URLSearchParams({ name }
 export const date = (at) => new Date(at * 1000).toLocaleString('en-GB', { dateStyle: 'medium', timeStyle: 'medium' });
 
 /** @type {(at: number, now: number) => HTMLElement} */
-export const ago = (at, now) => Object.assign(element('time', 'quiet', `${duration(now - at)} ago`), { title: date(at) });
+export const ago = (at, now) =>
+  Object.assign(element('time', 'quiet', `${duration(now - at)} ago`), { title: date(at) });
 
 /** @type {(figures: Record<string, Child>) => HTMLElement} */
 export function facts(figures) {
   const pairs = Object.entries(figures);
-  return element('dl', '', ...pairs.map(([label, value]) => element('div', '', element('dt', '', label), element('dd', '', value))));
+  return element(
+    'dl',
+    '',
+    ...pairs.map(([label, value]) => element('div', '', element('dt', '', label), element('dd', '', value))),
+  );
 }
 
 /**
@@ -97,7 +102,8 @@ export function table(labels, rows) {
 }
 
 /** @type {(title: string, ...content: Child[]) => HTMLElement} */
-export const section = (title, ...content) => element('section', '', element('h2', '', title), element('div', 'card', ...content));
+export const section = (title, ...content) =>
+  element('section', '', element('h2', '', title), element('div', 'card', ...content));
 
 /** @type {(path: string) => Promise<Response | undefined>} */
 export function get(path) {

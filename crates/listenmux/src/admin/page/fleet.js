@@ -36,7 +36,8 @@ function matches({ server, problems }, words) {
 }
 
 /** @type {(place: URLSearchParams, key: string, value: string) => string} */
-const hashWith = (place, key, value) => `#servers?${new URLSearchParams({ ...Object.fromEntries(place), [key]: value })}`;
+const hashWith = (place, key, value) =>
+  `#servers?${new URLSearchParams({ ...Object.fromEntries(place), [key]: value })}`;
 
 /** @type {(judged: Judged[], place: URLSearchParams) => void} */
 function showServers(judged, place) {
@@ -55,7 +56,10 @@ function showServers(judged, place) {
   cards = new Map(shown.map(({ server }) => [server.name, cards.get(server.name) ?? element('article', '')]));
   const roots = [...cards.values()];
   shown.forEach((one, index) => {
-    Object.assign(roots[index], { className: `card server ${one.problems[0]?.tone ?? ''}`, ariaLabel: one.server.name });
+    Object.assign(roots[index], {
+      className: `card server ${one.problems[0]?.tone ?? ''}`,
+      ariaLabel: one.server.name,
+    });
     show(roots[index], cardView(one, isCompact));
   });
   const list = part('list');
@@ -65,7 +69,8 @@ function showServers(judged, place) {
     list.replaceChildren(...roots);
     if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
   }
-  const rest = wanted.length > shown.length ? [link(hashWith(place, 'whole', '1'), `Show all ${number(wanted.length)}`)] : [];
+  const rest =
+    wanted.length > shown.length ? [link(hashWith(place, 'whole', '1'), `Show all ${number(wanted.length)}`)] : [];
   show(part('rest'), wanted.length === 0 ? [quiet('No server matches.')] : rest);
 }
 
@@ -113,12 +118,18 @@ function eventsOf({ name, incidents, health }) {
   });
   // That a server was up to begin with is no event.
   const turns = health.history.filter(({ state }, index) => state === 'down' || index < health.history.length - 1);
-  return [...ofStreams, ...turns.map(({ at, state, text }) => ({ name, at, kind: state, tone: state === 'up' ? 'good' : 'bad', text }))];
+  return [
+    ...ofStreams,
+    ...turns.map(({ at, state, text }) => ({ name, at, kind: state, tone: state === 'up' ? 'good' : 'bad', text })),
+  ];
 }
 
 /** @param {Report} report */
 function showEvents({ servers, now }) {
-  const newest = servers.flatMap(eventsOf).sort((a, b) => b.at - a.at).slice(0, SHOWN_EVENTS);
+  const newest = servers
+    .flatMap(eventsOf)
+    .sort((a, b) => b.at - a.at)
+    .slice(0, SHOWN_EVENTS);
   const items = newest.map(({ name, at, kind, tone, text }) =>
     element('li', '', element('div', 'heading', pill(tone, kind), serverLink(name), ago(at, now)), quiet(text)),
   );

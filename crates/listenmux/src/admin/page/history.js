@@ -26,6 +26,7 @@ import { number, sum } from './dom.js';
  * @property {string[]} members
  * @property {{up: number, total: number} | null} endpoints
  * @property {'listening' | 'connecting' | 'gap' | 'idle'} state
+ * @property {string | null} address
  * @property {{address: string | null, up: boolean, cause: string | null}[]} replicas
  * @property {Health} health
  * @property {string | null} era
@@ -88,7 +89,8 @@ function recordServer(server, now) {
   const before = counts.at(-1);
   // Counters start again from zero when the gateway restarts.
   /** @type {(counter: 'events_total' | 'deliveries_total' | 'calls_total') => number} */
-  const rate = (counter) => before && now > before.now ? Math.max(0, server[counter] - before.server[counter]) / (now - before.now) : 0;
+  const rate = (counter) =>
+    before && now > before.now ? Math.max(0, server[counter] - before.server[counter]) / (now - before.now) : 0;
   const sample = {
     streams: server.streams,
     listens: server.listens,
@@ -98,7 +100,10 @@ function recordServer(server, now) {
   };
   remember(samples, sample);
   // Only the counters are needed later.
-  remember(counts, { now, server: { ...server, unions: [], incidents: [], health: { ...server.health, history: [] } } });
+  remember(counts, {
+    now,
+    server: { ...server, unions: [], incidents: [], health: { ...server.health, history: [] } },
+  });
   return sample;
 }
 

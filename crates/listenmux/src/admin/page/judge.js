@@ -16,7 +16,8 @@ const NAMED = 3;
 export const FINE = 9;
 
 /** @type {(names: string[]) => string} */
-const some = (names) => names.slice(0, NAMED).join(', ') + (names.length > NAMED ? ` and ${number(names.length - NAMED)} more` : '');
+const some = (names) =>
+  names.slice(0, NAMED).join(', ') + (names.length > NAMED ? ` and ${number(names.length - NAMED)} more` : '');
 
 /** @type {(server: Server, tool: Tool, now: number) => boolean} */
 export function isFailing(server, tool, now) {
@@ -36,7 +37,9 @@ function problemsOf(server, byName, now) {
     problems.push({ rank: 0, tone: 'bad', text });
   }
   // A group has no gap while a member is absent, so it must show whose changes its clients are missing.
-  const absent = server.members.filter((name) => byName.get(name)?.health.state === 'down' || byName.get(name)?.state === 'gap');
+  const absent = server.members.filter(
+    (name) => byName.get(name)?.health.state === 'down' || byName.get(name)?.state === 'gap',
+  );
   if (absent.length > 0) {
     const text = `Its clients are without ${some(absent)}`;
     problems.push(health.state === 'down' ? { rank: 1, tone: 'bad', text } : { rank: 4, tone: 'warn', text });
@@ -79,7 +82,8 @@ export function summary(judged) {
   const parts = [];
   if (down > 0) parts.push({ tone: 'bad', text: `${number(down)} of ${counted(servers.length, 'server')} down` });
   if (degraded > 0) parts.push({ tone: 'warn', text: `${number(degraded)} degraded` });
-  if (parts.length === 0 && unknown < servers.length) parts.push({ tone: 'good', text: `${counted(servers.length - unknown, 'server')} up` });
+  if (parts.length === 0 && unknown < servers.length)
+    parts.push({ tone: 'good', text: `${counted(servers.length - unknown, 'server')} up` });
   if (unknown > 0) parts.push({ tone: 'neutral', text: `${number(unknown)} not heard from` });
   return parts;
 }

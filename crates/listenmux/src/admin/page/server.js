@@ -1,6 +1,21 @@
 // One server: its card, and the view of its own.
 
-import { ago, counted, date, duration, element, facts, link, number, pill, quiet, section, serverLink, sum, table } from './dom.js';
+import {
+  ago,
+  counted,
+  date,
+  duration,
+  element,
+  facts,
+  link,
+  number,
+  pill,
+  quiet,
+  section,
+  serverLink,
+  sum,
+  table,
+} from './dom.js';
 import { chart, samplesOf, usageOf } from './history.js';
 import { isFailing } from './judge.js';
 
@@ -18,10 +33,12 @@ function endpointsView({ up, total }) {
 }
 
 /** @type {(server: Server) => HTMLElement} */
-const healthView = ({ health }) => pill(HEALTH_TONES[health.state], health.state === 'unknown' ? 'not heard from' : health.state);
+const healthView = ({ health }) =>
+  pill(HEALTH_TONES[health.state], health.state === 'unknown' ? 'not heard from' : health.state);
 
 /** @type {(lines: string[]) => HTMLElement} */
-const stderrView = (lines) => Object.assign(element('pre', '', lines.join('\n')), { ariaLabel: 'Its last lines of standard error' });
+const stderrView = (lines) =>
+  Object.assign(element('pre', '', lines.join('\n')), { ariaLabel: 'Its last lines of standard error' });
 
 /**
  * @param {Judged} judged
@@ -44,7 +61,9 @@ export function cardView({ server, problems }, isCompact) {
   const troubles = problems.map(({ tone, text }) => element('p', `problem ${tone}`, text));
   if (health.stderr.length > 0) troubles.push(stderrView(health.stderr.slice(isCompact ? -2 : 0)));
   if (isCompact) {
-    heading.append(element('span', 'quiet figures', `${counted(sample.streams, 'stream')} · ${number(sample.calls)} calls/s`));
+    heading.append(
+      element('span', 'quiet figures', `${counted(sample.streams, 'stream')} · ${number(sample.calls)} calls/s`),
+    );
     return [heading, ...troubles];
   }
   if (health.warning) troubles.push(element('p', 'problem neutral', health.warning));
@@ -73,7 +92,8 @@ function unionView({ scope, streams, listens, in_gap, key_count, keys }) {
 
 /** @type {(server: Server) => HTMLElement[]} */
 function unionsView({ unions, scopes }) {
-  const more = scopes > unions.length ? [element('p', 'union quiet', `and ${number(scopes - unions.length)} more`)] : [];
+  const more =
+    scopes > unions.length ? [element('p', 'union quiet', `and ${number(scopes - unions.length)} more`)] : [];
   return [...unions.map(unionView), ...more];
 }
 
@@ -88,16 +108,33 @@ function historyView(history, now) {
   });
   const timeline = Object.assign(element('div', 'timeline', ...pieces.reverse()), { ariaHidden: 'true' });
   const items = history.map(({ at, state, text, stderr }) => {
-    const heading = element('div', 'heading', pill(HEALTH_TONES[state], state), element('span', 'words', text), quiet(date(at)), ago(at, now));
+    const heading = element(
+      'div',
+      'heading',
+      pill(HEALTH_TONES[state], state),
+      element('span', 'words', text),
+      quiet(date(at)),
+      ago(at, now),
+    );
     return element('li', '', heading, stderr.length > 0 ? stderrView(stderr) : '');
   });
-  return [timeline, element('div', 'spread', quiet(`${duration(now - start)} ago`), quiet('now')), element('ul', 'events', ...items)];
+  return [
+    timeline,
+    element('div', 'spread', quiet(`${duration(now - start)} ago`), quiet('now')),
+    element('ul', 'events', ...items),
+  ];
 }
 
 /** @type {(server: Server, now: number) => HTMLElement[]} */
 function toolsView(server, now) {
-  const tools = server.tools.map((tool) => ({ tool, isFailing: isFailing(server, tool, now), ...usageOf(server, tool, now) }));
-  tools.sort((a, b) => Number(b.isFailing) - Number(a.isFailing) || Math.sign(b.total.calls) - Math.sign(a.total.calls));
+  const tools = server.tools.map((tool) => ({
+    tool,
+    isFailing: isFailing(server, tool, now),
+    ...usageOf(server, tool, now),
+  }));
+  tools.sort(
+    (a, b) => Number(b.isFailing) - Number(a.isFailing) || Math.sign(b.total.calls) - Math.sign(a.total.calls),
+  );
   const rows = tools.slice(0, SHOWN_TOOLS).map(({ tool, isFailing, total, recent, seconds }) => {
     const share = `${number((100 * total.errors) / total.calls)}%`;
     return [
@@ -112,11 +149,15 @@ function toolsView(server, now) {
     ];
   });
   const labels = ['Tool', 'Calls/s', 'Errors/s', 'Calls', 'Tool errors', 'RPC errors', 'Failed', 'Mean time'];
-  return [table(labels, rows), quiet(tools.length > rows.length ? `and ${number(tools.length - rows.length)} more` : '')];
+  return [
+    table(labels, rows),
+    quiet(tools.length > rows.length ? `and ${number(tools.length - rows.length)} more` : ''),
+  ];
 }
 
 /** @type {(servers: Server[]) => HTMLElement} */
-const relativesView = (servers) => element('ul', 'keys', ...servers.map((server) => element('li', 'key', serverLink(server.name), healthView(server))));
+const relativesView = (servers) =>
+  element('ul', 'keys', ...servers.map((server) => element('li', 'key', serverLink(server.name), healthView(server))));
 
 /** @type {(judged: Judged, report: Report) => HTMLElement[]} */
 export function serverView(judged, { servers, now }) {
@@ -130,6 +171,7 @@ export function serverView(judged, { servers, now }) {
     Revision: server.protocol ?? 'not known',
     Name: info.name ?? 'not known',
     Version: info.version ?? 'not known',
+    ...(server.address && { Endpoint: server.address }),
     Probed: health.is_probed ? 'yes' : 'no',
   });
   const endpoints = replicas.map(({ address, up, cause }, index) => [
@@ -138,14 +180,22 @@ export function serverView(judged, { servers, now }) {
     cause ?? (up ? '' : 'a listen does not hear it'),
   ]);
   const views = [
-    element('p', 'spread', link('#', '← All servers'), link(`#clients?${new URLSearchParams({ server: name })}`, 'Its clients')),
+    element(
+      'p',
+      'spread',
+      link('#', '← All servers'),
+      link(`#clients?${new URLSearchParams({ server: name })}`, 'Its clients'),
+    ),
     Object.assign(card, { ariaLabel: name }),
     server.kind === 'server' && section('About', about, element('p', 'union quiet', server.sharing)),
     members.length > 0 && section('Members', relativesView(members)),
     groups.length > 0 && section('Groups', relativesView(groups)),
     replicas.length > 0 && section('Endpoints', table(['Endpoint', 'State', 'Cause'], endpoints)),
     health.history.length > 0 && section('Health over time', ...historyView(health.history, now)),
-    section('Tools', ...(server.tools.length > 0 ? toolsView(server, now) : [quiet('None has been listed or called.')])),
+    section(
+      'Tools',
+      ...(server.tools.length > 0 ? toolsView(server, now) : [quiet('None has been listed or called.')]),
+    ),
     server.unions.length > 0 && section('What clients watch', ...unionsView(server)),
   ];
   return views.filter((view) => view !== false);

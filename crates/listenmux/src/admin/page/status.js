@@ -24,8 +24,14 @@ function here() {
 
 /** @type {(parts: {tone: string, text: string}[], notices: string[]) => void} */
 function showState(parts, notices) {
-  show(part('state'), parts.map(({ tone, text }) => pill(tone, text)));
-  show(part('notice'), notices.map((notice) => element('p', 'notice bad', notice)));
+  show(
+    part('state'),
+    parts.map(({ tone, text }) => pill(tone, text)),
+  );
+  show(
+    part('notice'),
+    notices.map((notice) => element('p', 'notice bad', notice)),
+  );
   const [worst] = parts;
   document.title = worst?.tone === 'bad' ? `${worst.text} · listenmux` : 'listenmux';
 }

@@ -133,3 +133,15 @@ async fn probes_greet_a_child_once_and_start_no_isolated_one() {
     let health = becomes(&gateway, "isolated", "unknown").await;
     assert_eq!(health["is_probed"], false);
 }
+
+#[tokio::test]
+async fn only_a_servers_own_view_has_its_address_and_none_has_its_query() {
+    let server = Server::start();
+    let config = json!({"servers": {"docs": {"url": format!("{}?key=hidden", server.url())}}});
+    let gateway = launch().config(&config.to_string()).start().await;
+    assert!(status_of(&gateway, "docs").await["address"].is_null());
+    let own = gateway.admin("/status.json?server=docs").get().await.json;
+    let address = own["servers"][0]["address"].as_str().unwrap();
+    assert_eq!(format!("http://{address}/mcp"), server.url());
+    assert!(!own.to_string().contains("hidden"));
+}
