@@ -40,7 +40,7 @@ test('each cause is shown in words, with no client connected', async (t) => {
     dns: [{ url: `http://${'a'.repeat(64)}.invalid/mcp` }, /DNS does not resolve/],
     refused: [{ url: `http://${await freeAddress()}/mcp` }, /Connection refused\. Down for .*, since /],
     slow: [{ url: await serve(t, createServer()) }, /timeout/],
-    untrusted: [{ url: await withUnknownCertificate(t) }, /certificate/],
+    untrusted: [{ url: await withUnknownCertificate(t) }, /certificate is self-signed/],
     locked: [{ url: await answering(t, 401), headers: { authorization: `Bearer ${SECRET}` } }, /credential rejected/],
     misplaced: [{ url: await answering(t, 404) }, /wrong path/],
     era: [{ url: (await startServer(t, EVERYTHING)).url, era: 'modern' }, /a server of the other era/],

@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::io;
 
+use tokio_rustls::rustls::{self, CertificateError};
+
 /// The kinds of trouble that call for different remedies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -33,7 +35,7 @@ impl Cause {
             Self::Timeout => ("timeout", "timeout"),
             Self::Certificate => ("certificate", "TLS or its certificate failed"),
             Self::Unreachable => ("unreachable", "the connection failed"),
-            Self::Credential => ("credential", "credential rejected or not to be had"),
+            Self::Credential => ("credential", "credential rejected or unavailable"),
             Self::WrongPath => ("wrong_path", "wrong path"),
             Self::OtherEra => ("other_era", "a server of the other era"),
             Self::ServerError => ("server_error", "server error"),
@@ -59,13 +61,33 @@ impl Cause {
             // hyper-util has no type for it.
             return (error.to_string() == "dns error").then_some(Self::Dns);
         };
-        let is_tls =
-            (error.get_ref()).is_some_and(|inner| inner.is::<tokio_rustls::rustls::Error>());
+        let is_tls = (error.get_ref()).is_some_and(|inner| inner.is::<rustls::Error>());
         match error.kind() {
             io::ErrorKind::ConnectionRefused => Some(Self::Refused),
             io::ErrorKind::TimedOut => Some(Self::Timeout),
             _ => is_tls.then_some(Self::Certificate),
         }
+    }
+}
+
+/// The root of an error, in words. rustls has only the names of its variants for these.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let root = std::iter::successors(Some(error), |error| Error::source(*error))
+        .last()
+        .unwrap_or(error);
+    let inner = root
+        .downcast_ref::<io::Error>()
+        .and_then(io::Error::get_ref);
+    match inner.and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "the certificate's issuer is not trusted".to_owned()
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(other)))
+            if other.to_string() == "CaUsedAsEndEntity" =>
+        {
+            "the certificate is self-signed or a CA's own, and not trusted".to_owned()
+        }
+        _ => root.to_string(),
     }
 }
 

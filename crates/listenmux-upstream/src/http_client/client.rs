@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 
 use super::connect::{BadOrigin, Connector, Socket};
 use crate::body::{Body, BoxError};
-use crate::cause::Cause;
+use crate::cause::{self, Cause};
 
 /// The SDK servers close an idle connection after 5 s. Ours must go first, as a call is never retried.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(3_500);
@@ -54,9 +54,8 @@ pub struct SendError {
 
 impl SendError {
     fn new(error: &(dyn Error + 'static), was_sent: bool) -> Self {
-        let root = std::iter::successors(Some(error), |error| Error::source(*error)).last();
         Self {
-            cause: root.map(ToString::to_string).unwrap_or_default(),
+            cause: cause::describe(error),
             kind: Cause::of_error(error),
             was_sent,
             was_pooled: false,

@@ -174,6 +174,8 @@ impl Tools {
 }
 
 impl Observer for Arc<Tools> {
+    const WANTS_TOOLS: bool = true;
+
     fn listed(&mut self, tool: &str) {
         self.learn(tool);
     }

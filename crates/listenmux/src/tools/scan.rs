@@ -3,7 +3,10 @@
 //! A JSON parser would keep each string whole, and an answer may be one string of many megabytes. This keeps only the
 //! path to where it is. It does not validate: the client will.
 
+use std::sync::LazyLock;
+
 use memchr::memchr2;
+use memchr::memmem::Finder;
 
 /// The specification's limit for a tool's name.
 pub(super) const LONGEST_NAME: usize = 128;
@@ -17,6 +20,21 @@ pub enum Outcome {
     RpcError,
     /// The client left, or the answer ended, before a reply.
     Unanswered,
+}
+
+/// Whether a whole answer has a result and speaks of no error anywhere. Most do, and this is quicker than a scan.
+pub(super) fn is_plain_success(answer: &[u8]) -> bool {
+    const END_OF_ERROR: &str = "rror\"";
+    static FINDERS: LazyLock<[Finder; 2]> =
+        LazyLock::new(|| ["\"result\":{", END_OF_ERROR].map(Finder::new));
+    let [result, error] = &*FINDERS;
+    let is_denied = |at| {
+        let rest = answer.get(at + END_OF_ERROR.len()..).unwrap_or_default();
+        rest.starts_with(b":false")
+    };
+    answer.ends_with(b"}")
+        && result.find(answer).is_some()
+        && error.find_iter(answer).all(is_denied)
 }
 
 /// The keys that matter. One that is written with escapes is taken for another.
@@ -277,7 +295,10 @@ mod tests {
             ("<html>", None),
         ] {
             assert_eq!(scan(reply, false).0, outcome, "{reply}");
+            assert!(!is_plain_success(reply.as_bytes()), "{reply}");
         }
+        assert!(is_plain_success(br#"{"id":1,"result":{"content":[]}}"#));
+        assert!(is_plain_success(br#"{"result":{"isError":false},"id":1}"#));
     }
 
     #[test]

@@ -12,10 +12,12 @@ use listenmux_upstream::{Answer, Content, Item};
 use listenmux_wire::header;
 use listenmux_wire::json::Object;
 
-use super::scan::{Outcome, Scanner};
+use super::scan::{Outcome, Scanner, is_plain_success};
 
 /// Is told what passes. It is dropped at the reply, or with the answer.
 pub(super) trait Observer: Send + Unpin + 'static {
+    const WANTS_TOOLS: bool = false;
+
     fn replied(&mut self, _outcome: Outcome) {}
 
     fn listed(&mut self, _tool: &str) {}
@@ -28,7 +30,14 @@ pub(super) fn tap(answer: Answer, observer: impl Observer) -> Answer {
         observer: Some(observer),
     };
     answer.map(|content| match content {
-        Content::Bytes(body) => Content::Bytes(Tapped { body, tap }.boxed_unsync()),
+        Content::Bytes(body) => Content::Bytes(
+            Tapped {
+                body,
+                tap,
+                has_begun: false,
+            }
+            .boxed_unsync(),
+        ),
         Content::One(message) => {
             tap.see_message(&message);
             Content::One(message)
@@ -54,8 +63,13 @@ impl<O: Observer> Tap<O> {
         if let Some(observer) = &mut self.observer
             && let Some(outcome) = self.scanner.feed(bytes, &mut |tool| observer.listed(tool))
         {
+            self.conclude(outcome);
+        }
+    }
+
+    fn conclude(&mut self, outcome: Outcome) {
+        if let Some(mut observer) = self.observer.take() {
             observer.replied(outcome);
-            self.observer = None;
         }
     }
 
@@ -75,6 +89,7 @@ impl<O: Observer> Tap<O> {
 struct Tapped<O> {
     body: Body,
     tap: Tap<O>,
+    has_begun: bool,
 }
 
 impl<O: Observer> hyper::body::Body for Tapped<O> {
@@ -89,7 +104,13 @@ impl<O: Observer> hyper::body::Body for Tapped<O> {
         if let Some(Ok(frame)) = &frame
             && let Some(bytes) = frame.data_ref()
         {
-            self.tap.see(bytes);
+            let is_whole =
+                !std::mem::replace(&mut self.has_begun, true) && self.body.is_end_stream();
+            if is_whole && !O::WANTS_TOOLS && is_plain_success(bytes) {
+                self.tap.conclude(Outcome::Ok);
+            } else {
+                self.tap.see(bytes);
+            }
         }
         Poll::Ready(frame)
     }

@@ -70,7 +70,7 @@ async fn an_unknown_certificate() {
         None,
     );
     let entry = json!({"url": format!("https://{}/mcp", server.address())});
-    assert_down(entry, "certificate", &["certificate"]).await;
+    assert_down(entry, "certificate", &["certificate", "not trusted"]).await;
 }
 
 #[tokio::test]
