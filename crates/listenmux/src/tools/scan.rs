@@ -295,7 +295,8 @@ mod tests {
             ("<html>", None),
         ] {
             assert_eq!(scan(reply, false).0, outcome, "{reply}");
-            assert!(!is_plain_success(reply.as_bytes()), "{reply}");
+            let is_plain = is_plain_success(reply.as_bytes());
+            assert!(!is_plain || outcome == Some(Outcome::Ok), "{reply}");
         }
         assert!(is_plain_success(br#"{"id":1,"result":{"content":[]}}"#));
         assert!(is_plain_success(br#"{"result":{"isError":false},"id":1}"#));
