@@ -1,14 +1,15 @@
 //! Why a configuration is refused. No message repeats a value that may be a secret.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A key whose value is wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("{key}: {problem}")]
 pub struct InvalidKey {
-    key: String,
-    problem: String,
+    pub(crate) key: String,
+    pub(crate) problem: String,
 }
 
 impl InvalidKey {
@@ -44,6 +45,11 @@ pub enum LoadError {
     Unreadable(#[from] std::io::Error),
     #[error("the file is larger than the limit of {0} bytes")]
     TooLarge(u64),
+    #[error("the file is empty: it has neither `servers` nor `groups`")]
+    Empty,
+    /// One to a line.
+    #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join("\n"))]
+    Several(Vec<LoadError>),
     /// The parser's account, which names no key.
     #[error("{0}")]
     Syntax(String),
@@ -56,4 +62,31 @@ pub enum LoadError {
         path: PathBuf,
         cause: Box<LoadError>,
     },
+}
+
+impl LoadError {
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        Self::InFile {
+            path: path.to_owned(),
+            cause: self.into(),
+        }
+    }
+}
+
+/// Something that is left out, while the rest is served.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Refused {
+    /// A file's path, or `Service NAMESPACE/NAME`.
+    pub origin: Arc<str>,
+    /// It starts with the origin.
+    pub error: String,
+}
+
+impl Refused {
+    pub fn new(origin: &Arc<str>, cause: impl Display) -> Self {
+        Self {
+            origin: origin.clone(),
+            error: format!("{origin}: {cause}"),
+        }
+    }
 }

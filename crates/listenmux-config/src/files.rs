@@ -26,3 +26,13 @@ pub(crate) fn resolve(folder: &Path, path: &str) -> PathBuf {
         None => folder.join(path),
     }
 }
+
+/// What a file is to the gateway.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Main,
+    /// `has_auth` says whether the main file has `auth`.
+    Included {
+        has_auth: bool,
+    },
+}

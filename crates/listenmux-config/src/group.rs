@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use wildmatch::WildMatch;
 
-use crate::values::Name;
+use crate::values::{Member, Name};
 
 /// Presents several servers as one. Tools and prompts become SERVER__NAME, and URIs SERVER+URI.
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GroupConfig {
+    /// Names of servers, or globs such as team-a-*.
+    #[serde(rename = "servers")]
+    pub(crate) named: Vec<Member>,
+    /// The servers that those stand for at present.
+    #[serde(skip)]
     pub servers: Vec<Name>,
     /// The members that are reached with the caller's credential or identity, as their own routes would.
     #[serde(default)]
@@ -32,7 +38,17 @@ impl GroupConfig {
         self.as_caller.iter().any(|name| name.as_str() == member)
     }
 
+    /// Whether a server of this name would be a member.
+    pub(crate) fn takes(&self, name: &str) -> bool {
+        self.named
+            .iter()
+            .any(|member| WildMatch::new(member).matches(name))
+    }
+
     pub(crate) fn describe_sharing(&self) -> String {
+        if self.servers.is_empty() {
+            return "no server matches yet".to_owned();
+        }
         let members = self.servers.iter().map(|name| name.as_str());
         let (own, shared): (Vec<_>, Vec<_>) = members.partition(|name| self.passes_caller_to(name));
         let clauses = [

@@ -2,16 +2,22 @@
 //!
 //! This crate is internal to listenmux. Its items may change in any release; the keys of the file do not.
 
+mod assemble;
 mod auth;
+mod diagnose;
+mod discovery;
 mod editors;
 mod entry;
 mod error;
 mod files;
 mod group;
 mod identity;
+mod include;
 mod load;
+mod members;
 mod naming;
 mod one_or_many;
+mod parse;
 mod pinned;
 mod server;
 mod settings;
@@ -20,11 +26,14 @@ pub mod tls;
 mod validate;
 mod values;
 
+pub use assemble::Assembler;
 pub use auth::{Algorithm, ApiKey, Auth, ClientTls, Introspection, Jwt, Rule, ServerTls};
-pub use error::{InvalidKey, LoadError};
+pub use discovery::{Discovery, Findings, Kubernetes, Pods, Service};
+pub use error::{InvalidKey, LoadError, Refused};
 pub use files::read_text;
 pub use group::GroupConfig;
 pub use identity::{ClientAuth, Grant, ListenAs, TokenSource};
+pub use include::{Stamp, Stamps, Vet};
 pub use load::{Origin, Source};
 pub use naming::{Naming, heading_of, outer_key, outer_uri};
 pub use one_or_many::OneOrMany;

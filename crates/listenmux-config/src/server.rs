@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::auth::{ClientTls, Rule};
+use crate::discovery::Pods;
 use crate::group::GroupConfig;
 use crate::identity::{ListenAs, TokenSource};
 use crate::values::SpanOrOff;
@@ -76,6 +77,11 @@ pub enum Location {
     Resolved {
         url: Uri,
         every: Duration,
+    },
+    /// Each ready pod of a Service is a replica.
+    Discovered {
+        url: Uri,
+        pods: Pods,
     },
 }
 
@@ -146,7 +152,9 @@ impl Location {
     /// Every URL that the config names.
     pub fn urls(&self) -> &[Uri] {
         match self {
-            Self::Url(url) | Self::Resolved { url, .. } => std::slice::from_ref(url),
+            Self::Url(url) | Self::Resolved { url, .. } | Self::Discovered { url, .. } => {
+                std::slice::from_ref(url)
+            }
             Self::Listed(urls) => urls,
         }
     }

@@ -1,6 +1,8 @@
 //! The config file as a whole.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -8,7 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::auth::{Auth, ServerTls};
+use crate::discovery::Discovery;
 use crate::entry::ServerEntry;
+use crate::error::Refused;
 use crate::group::GroupConfig;
 use crate::one_or_many::OneOrMany;
 use crate::server::ServerConfig;
@@ -36,6 +40,11 @@ pub struct Config {
     /// Each group answers at /mcp/NAME.
     #[schemars(with = "std::collections::BTreeMap<Name, GroupConfig>")]
     pub(crate) groups: IndexMap<Name, GroupConfig>,
+    /// More files of servers and groups. Paths may have globs, and are relative to this file.
+    pub(crate) include: OneOrMany<Secret>,
+    /// Keys for every server that does not have them itself.
+    pub(crate) defaults: Option<ServerEntry>,
+    pub discovery: Discovery,
     pub tls: Option<ServerTls>,
     pub auth: Option<Auth>,
     /// The gateway's URL as clients know it, for OAuth metadata. Default: from each request's Host.
@@ -71,6 +80,18 @@ pub struct Config {
     /// The files that were read for those entries.
     #[serde(skip)]
     pub(crate) other_files: Vec<PathBuf>,
+    /// Those notes that are of an entry which is wrong.
+    #[serde(skip)]
+    pub(crate) unserved: Vec<String>,
+    /// The main file.
+    #[serde(skip)]
+    pub(crate) path: Option<PathBuf>,
+    /// The file or the Service that each server and group is from.
+    #[serde(skip)]
+    pub origins: HashMap<Name, Arc<str>>,
+    /// What was left out of [`Self::servers`], and why.
+    #[serde(skip)]
+    pub refused: Vec<Refused>,
     /// The validated servers, and after them the groups.
     #[serde(skip)]
     pub servers: IndexMap<Name, ServerConfig>,
@@ -106,6 +127,13 @@ impl Default for Config {
             traces: Traces::default(),
             notes: Vec::new(),
             other_files: Vec::new(),
+            include: OneOrMany::default(),
+            defaults: None,
+            discovery: Discovery::default(),
+            unserved: Vec::new(),
+            path: None,
+            origins: HashMap::new(),
+            refused: Vec::new(),
         }
     }
 }
@@ -283,16 +311,33 @@ impl Config {
         if let Some(shared) = &mut self.shared_state {
             files.extend(shared.tls.files_mut("shared_state"));
         }
+        if let Some(defaults) = &mut self.defaults {
+            files.extend(defaults.files_mut("defaults"));
+        }
         for (name, entry) in &mut self.entries {
             files.extend(entry.files_mut(&format!("servers.{name}")));
         }
         files
     }
 
+    /// The files that were read for this one.
+    pub(crate) fn named_paths(&self) -> Vec<PathBuf> {
+        let mut config = self.clone();
+        let files = config.files_mut().into_iter();
+        let mut paths: Vec<_> = files.map(|(_, file)| file.path.clone()).collect();
+        paths.append(&mut config.other_files);
+        paths
+    }
+
+    /// Whether servers come and go without a change to the main file.
+    pub(crate) fn is_open(&self) -> bool {
+        !self.include.is_empty() || self.discovery.kubernetes.is_some()
+    }
+
     /// The name that also answers at `/mcp`.
     pub fn default_route(&self) -> Option<&Name> {
         let (first, server) = self.servers.first()?;
-        let is_only_route = self.servers.len() == 1 && server.is_exposed;
+        let is_only_route = self.servers.len() == 1 && server.is_exposed && !self.is_open();
         self.default.as_ref().or(is_only_route.then_some(first))
     }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use crate::auth::Auth;
+use crate::discovery::Kubernetes;
 use crate::entry::{ServerEntry, not_too_short};
-use crate::error::{InvalidKey, require};
-use crate::group::GroupConfig;
-use crate::server::{Backend, CacheMode, LegacyClients, ServerConfig};
+use crate::error::{InvalidKey, LoadError, require};
+use crate::members::check_group;
+use crate::server::ServerConfig;
 use crate::settings::{Config, Limits};
 use crate::tls;
 use crate::values::Name;
@@ -20,82 +21,149 @@ const SHORTEST_SECRET: usize = 16;
 
 impl Config {
     /// Checks the whole file, and makes [`Config::servers`] of its entries and groups.
-    pub fn validate(&mut self) -> Result<(), InvalidKey> {
-        let notes: String = self.notes.iter().map(|note| format!("\n{note}")).collect();
-        require(
-            !self.entries.is_empty(),
-            "servers",
-            format_args!("expected at least one server{notes}"),
-        )?;
-        let has_workers = (1..=MAX_WORKERS).contains(&self.worker_count());
-        require(
-            has_workers,
-            "workers",
-            format_args!("expected a number from 1 to {MAX_WORKERS}"),
-        )?;
-        self.check_default()?;
-        for (name, group) in &self.groups {
-            let key = format!("groups.{name}");
-            self.check_group(name, group)
-                .map_err(|error| error.under(&key))?;
-            require(
-                !self.entries.contains_key(name),
-                &key,
-                "a server has the same name",
-            )?;
+    pub fn validate(&mut self) -> Result<(), LoadError> {
+        let errors = self.find_errors();
+        match errors.is_empty() {
+            true => Ok(()),
+            false => Err(LoadError::Several(
+                errors.into_iter().map(Into::into).collect(),
+            )),
         }
-        check_limits(&self.limits)?;
+    }
+
+    /// The same, with the first error of each server, group and section.
+    pub(crate) fn find_errors(&mut self) -> Vec<InvalidKey> {
+        let mut errors = Vec::from_iter(self.check_settings().into_iter().filter_map(Result::err));
+        if errors
+            .iter()
+            .any(|error| error.key.starts_with("defaults."))
+        {
+            return errors;
+        }
+        self.servers = self.check_entries(self, &mut errors);
+        // Until what is included has been read, nobody knows what a group lacks.
+        if !self.is_open() {
+            errors.extend(self.check_default().err());
+            for (_, error) in self.add_groups() {
+                if errors.iter().all(|known| known.key != error.key) {
+                    errors.push(error);
+                }
+            }
+        }
+        errors
+    }
+
+    /// The servers of a file, which is this one or one that it includes.
+    pub(crate) fn check_entries(
+        &self,
+        file: &Self,
+        errors: &mut Vec<InvalidKey>,
+    ) -> IndexMap<Name, ServerConfig> {
+        for (name, group) in &file.groups {
+            let key = format!("groups.{name}");
+            errors.extend(
+                check_group(name, group, file)
+                    .err()
+                    .map(|error| error.under(&key)),
+            );
+            errors.extend(
+                require(
+                    !file.entries.contains_key(name),
+                    &key,
+                    "a server has the same name",
+                )
+                .err(),
+            );
+        }
+        let mut servers = IndexMap::new();
+        for (name, entry) in &file.entries {
+            let server = match &self.defaults {
+                Some(defaults) => self.server_of(name, &entry.with_defaults(defaults)),
+                None => self.server_of(name, entry),
+            };
+            match server {
+                Ok(server) => drop(servers.insert(name.clone(), server)),
+                Err(error) => errors.push(error),
+            }
+        }
+        servers
+    }
+
+    fn check_settings(&self) -> Vec<Result<(), InvalidKey>> {
+        let notes: String = self.notes.iter().map(|note| format!("\n{note}")).collect();
+        let has_workers = (1..=MAX_WORKERS).contains(&self.worker_count());
         let is_slow_enough = self.longest_silence() >= Duration::from_millis(500);
-        require(is_slow_enough, "keep_alive", "expected at least 500ms")?;
         let is_guessable = self
             .secret
             .iter()
             .any(|secret| secret.text.len() < SHORTEST_SECRET);
-        let problem = format!(
-            "expected at least {SHORTEST_SECRET} characters, such as from `openssl rand -base64 32`"
-        );
-        require(!is_guessable, "secret", problem)?;
         let is_token =
             |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-        require(
-            self.admin_token
-                .as_ref()
-                .is_none_or(|token| is_token(&token.text)),
-            "admin_token",
-            "expected printable characters without spaces, such as from `openssl rand -base64 32`",
-        )?;
-        not_too_short("probe", self.probe.map(Span))?;
-        for origin in &self.allowed_origins {
-            let problem = "expected * or an origin such as https://app.example";
+        let has_origins = self
+            .allowed_origins
+            .iter()
+            .all(|origin| origin == "*" || is_origin(origin));
+        let mut checks = vec![
             require(
-                origin == "*" || is_origin(origin),
+                !self.entries.is_empty() || self.is_open(),
+                "servers",
+                format_args!("expected at least one server{notes}"),
+            ),
+            require(
+                has_workers,
+                "workers",
+                format_args!("expected a number from 1 to {MAX_WORKERS}"),
+            ),
+            check_limits(&self.limits),
+            require(is_slow_enough, "keep_alive", "expected at least 500ms"),
+            require(
+                !is_guessable,
+                "secret",
+                format_args!(
+                    "expected at least {SHORTEST_SECRET} characters, such as from `openssl rand -base64 32`"
+                ),
+            ),
+            require(
+                self.admin_token
+                    .as_ref()
+                    .is_none_or(|token| is_token(&token.text)),
+                "admin_token",
+                "expected printable characters without spaces, such as from `openssl rand -base64 32`",
+            ),
+            not_too_short("probe", self.probe.map(Span)),
+            require(
+                has_origins,
                 "allowed_origins",
-                problem,
-            )?;
-        }
-        if let Some(auth) = &self.auth {
-            check_auth(auth, self.public_url.is_some())?;
-        }
-        if let Some(server_tls) = &self.tls {
-            tls::for_clients(server_tls)?;
-        }
-
-        let mut servers = IndexMap::new();
-        for (name, entry) in &self.entries {
-            servers.insert(name.clone(), self.server_of(name, entry)?);
-        }
-        for (name, group) in &self.groups {
-            servers.insert(name.clone(), group_as_server(group, &servers));
-        }
-        self.servers = servers;
-        Ok(())
+                "expected * or an origin such as https://app.example",
+            ),
+        ];
+        checks.extend(
+            self.auth
+                .as_ref()
+                .map(|auth| check_auth(auth, self.public_url.is_some())),
+        );
+        checks.extend(self.tls.as_ref().map(|tls| tls::for_clients(tls).map(drop)));
+        checks.extend(self.discovery.kubernetes.as_ref().map(Kubernetes::check));
+        checks.extend(self.include.iter().map(|pattern| {
+            let invalid = |error: glob::PatternError| InvalidKey::new("include", error.msg);
+            glob::Pattern::new(&pattern.text).map(drop).map_err(invalid)
+        }));
+        checks.extend(self.defaults.as_ref().map(|defaults| {
+            let checked = defaults.check_as_defaults(self.auth.is_some());
+            checked.map_err(|error| error.under("defaults"))
+        }));
+        checks
     }
 
-    fn check_default(&self) -> Result<(), InvalidKey> {
+    pub(crate) fn check_default(&self) -> Result<(), InvalidKey> {
         let Some(name) = &self.default else {
             return Ok(());
         };
-        let is_exposed = self.entries.get(name).is_some_and(|entry| *entry.expose);
+        let is_exposed = match self.servers.get(name) {
+            Some(server) => server.is_exposed,
+            // It has an error of its own.
+            None => self.entries.contains_key(name),
+        };
         let problem = format!("expected the name of a group or of an exposed server, found {name}");
         require(
             is_exposed || self.groups.contains_key(name),
@@ -104,7 +172,11 @@ impl Config {
         )
     }
 
-    fn server_of(&self, name: &Name, entry: &ServerEntry) -> Result<ServerConfig, InvalidKey> {
+    pub(crate) fn server_of(
+        &self,
+        name: &Name,
+        entry: &ServerEntry,
+    ) -> Result<ServerConfig, InvalidKey> {
         let key = format!("servers.{name}");
         let server = entry
             .validate(self.auth.is_some())
@@ -125,91 +197,6 @@ impl Config {
             return Err(InvalidKey::new(key, problem));
         }
         Ok(server)
-    }
-
-    fn check_group(&self, name: &Name, group: &GroupConfig) -> Result<(), InvalidKey> {
-        require(
-            !group.servers.is_empty(),
-            "servers",
-            "expected at least one server",
-        )?;
-        let mut members = HashSet::new();
-        for member in &group.servers {
-            require(
-                member != name,
-                "servers",
-                format_args!("the group {name} cannot name itself"),
-            )?;
-            let is_group = self.groups.contains_key(member);
-            require(
-                !is_group,
-                "servers",
-                format_args!("{member} is a group, and groups do not nest"),
-            )?;
-            require(
-                self.entries.contains_key(member),
-                "servers",
-                format_args!("unknown server {member}"),
-            )?;
-            require(
-                members.insert(member.as_str()),
-                "servers",
-                format_args!("{member} is named twice"),
-            )?;
-            let needs_caller = self.entries.get(member).is_some_and(ServerEntry::exchanges);
-            require(
-                !needs_caller || group.passes_caller_to(member),
-                "as_caller",
-                format_args!("{member} exchanges each user's token, so it must be named here"),
-            )?;
-        }
-        for member in &group.as_caller {
-            require(
-                members.contains(member.as_str()),
-                "as_caller",
-                format_args!("{member} is not in `servers`"),
-            )?;
-        }
-        let is_prefixed = |text: &str| {
-            text.split_once("__")
-                .is_some_and(|(prefix, _)| members.contains(prefix))
-        };
-        for (alias, target) in &group.aliases {
-            let key = format!("aliases.{alias}");
-            require(
-                is_prefixed(target),
-                &key,
-                "expected SERVER__NAME, with a server of this group",
-            )?;
-            require(
-                !alias.is_empty() && !is_prefixed(alias),
-                &key,
-                "an alias cannot start with a member's prefix",
-            )?;
-            let aliases = group
-                .aliases
-                .values()
-                .filter(|other| *other == target)
-                .count();
-            require(aliases == 1, &key, format_args!("{target} has two aliases"))?;
-        }
-        Ok(())
-    }
-}
-
-/// To the rest of the gateway, a group is one more server.
-fn group_as_server(group: &GroupConfig, servers: &IndexMap<Name, ServerConfig>) -> ServerConfig {
-    let mut members = group.servers.iter().filter_map(|name| servers.get(name));
-    let is_any_uncached = members.any(|member| member.cache_mode == CacheMode::Off);
-    ServerConfig {
-        // Only the members store, since only they know when an entry is outdated.
-        cache_mode: if is_any_uncached {
-            CacheMode::Off
-        } else {
-            CacheMode::Collapse
-        },
-        legacy_clients: LegacyClients::Bridge,
-        ..ServerEntry::default().with_backend(Backend::Group(group.clone()), Vec::new())
     }
 }
 

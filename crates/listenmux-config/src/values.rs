@@ -165,6 +165,16 @@ scalar!(
 );
 
 scalar!(
+    /// A server's name, in which `*` stands for any text.
+    Member(String),
+    {"type": "string", "pattern": "^[a-z*][a-z0-9*-]*$"},
+    |text| match text.replace('*', "a").parse::<Name>() {
+        Ok(_) => Ok(text.to_owned()),
+        Err(_) => Err(expected("a name that matches [a-z][a-z0-9-]*, in which * stands for any text", text)),
+    }
+);
+
+scalar!(
     #[derive(Debug, Hash)]
     Header(HeaderName),
     {"type": "string"},

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use listenmux_config::{ChildBackend, HttpBackend, Location};
 
 use crate::eras::Eras;
-use crate::http_client::BadOrigin;
+use crate::http_client::{BadOrigin, Connector};
 use crate::replicas::Replicas;
 use crate::seams::{Context, Upstream};
+use crate::tokens::Keyring;
 
 /// Connects to nothing until it is asked something.
 pub fn reach_over_http(
@@ -16,10 +17,18 @@ pub fn reach_over_http(
 ) -> Result<Arc<dyn Upstream>, BadOrigin> {
     Ok(match &backend.location {
         Location::Url(url) => Arc::new(Eras::over_http(context, backend, url, None)?),
-        Location::Listed(_) | Location::Resolved { .. } => {
+        Location::Listed(_) | Location::Resolved { .. } | Location::Discovered { .. } => {
             Arc::new(Replicas::start(context, backend)?)
         }
     })
+}
+
+/// Fails where [`reach_over_http`] or the server's keyring would, and starts nothing.
+pub fn check_backend(name: &str, backend: &HttpBackend) -> Result<(), BadOrigin> {
+    for url in backend.location.urls() {
+        Connector::new(url, &backend.tls, backend.proxy.as_ref())?;
+    }
+    Keyring::new(&name.into(), Some(backend), 1).map(drop)
 }
 
 /// Starts the child, and keeps it running until the result is retired or dropped.

@@ -51,7 +51,7 @@ pub mod tokens;
 mod user;
 
 pub use answer::{Answer, Content, Item};
-pub use backend::{reach_child, reach_over_http};
+pub use backend::{check_backend, reach_child, reach_over_http};
 pub use call::{Call, RequestParts};
 pub use cause::{Cause, Trouble};
 pub use credential::{Credential, IsolatedClient};

@@ -56,6 +56,7 @@ pub struct Metrics {
     pub limit_usage: GaugeVec,
     pub reload_success: IntGauge,
     pub reload_time: Gauge,
+    pub config_refused: GaugeVec,
     pub server_up: IntGaugeVec,
     pub tools: ToolFamilies,
     pub audit: Audit,
@@ -256,6 +257,11 @@ impl Metrics {
             reload_success: gauge(
                 "config_last_reload_successful",
                 "0 if the last reload was refused.",
+            )?,
+            config_refused: floats(
+                "config_refused",
+                "How much of an included file, a Service or a namespace is not taken up.",
+                &["origin"],
             )?,
             reload_time: add(&registry, Gauge::with_opts(reload_time))?,
             audit: Audit { denials },

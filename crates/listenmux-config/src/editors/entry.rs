@@ -80,7 +80,11 @@ pub(super) fn convert(
     let mut unused = take_foreign_keys::<ServerEntry>(&mut entry)?;
     unused.extend(inapplicable.into_iter().map(str::to_owned));
 
-    let server: ServerEntry = read(entry)?;
+    let own_keys = entry.keys().cloned().collect();
+    let server = ServerEntry {
+        own_keys,
+        ..read(entry)?
+    };
     server.validate(has_auth)?;
     Ok((server, unused))
 }

@@ -49,7 +49,7 @@ pub(super) fn read<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, In
 }
 
 /// The config reads every scalar from its text, as YAML gives it.
-fn scalars_to_text(value: &mut Value) {
+pub(crate) fn scalars_to_text(value: &mut Value) {
     match value {
         Value::Bool(_) | Value::Number(_) => *value = value.to_string().into(),
         Value::Array(items) => items.iter_mut().for_each(scalars_to_text),

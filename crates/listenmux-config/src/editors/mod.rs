@@ -12,10 +12,11 @@ use std::path::Path;
 use serde_json::Value;
 
 use self::entry::Unserved;
-pub(crate) use self::keys::Members;
+pub(crate) use self::keys::{Members, scalars_to_text};
 use self::keys::{read, take_foreign_keys};
 use self::variables::Workspace;
 use crate::error::{InvalidKey, LoadError};
+use crate::files::Role;
 use crate::settings::Config;
 use crate::values::Name;
 
@@ -45,8 +46,8 @@ pub(crate) fn recognises(file: &Members, path: &Path, is_json: bool) -> bool {
     file.contains_key(ENTRIES) || (is_json && (has_nested || has_vs_code_entries(file, path)))
 }
 
-/// An entry that cannot be served is left out, with the reason. `has_auth` is for a file that another includes.
-pub(crate) fn convert(mut file: Members, path: &Path, has_auth: bool) -> Result<Config, LoadError> {
+/// An entry that cannot be served is left out, with the reason.
+pub(crate) fn convert(mut file: Members, path: &Path, role: Role) -> Result<Config, LoadError> {
     let mcp = file.get("mcp").cloned().unwrap_or_default();
     let (entries, is_vs_code) = match file.shift_remove(ENTRIES) {
         Some(entries) => (entries, false),
@@ -68,7 +69,21 @@ pub(crate) fn convert(mut file: Members, path: &Path, has_auth: bool) -> Result<
         file.shift_remove("mcp");
     }
     let unused = take_foreign_keys::<Config>(&mut file)?;
+    if let Some(key) = file
+        .keys()
+        .find(|key| role != Role::Main && *key != "groups")
+    {
+        return Err(InvalidKey::new(key, "this key belongs in the main file").into());
+    }
+    let own_entries = file.get("servers").cloned().unwrap_or_default();
     let mut config: Config = read(file)?;
+    for (name, entry) in &mut config.entries {
+        let keys = own_entries[name.as_str()]
+            .as_object()
+            .into_iter()
+            .flat_map(Members::keys);
+        entry.own_keys = keys.cloned().collect();
+    }
     if !unused.is_empty() {
         config.notes.push(format!(
             "these keys are not the gateway's, and have no effect: {unused:?}"
@@ -78,7 +93,7 @@ pub(crate) fn convert(mut file: Members, path: &Path, has_auth: bool) -> Result<
     let is_gemini = path.ends_with(".gemini/settings.json")
         || entries.values().any(|entry| entry.get("httpUrl").is_some());
     let mut workspace = Workspace::around(path, is_vs_code, is_gemini);
-    let has_auth = has_auth || config.auth.is_some();
+    let has_auth = role == Role::Included { has_auth: true } || config.auth.is_some();
     for (title, entry) in entries {
         let server = match is_switched_off(&mcp, &title) {
             true => Err(Unserved::Disabled),
@@ -94,7 +109,13 @@ pub(crate) fn convert(mut file: Members, path: &Path, has_auth: bool) -> Result<
                 config.entries.insert(name, server);
                 note
             }
-            Err(reason) => format!("entry {title:?} is not served: {reason}"),
+            Err(reason) => {
+                let note = format!("entry {title:?} is not served: {reason}");
+                if !matches!(reason, Unserved::Disabled) {
+                    config.unserved.push(note.clone());
+                }
+                note
+            }
         };
         config.notes.push(note);
     }

@@ -1,5 +1,6 @@
 //! A server as the file describes it, with a key for every option, and how that becomes a [`ServerConfig`].
 
+mod defaults;
 mod identity;
 
 use std::time::Duration;
@@ -86,6 +87,9 @@ pub(crate) struct ServerEntry {
     pub max_streams: Option<Count>,
     /// Requests a second to this server. Default: no limit of its own.
     pub max_rate: Option<Count>,
+    /// The keys that the file gives it, even as null.
+    #[serde(skip)]
+    pub own_keys: Vec<String>,
 }
 
 impl Default for ServerEntry {
@@ -120,6 +124,7 @@ impl Default for ServerEntry {
             access: None,
             max_streams: None,
             max_rate: None,
+            own_keys: Vec::new(),
         }
     }
 }

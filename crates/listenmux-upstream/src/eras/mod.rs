@@ -3,7 +3,7 @@
 mod examine;
 mod probe;
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -58,7 +58,7 @@ impl Eras {
         context: &Context,
         backend: &HttpBackend,
         url: &Uri,
-        address: Option<IpAddr>,
+        address: Option<SocketAddr>,
     ) -> Result<Self, BadOrigin> {
         let connector = Connector::new(url, &backend.tls, backend.proxy.as_ref())?;
         let client = Client::with(connector.pinned_to(address), url, context.threads)?;

@@ -1,7 +1,7 @@
 //! Opening a connection to an origin: directly or through a forward proxy, with or without TLS.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,13 +69,16 @@ impl Connector {
         })
     }
 
-    /// Connects to this address, whatever the URL's host resolves to.
-    pub(crate) fn pinned_to(mut self, address: Option<IpAddr>) -> Self {
-        let usual_port = if self.tls.is_some() { 443 } else { 80 };
-        let port = self.address.port_u16().unwrap_or(usual_port);
-        if let Some(address) = address
-            && let Ok(pinned) = format!("http://{}", SocketAddr::new(address, port)).parse()
-        {
+    /// Connects to this address, whatever the URL's host resolves to. Port 0 stands for the URL's.
+    pub(crate) fn pinned_to(mut self, address: Option<SocketAddr>) -> Self {
+        let Some(mut address) = address else {
+            return self;
+        };
+        if address.port() == 0 {
+            let usual_port = if self.tls.is_some() { 443 } else { 80 };
+            address.set_port(self.address.port_u16().unwrap_or(usual_port));
+        }
+        if let Ok(pinned) = format!("http://{address}").parse() {
             self.address = pinned;
         }
         self

@@ -98,10 +98,11 @@ impl Endpoint {
         context: &Context,
         backend: &HttpBackend,
         url: &Uri,
-        address: Option<IpAddr>,
+        address: Option<SocketAddr>,
     ) -> Result<Arc<Self>, BadOrigin> {
-        let place = SocketAddr::new(address.unwrap_or_else(|| as_address(url)), 0);
+        let place = address.unwrap_or_else(|| SocketAddr::new(as_address(url), 0));
         let label = match address {
+            Some(address) if address.port() == 0 => address.ip().to_string(),
             Some(address) => address.to_string(),
             None => url.authority().map(ToString::to_string).unwrap_or_default(),
         };

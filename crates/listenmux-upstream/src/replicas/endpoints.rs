@@ -1,7 +1,7 @@
 //! Which endpoints a server has.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ pub(super) struct Endpoints {
 impl Endpoints {
     pub(super) fn new(context: &Context, backend: &HttpBackend) -> Result<Self, BadOrigin> {
         let set = match &backend.location {
-            Location::Resolved { .. } => None,
+            Location::Resolved { .. } | Location::Discovered { .. } => None,
             listed => {
                 let all = listed
                     .urls()
@@ -87,10 +87,13 @@ impl Endpoints {
     }
 
     pub(super) fn none(&self) -> Fault {
-        let message = format!(
-            "server {} is unreachable: no endpoint takes a connection",
-            self.context.name
-        );
+        let cause = match &self.backend.location {
+            Location::Discovered { .. } if self.known().is_empty() => {
+                "its Service has no ready pod"
+            }
+            _ => "no endpoint takes a connection",
+        };
+        let message = format!("server {} is unreachable: {cause}", self.context.name);
         Fault {
             was_sent: false,
             ..Fault::unreachable(message)
@@ -119,7 +122,11 @@ impl Endpoints {
     }
 
     pub(super) async fn maintain(self: Arc<Self>) {
-        tokio::join!(self.keep_probing(), self.keep_resolving());
+        tokio::join!(
+            self.keep_probing(),
+            self.keep_resolving(),
+            self.follow_pods()
+        );
     }
 
     async fn keep_probing(&self) {
@@ -151,6 +158,20 @@ impl Endpoints {
         }
     }
 
+    async fn follow_pods(&self) {
+        let Location::Discovered { url, pods } = &self.backend.location else {
+            return;
+        };
+        let mut pods = pods.0.subscribe();
+        loop {
+            let addresses = pods.borrow_and_update().clone();
+            self.adopt(url, addresses);
+            if pods.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
     /// A lookup that fails keeps the endpoints that are known.
     async fn resolve(&self, url: &Uri) {
         let server = &*self.context.name;
@@ -166,7 +187,15 @@ impl Endpoints {
             }
             return;
         };
-        let known_addresses = known.iter().map(|endpoint| endpoint.place.ip());
+        let at_urls_port = |address| SocketAddr::new(address, 0);
+        self.adopt(url, addresses.into_iter().map(at_urls_port).collect());
+    }
+
+    /// An address that stays keeps its endpoint, and so its listens.
+    fn adopt(&self, url: &Uri, addresses: Vec<SocketAddr>) {
+        let (server, known) = (&*self.context.name, self.known());
+        let is_first = self.set.borrow().is_none();
+        let known_addresses = known.iter().map(|endpoint| endpoint.place);
         if !is_first && addresses.iter().copied().eq(known_addresses) {
             return;
         }
@@ -175,11 +204,10 @@ impl Endpoints {
             endpoints = addresses.len(),
             "the server's endpoints changed"
         );
-        let keep_or_make =
-            |address| match known.iter().find(|endpoint| endpoint.place.ip() == address) {
-                Some(endpoint) => Some(endpoint.clone()),
-                None => Endpoint::new(&self.context, &self.backend, url, Some(address)).ok(),
-            };
+        let keep_or_make = |address| match known.iter().find(|endpoint| endpoint.place == address) {
+            Some(endpoint) => Some(endpoint.clone()),
+            None => Endpoint::new(&self.context, &self.backend, url, Some(address)).ok(),
+        };
         self.set.send_replace(Some(Set::new(
             addresses.into_iter().filter_map(keep_or_make).collect(),
         )));

@@ -71,7 +71,7 @@ fn state_of(server: &Server) -> &'static str {
     }
 }
 
-pub(super) fn report(server: &Server, depth: Depth) -> Value {
+pub(super) fn report(server: &Server, origin: Option<&str>, depth: Depth) -> Value {
     let (profile, endpoints) = (server.health.profile(), server.upstream.endpoints());
     let (metrics, of_streams) = (&server.metrics, &server.audience.metrics);
     let mut scopes = server.audience.scopes();
@@ -99,6 +99,7 @@ pub(super) fn report(server: &Server, depth: Depth) -> Value {
     let members = group.into_iter().flat_map(|group| &group.servers);
     json!({
         "name": server.name,
+        "origin": origin,
         "kind": if group.is_some() { "group" } else { "server" },
         "members": members.map(|name| name.as_str()).collect::<Value>(),
         "endpoints": endpoints.as_ref().map(|all| json!({"up": count_up(all), "total": all.len()})),
@@ -188,7 +189,7 @@ fn health_report(server: &Server) -> Value {
 /// Only the host and the port, since a path or a query may hold a key.
 fn address_of(server: &Server) -> Option<&str> {
     match &server.config.http()?.location {
-        Location::Url(url) => url.authority()?.as_str().rsplit('@').next(),
+        Location::Url(url) | Location::Discovered { url, .. } => Some(url.authority()?.as_str()),
         _ => None,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use listenmux_config::{Name, Refused};
 use listenmux_core::budget::{Budget, Kind};
 use parking_lot::Mutex;
 
@@ -123,6 +124,13 @@ impl Status {
             metrics.limit_usage.with_label_values(&[&name]).set(used);
             metrics.limit.with_label_values(&[&name]).set(limit);
         }
+        metrics.config_refused.reset();
+        for refused in &self.current.load().config.refused {
+            metrics
+                .config_refused
+                .with_label_values(&[&*refused.origin])
+                .inc();
+        }
         metrics.server_up.reset();
         for (name, server) in &self.current.load().servers {
             servers::refresh_gauges(server);
@@ -140,10 +148,15 @@ impl Status {
         let deepest =
             access::check_private(&snapshot.config).map_or(Depth::Whole, |()| Depth::Private);
         let depth = |name: &str| if name == focus { deepest } else { Depth::Usual };
-        let servers = snapshot
-            .servers
+        let servers = snapshot.servers.iter().map(|(name, server)| {
+            let origin = snapshot.config.origins.get(&Name(name.clone()));
+            servers::report(server, origin.map(|origin| &**origin), depth(name))
+        });
+        let refused = snapshot
+            .config
+            .refused
             .iter()
-            .map(|(name, server)| servers::report(server, depth(name)));
+            .map(|Refused { origin, error }| json!({"origin": origin, "error": error}));
         self.refresh_gauges();
         let limited = self.usages().into_iter().filter(|usage| usage.limit > 0.0);
         let limits = limited
@@ -155,6 +168,7 @@ impl Status {
             "uptime_seconds": clock::now().as_secs(),
             "ready": self.phase.is_ready(),
             "reload": {"ok": self.metrics.reload_success.get() == 1, "loaded_at": self.metrics.reload_time.get(), "error": *self.reload_error.lock()},
+            "refused": refused.collect::<Value>(),
             "shared_state": self.shared.map(SharedState::trouble).map(|cause| json!({"up": cause.is_none(), "cause": cause})),
             "limits": limits.collect::<Value>(),
             "budget": {"size": self.budget.size(), "kinds": Kind::ALL.iter().map(of_kind).collect::<Value>()},

@@ -1,6 +1,7 @@
 //! The gateway from start-up to exit.
 
 mod drain;
+mod inputs;
 mod ports;
 mod pressure;
 mod reload;
@@ -13,25 +14,14 @@ use listenmux_config::{Address, Config, Origin, Source};
 use listenmux_runtime::reaper::Reaper;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::inputs::Inputs;
 use self::ports::Port;
 use self::pressure::{Watcher, keep_returning_memory};
-use self::reload::{Reloader, Watched};
+use self::reload::Reloader;
 use crate::downstream::{Downstream, Roster};
 use crate::signals::Stop;
 use crate::wiring::Parts;
 use crate::{admin, demo, shared, sockets, telemetry, wiring};
-
-/// Reads the configuration, and makes every check that needs no network.
-pub fn load(source: &Source) -> anyhow::Result<Config> {
-    let config = source.load()?;
-    if let Some(auth) = &config.auth {
-        Authenticator::new(auth, &config, None)?;
-    }
-    if let Some(shared_state) = &config.shared_state {
-        shared::client_for(shared_state)?;
-    }
-    Ok(config)
-}
 
 /// On Linux this path works even after an upgrade has replaced the file.
 fn own_program() -> io::Result<PathBuf> {
@@ -54,13 +44,14 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
         }
     }
 
-    // Read before the load, so that a change in between is not missed.
-    let mut watched = Watched::read(source.paths(&Config::default()));
-    let config = load(&source)?;
-    watched.follow(source.paths(&config));
+    let is_demo = matches!(source.origin, Origin::Demo(_));
+    let mut inputs = Inputs::load(source)?;
+    telemetry::start_logs(&inputs.main.log)?;
+    inputs.start_discovery().await?;
+    let config = inputs.assemble();
+    inputs.follow();
     let mut stop = Stop::new()?;
     let hangup = signal(SignalKind::hangup())?;
-    telemetry::start_logs(&config.log)?;
     telemetry::start_traces(&config.traces)?;
     let port = Port::open(inherited, config.bind, *config.reuse_port)?;
     let admin_port = Port::open(inherited_admin, config.admin_bind, *config.reuse_port)?;
@@ -71,7 +62,7 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
         admin_port.listener.local_addr()?,
         config.describe_routes()
     );
-    if matches!(source.origin, Origin::Demo(_)) {
+    if is_demo {
         banner += &demo::invitation(address);
     }
 
@@ -133,12 +124,11 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     tokio::spawn(sessions.keep_expiring(current));
     tokio::spawn(
         wiring::for_ever(Reloader {
-            source,
             current,
             factory,
             last_error: status.reload_error,
         })
-        .watch(watched, hangup),
+        .watch(inputs, hangup),
     );
     phase.set_ready(true);
     // Nobody may be reading, and that is no reason to stop.

@@ -1,117 +1,91 @@
-//! Taking up a changed config file.
+//! Taking up changed files and Services.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
 use std::time::Duration;
 
-use listenmux_config::{Config, Source, read_text};
+use listenmux_config::Config;
 use listenmux_runtime::clock;
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 use tracing::{error, info, warn};
 
+use super::inputs::Inputs;
 use crate::server::Factory;
 use crate::snapshot::{Current, Snapshot};
 
-/// Reading the content sees every way to change a file, a ConfigMap's swap of symlinks included.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
-/// A file that is being written in place may be valid while it is only half there.
-const SETTLE: Duration = Duration::from_millis(100);
-
-/// The text of the config file and of the files that it names.
-pub(super) struct Watched(Vec<(PathBuf, Option<String>)>);
-
-impl Watched {
-    pub(super) fn read(paths: Vec<PathBuf>) -> Self {
-        Self(
-            paths
-                .into_iter()
-                .map(|path| (path.clone(), read_text(&path).ok()))
-                .collect(),
-        )
-    }
-
-    /// Watches `paths` from now on. A file that was already watched keeps the text that it had before the load.
-    pub(super) fn follow(&mut self, mut paths: Vec<PathBuf>) {
-        self.0.retain(|(path, _)| paths.contains(path));
-        paths.retain(|path| self.0.iter().all(|(watched, _)| watched != path));
-        self.0.extend(Self::read(paths).0);
-    }
-
-    fn has_changed(&self) -> bool {
-        self.0
-            .iter()
-            .any(|(path, text)| read_text(path).ok() != *text)
-    }
-}
 
 pub(super) struct Reloader {
-    pub(super) source: Source,
     pub(super) current: &'static Current,
     pub(super) factory: Factory,
     pub(super) last_error: &'static Mutex<Option<String>>,
 }
 
 impl Reloader {
-    pub(super) async fn watch(&'static self, mut seen: Watched, mut hangup: Signal) {
+    pub(super) async fn watch(&'static self, mut inputs: Inputs, mut hangup: Signal) {
         self.record_success();
+        log_refusals(&Config::default(), &self.current.load().config);
         loop {
             let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv())
                 .await
                 .is_ok();
             // Reading files and building servers blocks, and this thread also reads the listens.
-            match tokio::task::spawn_blocking(move || self.reload_if_due(seen, is_asked)).await {
-                Ok(latest) => seen = latest,
+            let check = move || {
+                self.reload_if_due(&mut inputs, is_asked);
+                inputs
+            };
+            match tokio::task::spawn_blocking(check).await {
+                Ok(returned) => inputs = returned,
                 Err(_) => return,
             }
         }
     }
 
-    /// Returns the files as they were before the last attempt.
-    #[expect(clippy::disallowed_methods, reason = "it is off the serving threads")]
-    fn reload_if_due(&self, seen: Watched, is_asked: bool) -> Watched {
-        if !is_asked && !seen.has_changed() {
-            return seen;
-        }
-        let paths = || self.source.paths(&self.current.load().config);
-        let mut latest = Watched::read(paths());
-        if !is_asked {
-            std::thread::sleep(SETTLE);
-            if latest.has_changed() {
-                return seen;
+    fn reload_if_due(&self, inputs: &mut Inputs, is_asked: bool) {
+        let Some(news) = inputs.news(is_asked) else {
+            return;
+        };
+        let has_reloaded = news.is_of_main
+            && self
+                .reload_main(inputs)
+                .map_err(|error| self.record_failure(&error))
+                .is_ok();
+        // A broken main file holds back neither the included files nor the Services.
+        if !has_reloaded {
+            let config = inputs.assemble();
+            if config != self.current.load().config {
+                self.put_in_force(config)
+                    .unwrap_or_else(|error| self.record_failure(&error));
             }
         }
-        match self.reload() {
-            Ok(()) => latest.follow(paths()),
-            Err(error) => {
-                *self.last_error.lock() = Some(format!("{error:#}"));
-                self.factory.metrics.reload_success.set(0);
-                error!(
-                    error = format!("{error:#}"),
-                    "reload failed: the old configuration stays in force"
-                );
-            }
-        }
-        latest
+        inputs.follow();
     }
 
-    fn reload(&self) -> anyhow::Result<()> {
-        let before = self.current.load_full();
-        let mut config = self.source.load()?;
-        if keep_fixed_settings(&mut config, &before.config) {
+    fn reload_main(&self, inputs: &mut Inputs) -> anyhow::Result<()> {
+        let mut main = inputs.read_main()?;
+        if keep_fixed_settings(&mut main, &inputs.main) {
             warn!(
-                "bind, admin_bind, workers, reuse_port, shared_state, log.level, log.format, traces and \
+                "bind, admin_bind, workers, reuse_port, shared_state, discovery, log.level, log.format, traces and \
                  limits.max_cache_size change only with a restart"
             );
             // What is safe depends on the bind that is really in use.
-            config.validate()?;
+            main.validate()?;
         }
-        let routes = config.describe_routes();
+        self.put_in_force(inputs.assemble_on(&main))?;
+        inputs.accept(main);
+        self.record_success();
+        Ok(())
+    }
+
+    fn put_in_force(&self, config: Config) -> anyhow::Result<()> {
+        let before = self.current.load_full();
         self.current.replace(
             Snapshot::build(config, &before, &self.factory)?,
             &self.factory,
         );
-        self.record_success();
-        info!(routes, "configuration reloaded");
+        let after = self.current.load_full();
+        log_refusals(&before.config, &after.config);
+        log_routes(&before.config, &after.config);
         Ok(())
     }
 
@@ -119,6 +93,62 @@ impl Reloader {
         self.factory.metrics.reload_success.set(1);
         *self.last_error.lock() = None;
         self.factory.metrics.reload_time.set(clock::unix_seconds());
+    }
+
+    fn record_failure(&self, error: &anyhow::Error) {
+        let error = format!("{error:#}");
+        self.factory.metrics.reload_success.set(0);
+        *self.last_error.lock() = Some(error.clone());
+        error!(error, "reload failed: the old configuration stays in force");
+    }
+}
+
+/// Only what is new, since there may be thousands.
+fn log_routes(before: &Config, after: &Config) {
+    for (name, origin) in before
+        .origins
+        .iter()
+        .filter(|(name, _)| !after.origins.contains_key(*name))
+    {
+        info!(
+            server = name.as_str(),
+            origin = &**origin,
+            "removed: its origin is gone, or no longer has it"
+        );
+    }
+    let (old, new) = (before.describe_routes(), after.describe_routes());
+    let old: HashSet<_> = old.lines().collect();
+    let routes = Vec::from_iter(new.lines().filter(|line| !old.contains(line))).join("\n");
+    info!(routes, "configuration reloaded");
+}
+
+/// Each is logged when it begins and when it ends.
+fn log_refusals(before: &Config, after: &Config) {
+    let known: HashSet<_> = before.refused.iter().collect();
+    for refused in after
+        .refused
+        .iter()
+        .filter(|refused| !known.contains(refused))
+    {
+        error!(
+            error = refused.error,
+            "not taken up: everything else is served"
+        );
+    }
+    let mut said: HashSet<_> = after
+        .refused
+        .iter()
+        .map(|refused| &refused.origin)
+        .collect();
+    for refused in before
+        .refused
+        .iter()
+        .filter(|refused| said.insert(&refused.origin))
+    {
+        info!(
+            origin = &*refused.origin,
+            "nothing of it is refused any more"
+        );
     }
 }
 
@@ -130,6 +160,7 @@ fn keep_fixed_settings(config: &mut Config, running: &Config) -> bool {
     config.workers = running.workers;
     config.reuse_port = running.reuse_port;
     config.shared_state = running.shared_state.clone();
+    config.discovery = running.discovery.clone();
     config.log.level = running.log.level;
     config.log.format = running.log.format;
     config.traces = running.traces.clone();

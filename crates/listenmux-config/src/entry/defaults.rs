@@ -1,0 +1,77 @@
+//! What a server takes from `defaults`.
+
+use http::Uri;
+
+use super::ServerEntry;
+use crate::auth::ClientTls;
+use crate::error::{InvalidKey, require};
+use crate::values::Url;
+
+/// Copies each of the keys that the entry does not have itself.
+macro_rules! inherit {
+    ($entry:ident, $defaults:ident: $($key:ident),*) => {{
+        $(if !$entry.own_keys.iter().any(|own| own == stringify!($key)) {
+            $entry.$key.clone_from(&$defaults.$key);
+        })*
+    }};
+}
+
+impl ServerEntry {
+    /// A key that does not apply to this kind of server is left out.
+    pub(crate) fn with_defaults(&self, defaults: &Self) -> Self {
+        let mut entry = self.clone();
+        entry.inherit_behaviour(defaults);
+        if entry.command.is_some() {
+            inherit!(entry, defaults: env, cwd);
+            return entry;
+        }
+        inherit!(entry, defaults: headers, forward_headers, credential, identity_headers, listen_as);
+        inherit!(entry, defaults: tls, proxy, transport);
+        if entry.url.is_some() {
+            inherit!(entry, defaults: resolve);
+        }
+        entry
+    }
+
+    /// Anybody who can label a Service gets these, so no header and no credential is among them.
+    pub(crate) fn of_service(url: Uri, defaults: &Self) -> Self {
+        let mut entry = Self {
+            url: Some(Url(url)),
+            forward_headers: defaults.forward_headers.clone().filter(Vec::is_empty),
+            tls: ClientTls {
+                ca: defaults.tls.ca.clone(),
+                ..ClientTls::default()
+            },
+            ..Self::default()
+        };
+        entry.inherit_behaviour(defaults);
+        entry
+    }
+
+    fn inherit_behaviour(&mut self, defaults: &Self) {
+        inherit!(self, defaults: timeout, max_listen_age, merge_window, poll, probe, expose, cache);
+        inherit!(self, defaults: access, max_streams, max_rate, era, share_session, isolate);
+        if self.isolate.is_some() {
+            inherit!(self, defaults: max_isolated);
+        }
+        if !self.needs_bridge() {
+            inherit!(self, defaults: legacy_clients);
+        }
+    }
+
+    /// Finds an error in `defaults` once, and even while no server takes them.
+    pub(crate) fn check_as_defaults(&self, has_auth: bool) -> Result<(), InvalidKey> {
+        for (key, is_set) in [
+            ("url", self.url.is_some()),
+            ("endpoints", !self.endpoints.is_empty()),
+            ("command", self.command.is_some()),
+        ] {
+            require(!is_set, key, "each server has its own")?;
+        }
+        let any_server = Self {
+            url: Some(Url(Uri::from_static("http://localhost/mcp"))),
+            ..Self::default()
+        };
+        any_server.with_defaults(self).validate(has_auth).map(drop)
+    }
+}
