@@ -131,7 +131,6 @@ impl From<EndpointSlice> for Slice {
             ready: slice
                 .endpoints
                 .iter()
-                .flatten()
                 .filter_map(address_if_ready)
                 .collect(),
         }

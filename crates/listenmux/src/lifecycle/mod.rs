@@ -9,8 +9,7 @@ mod reload;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use listenmux_auth::Authenticator;
-use listenmux_config::{Address, Config, Origin, Source};
+use listenmux_config::{Address, Origin, Source};
 use listenmux_runtime::reaper::Reaper;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -21,7 +20,7 @@ use self::reload::Reloader;
 use crate::downstream::{Downstream, Roster};
 use crate::signals::Stop;
 use crate::wiring::Parts;
-use crate::{admin, demo, shared, sockets, telemetry, wiring};
+use crate::{admin, demo, sockets, telemetry, wiring};
 
 /// On Linux this path works even after an upgrade has replaced the file.
 fn own_program() -> io::Result<PathBuf> {
