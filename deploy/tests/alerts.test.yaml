@@ -202,3 +202,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a cannot reach the shared state, and acts alone."}
+
+  - name: a file that stays refused, but not one that is soon mended
+    interval: 1m
+    input_series:
+      - {series: 'listenmux_config_refused{instance="a", origin="team.yaml"}', values: 1x10}
+      - {series: 'listenmux_config_refused{instance="b", origin="team.yaml"}', values: 1x10}
+      - {series: 'listenmux_config_refused{instance="a", origin="other.yaml"}', values: _x4 1 1 stale}
+    alert_rule_test:
+      - alertname: ListenmuxConfigRefused
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, origin: team.yaml}
+            exp_annotations: {summary: Something from team.yaml is not taken up.}

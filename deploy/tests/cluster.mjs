@@ -26,32 +26,51 @@ function openDefinition({ apiVersion, kind }) {
   };
 }
 
-/** Returns a function that dry-runs manifests in a namespace that warns on the `restricted` policy. */
-export async function startCluster(test) {
+/** Test files run side by side, so each gives its cluster a loopback `address` of its own. */
+export async function startApiServer(test, address) {
   const [folder, token] = [await temporaryFolder(test), randomUUID()];
   const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
   await writeFile(`${folder}/key.pem`, privateKey.export({ type: 'pkcs1', format: 'pem' }));
   await writeFile(`${folder}/tokens.csv`, `${token},tester,1,system:masters\n`);
   await writeFile(`${folder}/kubeconfig`, '');
-  new Program(test, ['etcd', `--data-dir=${folder}/etcd`, '--unsafe-no-fsync']);
-  new Program(test, [
-    'kube-apiserver',
-    '--etcd-servers=http://127.0.0.1:2379',
-    '--bind-address=127.0.0.1',
-    '--advertise-address=127.0.0.1',
-    '--endpoint-reconciler-type=none',
-    `--cert-dir=${folder}`,
-    `--token-auth-file=${folder}/tokens.csv`,
-    '--service-account-issuer=https://127.0.0.1',
-    `--service-account-key-file=${folder}/key.pem`,
-    `--service-account-signing-key-file=${folder}/key.pem`,
-    '--disable-admission-plugins=ServiceAccount',
-  ]);
-  const options = ['--server=https://127.0.0.1:6443', `--certificate-authority=${folder}/apiserver.crt`];
-  options.push(`--token=${token}`, `--kubeconfig=${folder}/kubeconfig`, `--cache-dir=${folder}/cache`);
-  const kubectl = (args, input) => run(['kubectl', ...options, `--namespace=${NAMESPACE}`, ...args], input);
+  const etcd = `http://${address}:2379`;
+  const urls = [`--listen-client-urls=${etcd}`, `--advertise-client-urls=${etcd}`];
+  urls.push(`--listen-peer-urls=http://${address}:2380`);
+  new Program(test, ['etcd', `--data-dir=${folder}/etcd`, '--unsafe-no-fsync', ...urls]);
+  const authority = `${folder}/apiserver.crt`;
 
-  await eventually(() => kubectl(['get', '--raw=/readyz']), 120);
+  /** Starts an API server on that store, again if need be. */
+  async function serve(port) {
+    const program = new Program(test, [
+      'kube-apiserver',
+      `--etcd-servers=${etcd}`,
+      `--bind-address=${address}`,
+      `--advertise-address=${address}`,
+      `--secure-port=${port}`,
+      '--endpoint-reconciler-type=none',
+      '--authorization-mode=RBAC',
+      '--service-cluster-ip-range=10.96.0.0/16',
+      `--cert-dir=${folder}`,
+      `--token-auth-file=${folder}/tokens.csv`,
+      '--service-account-issuer=https://127.0.0.1',
+      `--service-account-key-file=${folder}/key.pem`,
+      `--service-account-signing-key-file=${folder}/key.pem`,
+      '--disable-admission-plugins=ServiceAccount',
+    ]);
+    const url = `https://${address}:${port}`;
+    const options = [`--server=${url}`, `--certificate-authority=${authority}`, `--token=${token}`];
+    options.push(`--kubeconfig=${folder}/kubeconfig`, `--cache-dir=${folder}/cache`);
+    const kubectl = (args, input) => run(['kubectl', ...options, ...args], input);
+    await eventually(() => kubectl(['get', '--raw=/readyz']), 120);
+    return { program, url, kubectl, authority, serve };
+  }
+  return serve(6443);
+}
+
+/** Returns a function that dry-runs manifests in a namespace that warns on the `restricted` policy. */
+export async function startCluster(test) {
+  const server = await startApiServer(test, '127.0.0.1');
+  const kubectl = (args, input) => server.kubectl([`--namespace=${NAMESPACE}`, ...args], input);
   const labels = { 'pod-security.kubernetes.io/warn': 'restricted' };
   const namespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name: NAMESPACE, labels } };
   const items = [namespace, ...CUSTOM_KINDS.map(openDefinition)];

@@ -41,6 +41,9 @@ test('a real API server', async (t) => {
   const dryRun = await startCluster(t);
   await t.test('accepts the chart with its default values', async () => dryRun(await helm()));
   await t.test('accepts the chart with every option', async () => dryRun(await helm(EVERY_OPTION)));
+  await t.test('accepts the chart with discovery and included files', async () =>
+    dryRun(await helm('--set=discovery.enabled=true,includedConfigMaps={team-a}')),
+  );
   await t.test('accepts both sidecars', async () => dryRun(await sidecars()));
   await t.test('would refuse an unhardened pod, a misspelt field and a bad route', async () => {
     await assert.rejects(dryRun(await helm('--set=podSecurityContext.runAsNonRoot=false')), /PodSecurity/);

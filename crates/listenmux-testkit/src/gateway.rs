@@ -68,7 +68,9 @@ impl Launch {
 
     /// Writes a file into the working directory, where a relative path finds it.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
-        fs::write(self.directory.path().join(name), content).expect("a writable directory");
+        let path = self.directory.path().join(name);
+        fs::create_dir_all(path.with_file_name("")).expect("a writable directory");
+        fs::write(path, content).expect("a writable directory");
         self
     }
 

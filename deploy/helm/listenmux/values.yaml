@@ -1,6 +1,6 @@
 # docs/operations.md describes the chart, and docs/configuration.md every key of `config`.
 
-# -- One MCP server, served at /mcp. Ignored once `config.servers` is set.
+# -- One MCP server, served at /mcp. Ignored once there are `config.servers`, included files or discovery.
 upstream: http://mcp-server:3000/mcp
 
 # -- The config file, passed through as it is. Running pods reload it, and are replaced only for a setting that
@@ -21,6 +21,18 @@ config:
     timeout: 15s
   log:
     format: json
+
+# -- Serves each Service that has the label listenmux.io/expose=true. docs/teams.md says what that trusts.
+discovery:
+  enabled: false
+  # Where to look, or ["*"] for everywhere. Default: the release's namespace.
+  namespaces: []
+  selector: listenmux.io/expose=true
+  # Makes the roles, and a service account unless `serviceAccountName` is set.
+  rbac: true
+
+# -- Names of ConfigMaps in the release's namespace. Each key that ends in .yaml, .yml or .json is an included file.
+includedConfigMaps: []
 
 image:
   # -- Build deploy/Dockerfile and push it to a registry of yours.

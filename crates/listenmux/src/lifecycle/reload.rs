@@ -24,6 +24,7 @@ pub(super) struct Reloader {
 impl Reloader {
     pub(super) async fn watch(&'static self, mut inputs: Inputs, mut hangup: Signal) {
         self.record_success();
+        self.factory.metrics.reload_time.set(clock::unix_seconds());
         log_refusals(&Config::default(), &self.current.load().config);
         loop {
             let is_asked = tokio::time::timeout(CHECK_EVERY, hangup.recv())
@@ -83,6 +84,7 @@ impl Reloader {
             Snapshot::build(config, &before, &self.factory)?,
             &self.factory,
         );
+        self.factory.metrics.reload_time.set(clock::unix_seconds());
         let after = self.current.load_full();
         log_refusals(&before.config, &after.config);
         log_routes(&before.config, &after.config);
@@ -92,7 +94,6 @@ impl Reloader {
     fn record_success(&self) {
         self.factory.metrics.reload_success.set(1);
         *self.last_error.lock() = None;
-        self.factory.metrics.reload_time.set(clock::unix_seconds());
     }
 
     fn record_failure(&self, error: &anyhow::Error) {

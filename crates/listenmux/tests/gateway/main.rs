@@ -35,6 +35,7 @@ mod server_answers;
 mod shedding;
 mod slow_readers;
 mod support;
+mod teams;
 mod tenants;
 mod tiers;
 mod tls;

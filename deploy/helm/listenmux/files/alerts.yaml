@@ -101,6 +101,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its new configuration, and would not start with it."
 
+      - alert: ListenmuxConfigRefused
+        expr: max by (namespace, job, origin) (listenmux_config_refused) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something from {{ $labels.origin }} is not taken up."
+
       - alert: ListenmuxResumesFailing
         expr: |
           sum by (namespace, job, server) (rate(listenmux_resumes_total{outcome="ended"}[5m]))

@@ -44,7 +44,26 @@ metadata:
 {{- if or $config.bind $config.admin_bind }}
 {{- fail "config.bind and config.admin_bind would have no effect: set ports.mcp and ports.admin" }}
 {{- end }}
-{{- if not $config.servers }}
+{{- if $config.discovery }}
+{{- fail "config.discovery would get no token and no role: set discovery.enabled" }}
+{{- end }}
+{{- if (.Values.discovery).enabled }}
+{{- $kubernetes := dict "namespaces" (include "listenmux.namespaces" . | fromJsonArray) }}
+{{- with .Values.discovery.selector }}
+{{- $_ := set $kubernetes "selector" . }}
+{{- end }}
+{{- $_ := set $config "discovery" (dict "kubernetes" $kubernetes) }}
+{{- end }}
+{{- if .Values.includedConfigMaps }}
+{{- $patterns := kindIs "string" $config.include | ternary (list $config.include) (default list $config.include) }}
+{{- range $name := .Values.includedConfigMaps }}
+{{- range list "yaml" "yml" "json" }}
+{{- $patterns = append $patterns (printf "/etc/listenmux/included/%s/*.%s" $name .) }}
+{{- end }}
+{{- end }}
+{{- $_ := set $config "include" $patterns }}
+{{- end }}
+{{- if not (or $config.servers $config.include $config.discovery) }}
 {{- $url := required "set upstream or config.servers" .Values.upstream }}
 {{- $_ := set $config "servers" (dict "upstream" (dict "url" $url)) }}
 {{- end }}
@@ -70,6 +89,20 @@ metadata:
 {{- end }}
 {{- end }}
 {{- toYaml $config }}
+{{- end }}
+
+{{/* Where discovery looks, as a JSON array. */}}
+{{- define "listenmux.namespaces" -}}
+{{- $namespaces := default (list .Release.Namespace) .Values.discovery.namespaces }}
+{{- if and (has "*" $namespaces) (gt (len $namespaces) 1) }}
+{{- fail "discovery.namespaces: expected names of namespaces, or only \"*\"" }}
+{{- end }}
+{{- toJson $namespaces }}
+{{- end }}
+
+{{/* Whether the chart makes a service account of its own. */}}
+{{- define "listenmux.makesAccount" -}}
+{{- if and (.Values.discovery).enabled .Values.discovery.rbac (not .Values.serviceAccountName) }}true{{ end }}
 {{- end }}
 
 {{/* Named for the key and not for its place, so that a running pod reads a reordered list rightly. */}}
@@ -99,6 +132,9 @@ LISTENMUX_SECRET_{{ regexReplaceAll "[^A-Z0-9]" (upper .) "_" }}
 {{- $config := .Values.config }}
 {{- $log := pick (default dict $config.log) "level" "format" }}
 {{- $later := list $config.reuse_port $config.shared_state (.Values.shared_state).url | compact }}
+{{- if (.Values.discovery).enabled }}
+{{- $later = append $later (pick .Values.discovery "namespaces" "selector") }}
+{{- end }}
 {{- concat (list $config.workers $config.traces $log ($config.limits).max_cache_size) $later | toJson | sha256sum }}
 {{- end }}
 

@@ -21,7 +21,10 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ (.Values.discovery).enabled | default false }}
+      {{- if include "listenmux.makesAccount" . }}
+      serviceAccountName: {{ include "listenmux.fullname" . }}
+      {{- end }}
       # A Service named listenmux would otherwise fill the environment with LISTENMUX_* variables.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ include "listenmux.gracePeriod" . }}
@@ -81,6 +84,9 @@ spec:
             {{- range $index, $name := .Values.mountedSecrets }}
             - {name: secret-{{ $index }}, mountPath: /etc/listenmux/secrets/{{ $name }}, readOnly: true}
             {{- end }}
+            {{- range $index, $name := .Values.includedConfigMaps }}
+            - {name: included-{{ $index }}, mountPath: /etc/listenmux/included/{{ $name }}, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -94,6 +100,11 @@ spec:
         {{- range $index, $name := .Values.mountedSecrets }}
         - name: secret-{{ $index }}
           secret: {secretName: {{ quote $name }}}
+        {{- end }}
+        {{- range $index, $name := .Values.includedConfigMaps }}
+        # A team that deletes its ConfigMap must not stop new pods.
+        - name: included-{{ $index }}
+          configMap: {name: {{ quote $name }}, optional: true}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -27,6 +27,7 @@ import { number, sum } from './dom.js';
  * @property {{up: number, total: number} | null} endpoints
  * @property {'listening' | 'connecting' | 'gap' | 'idle'} state
  * @property {string | null} address
+ * @property {string | null} origin
  * @property {{address: string | null, up: boolean, cause: string | null}[]} replicas
  * @property {Health} health
  * @property {string | null} era
@@ -53,6 +54,7 @@ import { number, sum } from './dom.js';
  * @property {number} uptime_seconds
  * @property {boolean} ready
  * @property {{ok: boolean, loaded_at: number, error: string | null}} reload
+ * @property {{origin: string, error: string}[]} refused
  * @property {{up: boolean, cause: string | null} | null} shared_state
  * @property {Limit[]} limits
  * @property {{size: number, kinds: {kind: string, used: number, refusals_total: number}[]}} budget

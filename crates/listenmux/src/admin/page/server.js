@@ -188,6 +188,7 @@ export function serverView(judged, { servers, now }) {
     ),
     Object.assign(card, { ariaLabel: name }),
     server.kind === 'server' && section('About', about, element('p', 'union quiet', server.sharing)),
+    server.origin !== null && section('Origin', element('code', '', server.origin)),
     members.length > 0 && section('Members', relativesView(members)),
     groups.length > 0 && section('Groups', relativesView(groups)),
     replicas.length > 0 && section('Endpoints', table(['Endpoint', 'State', 'Cause'], endpoints)),

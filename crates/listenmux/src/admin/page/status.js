@@ -11,6 +11,7 @@ import { serverView } from './server.js';
 /** @import { Judged } from './judge.js' */
 
 const POLL_MS = 1000;
+const SHOWN_REFUSALS = 10;
 const VIEWS = ['servers', 'server', 'clients'];
 const LOOKUP_FIELDS = ['subject', 'client', 'address', 'uri', 'server'];
 
@@ -37,7 +38,7 @@ function showState(parts, notices) {
 }
 
 /** @type {(report: Report, judged: Judged[]) => void} */
-function showHeader({ now, ready, reload, shared_state, limits, version, uptime_seconds }, judged) {
+function showHeader({ now, ready, reload, refused, shared_state, limits, version, uptime_seconds }, judged) {
   const parts = summary(judged);
   /** @type {string[]} */
   const notices = [];
@@ -46,6 +47,12 @@ function showHeader({ now, ready, reload, shared_state, limits, version, uptime_
   if (!reload.ok) {
     parts.push({ tone: 'bad', text: 'config refused' });
     notices.push(`The last reload was refused, so the old configuration is in force.\n${reload.error}`);
+  }
+  if (refused.length > 0) {
+    parts.push({ tone: 'warn', text: `${refused.length} refused` });
+    const shown = refused.slice(0, SHOWN_REFUSALS).map(({ error }) => error);
+    if (refused.length > shown.length) shown.push(`status.json has the other ${refused.length - shown.length}.`);
+    notices.push(['This is not taken up. Everything else is served.', ...shown].join('\n'));
   }
   if (shared_state?.up === false) notices.push(`The shared state is out of reach: ${shared_state.cause}`);
   showState(parts, notices);
