@@ -16,6 +16,7 @@ mod resume;
 mod scale;
 mod soak;
 mod stampede;
+mod teams;
 mod users;
 
 use anyhow::Result;
@@ -51,6 +52,8 @@ pub enum Scenario {
     Restart(restart::Options),
     /// A whole fleet comes back to a new process
     Resume(resume::Options),
+    /// One more file among thousands, beside calls and streams
+    Teams(teams::Options),
     /// Users with tokens of their own on one listen
     Users(users::Options),
     /// Clients that each add a new URI
@@ -85,6 +88,7 @@ impl Scenario {
             Self::Mixed(options) => options.run(setup, report).await,
             Self::Restart(options) => options.run(setup, report).await,
             Self::Users(options) => options.run(setup, report).await,
+            Self::Teams(options) => options.run(setup, report).await,
             Self::Resume(options) => options.run(setup, report).await,
             Self::Growth(options) => options.run(setup, report).await,
             Self::Flood(options) => options.run(setup, report).await,

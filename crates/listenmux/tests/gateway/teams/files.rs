@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use listenmux_testkit::{Server, eventually};
 use serde_json::json;
 
-use super::{INCLUDE, answers, file_with, refuses, save, status};
+use super::{INCLUDE, answers, file_with, refuses, save, server_with_a_tool, status};
 use crate::support::{NOTHING, SENTINEL, heard, launch};
 
 const REFUSED: &str = "listenmux_config_refused";
@@ -82,7 +82,7 @@ async fn a_bad_file_keeps_its_last_good_content() {
 
 #[tokio::test]
 async fn nothing_that_is_included_stops_a_start() {
-    let docs = Server::start();
+    let docs = server_with_a_tool();
     let gateway = launch()
         .file("servers.d/a.yaml", "servers: [")
         .file("servers.d/b.yaml", format!("\u{feff}{}", file_with("docs", &docs).replace('\n', "\r\n")))

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use listenmux_testkit::{Client, Server};
+use listenmux_testkit::Client;
 use serde_json::json;
 
-use super::{INCLUDE, answers, file_with, refuses, save, status};
+use super::{INCLUDE, answers, file_with, refuses, save, server_with_a_tool, status};
 use crate::support::{SENTINEL, launch};
 
 const TEAM: &str = "groups: {team: {servers: ['team-*']}}";
@@ -28,7 +28,7 @@ async fn prefixes(client: &Client) -> Vec<String> {
 
 #[tokio::test]
 async fn clients_are_notified_once_of_a_new_member() {
-    let (first, second) = (Server::start(), Server::start());
+    let (first, second) = (server_with_a_tool(), server_with_a_tool());
     let launch = launch().file("servers.d/b.yaml", file_with("team-b", &first));
     let gateway = launch.config(&format!("{INCLUDE}{TEAM}")).start().await;
     let client = gateway.client().at("/mcp/team");
@@ -55,7 +55,7 @@ async fn clients_are_notified_once_of_a_new_member() {
 
 #[tokio::test]
 async fn a_client_of_a_group_without_members_hears_of_the_first() {
-    let server = Server::start();
+    let server = server_with_a_tool();
     let gateway = launch().config(&format!("{INCLUDE}{TEAM}")).start().await;
     let client = gateway.client().at("/mcp/team");
     let discovered = client.call("server/discover", json!({})).await;

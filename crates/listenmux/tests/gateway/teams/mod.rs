@@ -12,6 +12,13 @@ use serde_json::Value;
 
 const INCLUDE: &str = "include: [servers.d/*.yaml]\n";
 
+/// A group's clients hear only of a member that adds something.
+fn server_with_a_tool() -> Server {
+    let server = Server::start();
+    server.script(|script| script.tools = vec!["search".to_owned()]);
+    server
+}
+
 fn file_with(name: &str, server: &Server) -> String {
     format!("servers:\n  {name}: {{url: {}}}\n", server.url())
 }
