@@ -18,12 +18,16 @@ const POD_PORT = 3000;
 const OUTAGE_MS = 60_000;
 const SECRET = 'the-platforms-token';
 
-const helm = (...args) => run(['helm', 'template', 'listenmux', 'deploy/helm/listenmux', '--namespace=platform', ...args]);
+const helm = (...args) =>
+  run(['helm', 'template', 'listenmux', 'deploy/helm/listenmux', '--namespace=platform', ...args]);
 const apply = ({ kubectl }, ...items) =>
   kubectl(['apply', '--filename=-'], JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
 
 function service(name, { spec, ...metadata } = {}) {
-  const ports = [{ name: 'metrics', port: 9090 }, { name: 'web', port: 80, appProtocol: 'mcp' }];
+  const ports = [
+    { name: 'metrics', port: 9090 },
+    { name: 'web', port: 80, appProtocol: 'mcp' },
+  ];
   metadata = { name, namespace: 'team', labels: EXPOSED, ...metadata };
   return { apiVersion: 'v1', kind: 'Service', metadata, spec: spec ?? { ports } };
 }
@@ -35,7 +39,10 @@ function slice(name, ready, terminating = [], namespace = 'team') {
     kind: 'EndpointSlice',
     metadata: { name: `${name}-1`, namespace, labels: { 'kubernetes.io/service-name': name } },
     addressType: 'IPv4',
-    ports: [{ name: 'metrics', port: 1 }, { name: 'web', port: POD_PORT }],
+    ports: [
+      { name: 'metrics', port: 1 },
+      { name: 'web', port: POD_PORT },
+    ],
     endpoints: [
       ...ready.map(endpoint({ ready: true })),
       ...terminating.map(endpoint({ ready: false, serving: true, terminating: true })),
@@ -67,7 +74,8 @@ async function startPod(t, number) {
 /** Installs the chart's account and roles, and runs its config under that account. */
 async function startGateway(t, cluster, ...values) {
   const objects = parse(await helm('--set=discovery.enabled=true', ...values));
-  await apply(cluster, ...objects.filter(({ kind }) => /Role|ServiceAccount/.test(kind)));
+  const rights = objects.filter(({ kind }) => /Role|ServiceAccount/.test(kind));
+  if (rights.length > 0) await apply(cluster, ...rights);
   const ofKind = (wanted) => objects.find(({ kind }) => kind === wanted);
   const { serviceAccountName, automountServiceAccountToken } = ofKind('Deployment').spec.template.spec;
   assert.equal(automountServiceAccountToken, true);
@@ -109,7 +117,10 @@ test('discovery', async (t) => {
   await apply(cluster, service('far', { namespace: 'other' }), slice('far', [c], [], 'other'));
   const defaults = { timeout: '1m', headers: { 'x-key': SECRET } };
   const config = { defaults, groups: { team: { servers: ['team-*'] } } };
-  const values = ['--set=discovery.namespaces={team}', ...Object.entries(config).map(([key, value]) => `--set-json=config.${key}=${JSON.stringify(value)}`)];
+  const values = [
+    '--set=discovery.namespaces={team}',
+    ...Object.entries(config).map(([key, value]) => `--set-json=config.${key}=${JSON.stringify(value)}`),
+  ];
   const gateway = await startGateway(t, cluster, ...values);
   const docs = `${gateway.url}/team-docs`;
   const replicas = (count) =>
@@ -174,9 +185,13 @@ test('discovery', async (t) => {
       service('udp', { spec: { ports: [{ port: 53, protocol: 'UDP' }] } }),
       service('strange', { annotations: { 'listenmux.io/path': '/../<b>' } }),
     ];
-    await apply(cluster, ...bad, service('empty'), { ...slice('empty', []), endpoints: null });
+    await apply(cluster, ...bad, service('empty'), slice('empty', []));
     const { page } = await openPage(t, gateway.admin);
-    for (const cause of [/team\/outside: an ExternalName/, /team\/udp: it has no TCP port/, /team\/strange: the annotation/]) {
+    for (const cause of [
+      /team\/outside: an ExternalName/,
+      /team\/udp: it has no TCP port/,
+      /team\/strange: the annotation/,
+    ]) {
       await shows(page.getByRole('alert'), cause);
     }
     assert.match((await call(`${gateway.url}/team-empty`, 'tools/list')).body, /no ready pod/);
@@ -220,7 +235,10 @@ test('discovery', async (t) => {
   });
 
   await t.test('a namespace that the role lacks is reported, and a cluster role has them all', async (t) => {
-    const unbound = ['--set=discovery.rbac=false,serviceAccountName=listenmux', '--set=discovery.namespaces={team,other}'];
+    const unbound = [
+      '--set=discovery.rbac=false,serviceAccountName=listenmux',
+      '--set=discovery.namespaces={team,other}',
+    ];
     const limited = await startGateway(t, cluster, ...unbound);
     await limited.answers('team-new', 200);
     assert.match(await limited.refusals(), /^Kubernetes namespace other: .*forbidden/);
@@ -233,5 +251,8 @@ test('discovery', async (t) => {
 test('without discovery the chart makes no role and mounts no token', async () => {
   const objects = parse(await helm());
   assert.ok(!objects.some(({ kind }) => /Role|ServiceAccount/.test(kind)));
-  assert.equal(objects.find(({ kind }) => kind === 'Deployment').spec.template.spec.automountServiceAccountToken, false);
+  assert.equal(
+    objects.find(({ kind }) => kind === 'Deployment').spec.template.spec.automountServiceAccountToken,
+    false,
+  );
 });

@@ -55,7 +55,7 @@ impl Options {
         let mut callers = Callers::connect(&gateway.route("s0"), 16).await?;
         let mut table = Table::new(["99th percentile of calls, ms", "ms until it is served"]);
         let mut added = Vec::new();
-        for index in self.servers..self.servers + setup.rounds {
+        for index in self.servers..self.servers + usize::from(setup.rounds) {
             let undisturbed = callers.pace(CALLS_A_SECOND, SPAN).await?;
             let adding = async {
                 add(index)?;

@@ -30,7 +30,14 @@ let cards = new Map();
 function matches({ server, problems }, words) {
   if (words.length === 0) return true;
   const tools = server.tools.map(({ name }) => name);
-  const texts = [server.name, server.origin, server.era, server.server_info.name, ...tools, ...problems.map(({ text }) => text)];
+  const texts = [
+    server.name,
+    server.origin,
+    server.era,
+    server.server_info.name,
+    ...tools,
+    ...problems.map(({ text }) => text),
+  ];
   const text = texts.join(' ').toLowerCase();
   return words.every((word) => text.includes(word));
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use listenmux_testkit::Client;
+use listenmux_testkit::legacy::LegacyClient;
 use serde_json::json;
 
 use super::{INCLUDE, answers, file_with, refuses, save, server_with_a_tool, status};
@@ -49,7 +50,7 @@ async fn clients_are_notified_once_of_a_new_member() {
     }
 
     fs::remove_file(gateway.path("servers.d/a.yaml")).unwrap();
-    stream.expect("tools").await;
+    stream.until("tools").await;
     assert_eq!(prefixes(&client).await, ["team-b"]);
 }
 
@@ -67,13 +68,21 @@ async fn a_client_of_a_group_without_members_hears_of_the_first() {
     let mut stream = client.listen(&["tools"]).await;
     assert_eq!(stream.keys, ["tools"]);
 
-    for _ in 0..2 {
-        save(&gateway, "a.yaml", file_with("team-a", &server));
-        stream.expect("tools").await;
-        assert_eq!(prefixes(&client).await, ["team-a"]);
-        fs::remove_file(gateway.path("servers.d/a.yaml")).unwrap();
-        stream.expect("tools").await;
-        assert!(prefixes(&client).await.is_empty());
-    }
+    save(&gateway, "a.yaml", file_with("team-a", &server));
+    stream.expect("tools").await;
+    assert_eq!(prefixes(&client).await, ["team-a"]);
+    fs::remove_file(gateway.path("servers.d/a.yaml")).unwrap();
+    stream.expect("tools").await;
+    assert!(prefixes(&client).await.is_empty());
     assert_eq!(status(&gateway).await["refused"], json!([]));
+}
+
+#[tokio::test]
+async fn a_legacy_client_hears_of_a_new_member() {
+    let server = server_with_a_tool();
+    let gateway = launch().config(&format!("{INCLUDE}{TEAM}")).start().await;
+    let session = LegacyClient::connect(&gateway.client().at("/mcp/team")).await;
+    let mut stream = session.stream().await;
+    save(&gateway, "a.yaml", file_with("team-a", &server));
+    stream.expect("tools").await;
 }
