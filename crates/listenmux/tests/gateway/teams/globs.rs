@@ -3,7 +3,7 @@
 use std::fs;
 
 use listenmux_testkit::Client;
-use listenmux_testkit::legacy::LegacyClient;
+use listenmux_testkit::legacy::Session;
 use serde_json::json;
 
 use super::{INCLUDE, answers, file_with, refuses, save, server_with_a_tool, status};
@@ -81,8 +81,8 @@ async fn a_client_of_a_group_without_members_hears_of_the_first() {
 async fn a_legacy_client_hears_of_a_new_member() {
     let server = server_with_a_tool();
     let gateway = launch().config(&format!("{INCLUDE}{TEAM}")).start().await;
-    let session = LegacyClient::connect(&gateway.client().at("/mcp/team")).await;
-    let mut stream = session.stream().await;
+    let session = Session::open(&gateway.client().at("/mcp/team")).await;
+    let mut stream = session.attach().await;
     save(&gateway, "a.yaml", file_with("team-a", &server));
-    stream.expect("tools").await;
+    assert_eq!(stream.key().await, "tools");
 }
