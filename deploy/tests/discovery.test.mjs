@@ -115,7 +115,7 @@ test('discovery', async (t) => {
   const [a, b, c] = await Promise.all([1, 2, 3].map((number) => startPod(t, number)));
   await apply(cluster, service('docs', { labels: {} }), slice('docs', [a, b]), service('old'), slice('old', [c]));
   await apply(cluster, service('far', { namespace: 'other' }), slice('far', [c], [], 'other'));
-  const defaults = { timeout: '1m', headers: { 'x-key': SECRET } };
+  const defaults = { timeout: '1m', headers: { authorization: SECRET } };
   const config = { defaults, groups: { team: { servers: ['team-*'] } } };
   const values = [
     '--set=discovery.namespaces={team}',
@@ -173,7 +173,8 @@ test('discovery', async (t) => {
     });
   });
 
-  await t.test('no pod gets a credential from the defaults', () => {
+  await t.test('no pod gets a credential from the defaults, nor a token that they would replace', async () => {
+    await callTool(docs, 'slow', { token: SECRET });
     const requests = [a, b, c].flatMap((pod) => pod.requests);
     assert.ok(requests.some(({ host }) => host === 'docs.team.svc:80'));
     assert.doesNotMatch(JSON.stringify(requests), new RegExp(SECRET));

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::diagnose::with_line;
+use crate::diagnose::{MAX_ERRORS, with_line};
 use crate::discovery::{Findings, Service};
 use crate::entry::ServerEntry;
 use crate::error::{InvalidKey, Refused};
-use crate::files::read_text;
+use crate::files::read_plain_file;
 use crate::group::GroupConfig;
-use crate::include::{Included, Vet};
+use crate::included::{Content, Included, Vet};
 use crate::members::UNKNOWN_SERVER;
 use crate::server::{Backend, Location, ServerConfig};
 use crate::settings::Config;
@@ -50,8 +50,8 @@ impl Assembler {
     }
 
     /// The files that the included ones name.
-    pub fn named_paths(&self) -> &[PathBuf] {
-        &self.included.named_paths
+    pub fn named_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.included.named_paths()
     }
 
     /// `findings` are `None` where nobody has looked. `unsettled` files are being written.
@@ -98,31 +98,37 @@ impl Assembler {
 
     fn claims_of_files(&self, config: &mut Config) -> Vec<Claim<'_>> {
         let mut claims = Vec::new();
-        for content in self.included.contents.values() {
-            let origin = &content.origin;
-            let servers = content
-                .servers
+        for tracked in self.included.files.values() {
+            let (
+                origin,
+                Some(Content {
+                    text,
+                    file,
+                    servers,
+                }),
+            ) = (&tracked.origin, &tracked.last_good)
+            else {
+                continue;
+            };
+            let servers = servers
                 .iter()
                 .map(|(name, server)| (name, Claimant::Server(server.clone().into())));
-            let groups = content
+            let groups = file
                 .groups
                 .iter()
                 .map(|(name, group)| (name, Claimant::Group(group.clone())));
             claims.extend(servers.chain(groups).map(|(name, claimant)| Claim {
                 name: name.clone(),
                 origin: origin.clone(),
-                text: &content.text,
+                text,
                 claimant,
             }));
             config
                 .notes
-                .extend(content.notes.iter().map(|note| format!("{origin}: {note}")));
-            config.refused.extend(
-                content
-                    .unserved
-                    .iter()
-                    .map(|note| Refused::new(origin, note)),
-            );
+                .extend(file.notes.iter().map(|note| format!("{origin}: {note}")));
+            config
+                .refused
+                .extend(file.unserved.iter().map(|note| Refused::new(origin, note)));
         }
         claims
     }
@@ -177,8 +183,8 @@ impl Config {
             } else {
                 "servers"
             };
-            let error = with_line(InvalidKey::new(format!("{section}.{name}"), problem), text);
-            return self.refused.push(Refused::new(&origin, error));
+            let error = InvalidKey::new(format!("{section}.{name}"), problem);
+            return self.refuse(&origin, error, || text.to_owned());
         }
         self.origins.insert(name.clone(), origin);
         match claimant {
@@ -203,9 +209,16 @@ impl Config {
             }
         }
         for (origin, error) in errors {
-            let text = read_text(origin.as_ref().as_ref()).unwrap_or_default();
-            self.refused
-                .push(Refused::new(&origin, with_line(error, &text)));
+            let text = || read_plain_file(origin.as_ref().as_ref()).unwrap_or_default();
+            self.refuse(&origin, error, text);
         }
+    }
+
+    /// Finding a line takes a pass over the file's text, so a copy of a large file must not ask for one per server.
+    fn refuse(&mut self, origin: &Arc<str>, mut error: InvalidKey, text: impl FnOnce() -> String) {
+        if self.refused.len() < MAX_ERRORS {
+            error = with_line(error, &text());
+        }
+        self.refused.push(Refused::new(origin, error));
     }
 }

@@ -16,7 +16,7 @@ use crate::parse::{IncludedFile, parse, parse_file, parse_json, read_named_files
 use crate::settings::Config;
 
 /// Each takes another pass over the file.
-const MAX_ERRORS: usize = 50;
+pub(crate) const MAX_ERRORS: usize = 50;
 
 /// `check` finds the errors that involve more than one value.
 pub(crate) fn load_text(
@@ -33,7 +33,7 @@ pub(crate) fn load_text(
         }
     };
     if let Some(mut config) = salvaged {
-        add_news(&mut errors, read_named_files(&mut config, path));
+        add_news(&mut errors, read_named_files(&mut config, path, role));
         add_news(&mut errors, check(&mut config));
         if first.is_none() && errors.is_empty() {
             return Ok(config);
@@ -77,8 +77,9 @@ fn salvage(text: &str, path: &Path, role: Role) -> (Option<Config>, Vec<InvalidK
     };
     let (mut tree, mut errors) = (Value::Object(members), Vec::new());
     editors::scalars_to_text(&mut tree);
+    let entries = tree.get("servers").cloned().unwrap_or_default();
     drop_nulls(&mut tree);
-    let config = match role {
+    let mut config: Option<Config> = match role {
         Role::Main => read_around_errors(&mut tree, &mut errors),
         Role::Included { .. } => read_around_errors::<IncludedFile>(&mut tree, &mut errors)
             .and_then(|file| file.into_config().ok()),
@@ -88,11 +89,10 @@ fn salvage(text: &str, path: &Path, role: Role) -> (Option<Config>, Vec<InvalidK
         [_, _] => error.key.matches('.').count() > 1,
         top => matches!(top, ["limits" | "log" | "drain" | "traces"]),
     };
-    let has_defaults = tree.get("defaults").is_some();
-    (
-        config.filter(|_| !has_defaults && errors.iter().all(is_local)),
-        errors,
-    )
+    if let Some(config) = &mut config {
+        editors::note_own_keys(config, &entries);
+    }
+    (config.filter(|_| errors.iter().all(is_local)), errors)
 }
 
 fn drop_nulls(tree: &mut Value) {
@@ -117,7 +117,7 @@ fn read_around_errors<T: DeserializeOwned>(
             .iter()
             .any(|known| known.key.starts_with(&format!("{key}.")))
         {
-            errors.push(InvalidKey::new(key, error.inner()));
+            errors.push(InvalidKey::of_json(key, error.inner()));
         }
         remove(tree, &Vec::from_iter(error.path()))?;
     }

@@ -20,6 +20,18 @@ impl InvalidKey {
         }
     }
 
+    /// serde_json quotes a value of the wrong type, and that may be a secret.
+    pub(crate) fn of_json(key: String, error: &serde_json::Error) -> Self {
+        let problem = error.to_string();
+        match problem
+            .rsplit_once(", expected ")
+            .filter(|_| problem.starts_with("invalid "))
+        {
+            Some((_, kind)) => Self::new(key, format_args!("expected {kind}")),
+            None => Self::new(key, problem),
+        }
+    }
+
     /// The same, with the key's path starting at `parent`.
     pub fn under(self, parent: impl Display) -> Self {
         Self {

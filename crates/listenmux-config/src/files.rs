@@ -36,3 +36,21 @@ pub(crate) enum Role {
         has_auth: bool,
     },
 }
+
+impl Role {
+    /// Reads a file that one of this role names.
+    pub(crate) fn read(self, path: &Path) -> Result<String, LoadError> {
+        match self {
+            Self::Main => read_text(path),
+            Self::Included { .. } => read_plain_file(path),
+        }
+    }
+}
+
+/// For what a team names. A pipe might never end, and would stop every reload.
+pub fn read_plain_file(path: &Path) -> Result<String, LoadError> {
+    match path.metadata()?.is_file() {
+        true => read_text(path),
+        false => Err(std::io::Error::other("not a plain file").into()),
+    }
+}

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::editors::{self, Members};
 use crate::entry::ServerEntry;
 use crate::error::{InvalidKey, LoadError};
-use crate::files::{Role, read_text};
+use crate::files::Role;
 use crate::group::GroupConfig;
 use crate::settings::Config;
 use crate::values::Name;
@@ -62,11 +62,11 @@ fn parse_own(text: &str, role: Role) -> Result<Config, LoadError> {
 }
 
 /// Fills in the text of the files that the config at `path` names, and returns those that cannot be read.
-pub(crate) fn read_named_files(config: &mut Config, path: &Path) -> Vec<InvalidKey> {
+pub(crate) fn read_named_files(config: &mut Config, path: &Path, role: Role) -> Vec<InvalidKey> {
     let mut errors = Vec::new();
     for (key, file) in config.files_mut() {
         file.0.path = path.with_file_name("").join(&file.path);
-        match read_text(&file.path) {
+        match role.read(&file.path) {
             Ok(text) => file.0.text = text,
             Err(cause) => errors.push(InvalidKey::new(key, cause.in_file(&file.path))),
         }

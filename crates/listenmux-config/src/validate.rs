@@ -78,7 +78,9 @@ impl Config {
         let mut servers = IndexMap::new();
         for (name, entry) in &file.entries {
             let server = match &self.defaults {
-                Some(defaults) => self.server_of(name, &entry.with_defaults(defaults)),
+                Some(defaults) => (entry.with_defaults(defaults))
+                    .map_err(|error| error.under(format_args!("servers.{name}")))
+                    .and_then(|entry| self.server_of(name, &entry)),
                 None => self.server_of(name, entry),
             };
             match server {

@@ -50,6 +50,7 @@ pub(super) fn convert(
         }
     }
     find_url_and_transport(&mut entry);
+    let has_own_access = entry.contains_key("access");
     hide_tools(&mut entry)?;
 
     let mut inapplicable = if entry.contains_key("command") {
@@ -80,7 +81,11 @@ pub(super) fn convert(
     let mut unused = take_foreign_keys::<ServerEntry>(&mut entry)?;
     unused.extend(inapplicable.into_iter().map(str::to_owned));
 
-    let own_keys = entry.keys().cloned().collect();
+    let own_keys = entry
+        .keys()
+        .filter(|key| has_own_access || *key != "access")
+        .cloned()
+        .collect();
     let server = ServerEntry {
         own_keys,
         ..read(entry)?

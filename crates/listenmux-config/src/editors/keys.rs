@@ -45,7 +45,7 @@ pub(super) fn read<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, In
     let mut value = value.into();
     scalars_to_text(&mut value);
     serde_path_to_error::deserialize(value)
-        .map_err(|error| InvalidKey::new(error.path().to_string(), error.inner()))
+        .map_err(|error| InvalidKey::of_json(error.path().to_string(), error.inner()))
 }
 
 /// The config reads every scalar from its text, as YAML gives it.

@@ -77,13 +77,7 @@ pub(crate) fn convert(mut file: Members, path: &Path, role: Role) -> Result<Conf
     }
     let own_entries = file.get("servers").cloned().unwrap_or_default();
     let mut config: Config = read(file)?;
-    for (name, entry) in &mut config.entries {
-        let keys = own_entries[name.as_str()]
-            .as_object()
-            .into_iter()
-            .flat_map(Members::keys);
-        entry.own_keys = keys.cloned().collect();
-    }
+    note_own_keys(&mut config, &own_entries);
     if !unused.is_empty() {
         config.notes.push(format!(
             "these keys are not the gateway's, and have no effect: {unused:?}"
@@ -92,7 +86,7 @@ pub(crate) fn convert(mut file: Members, path: &Path, role: Role) -> Result<Conf
 
     let is_gemini = path.ends_with(".gemini/settings.json")
         || entries.values().any(|entry| entry.get("httpUrl").is_some());
-    let mut workspace = Workspace::around(path, is_vs_code, is_gemini);
+    let mut workspace = Workspace::around(path, role, is_vs_code, is_gemini);
     let has_auth = role == Role::Included { has_auth: true } || config.auth.is_some();
     for (title, entry) in entries {
         let server = match is_switched_off(&mcp, &title) {
@@ -121,6 +115,17 @@ pub(crate) fn convert(mut file: Members, path: &Path, role: Role) -> Result<Conf
     }
     config.other_files = workspace.files_read;
     Ok(config)
+}
+
+/// `entries` is the value of `servers`.
+pub(crate) fn note_own_keys(config: &mut Config, entries: &Value) {
+    for (name, entry) in &mut config.entries {
+        let keys = entries[name.as_str()]
+            .as_object()
+            .into_iter()
+            .flat_map(Members::keys);
+        entry.own_keys = keys.cloned().collect();
+    }
 }
 
 /// Gemini CLI lists the entries that it uses, or those that it does not.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::LoadError;
-use crate::files::read_text;
+use crate::files::Role;
 
 /// Folders in which editors keep a project's settings.
 const SETTINGS_FOLDERS: [&str; 6] = [
@@ -34,12 +34,13 @@ pub(super) struct Workspace {
     pub(super) is_vs_code: bool,
     /// Gemini CLI reads `$NAME` without braces too.
     is_gemini: bool,
+    role: Role,
     /// A change to any of these is a change to the config.
     pub(super) files_read: Vec<PathBuf>,
 }
 
 impl Workspace {
-    pub(super) fn around(file: &Path, is_vs_code: bool, is_gemini: bool) -> Self {
+    pub(super) fn around(file: &Path, role: Role, is_vs_code: bool, is_gemini: bool) -> Self {
         let mut folder = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
         folder.pop();
         if SETTINGS_FOLDERS.iter().any(|name| folder.ends_with(name)) {
@@ -49,6 +50,7 @@ impl Workspace {
             folder,
             is_vs_code,
             is_gemini,
+            role,
             files_read: Vec::new(),
         }
     }
@@ -56,7 +58,9 @@ impl Workspace {
     pub(super) fn read(&mut self, path: &str) -> Result<String, BadVariable> {
         let path = crate::files::resolve(&self.folder, path);
         self.files_read.push(path.clone());
-        read_text(&path).map_err(|cause| BadVariable::Unreadable(path, cause))
+        self.role
+            .read(&path)
+            .map_err(|cause| BadVariable::Unreadable(path, cause))
     }
 
     /// Leaves only variables of the environment, which the config replaces as in any file.

@@ -1,6 +1,7 @@
 //! What a server takes from `defaults`.
 
 use http::Uri;
+use http::header::AUTHORIZATION;
 
 use super::ServerEntry;
 use crate::auth::ClientTls;
@@ -18,26 +19,36 @@ macro_rules! inherit {
 
 impl ServerEntry {
     /// A key that does not apply to this kind of server is left out.
-    pub(crate) fn with_defaults(&self, defaults: &Self) -> Self {
+    pub(crate) fn with_defaults(&self, defaults: &Self) -> Result<Self, InvalidKey> {
         let mut entry = self.clone();
+        // An editor's list of tools has become rules. Neither those nor the default ones may be dropped in silence.
+        if self.access.is_some() && !self.own_keys.iter().any(|key| key == "access") {
+            let problem = "the editor's list of tools cannot be combined with `defaults.access`: write `access` in its place";
+            require(defaults.access.is_none(), "access", problem)?;
+            entry.own_keys.push("access".to_owned());
+        }
         entry.inherit_behaviour(defaults);
         if entry.command.is_some() {
             inherit!(entry, defaults: env, cwd);
-            return entry;
+            return Ok(entry);
         }
         inherit!(entry, defaults: headers, forward_headers, credential, identity_headers, listen_as);
         inherit!(entry, defaults: tls, proxy, transport);
         if entry.url.is_some() {
             inherit!(entry, defaults: resolve);
         }
-        entry
+        Ok(entry)
     }
 
     /// Anybody who can label a Service gets these, so no header and no credential is among them.
     pub(crate) fn of_service(url: Uri, defaults: &Self) -> Self {
+        // A client's token goes to a Service only if it would go to a server in a file.
+        let gets_token = defaults
+            .forwarded(false)
+            .is_ok_and(|names| names.contains(&AUTHORIZATION));
         let mut entry = Self {
             url: Some(Url(url)),
-            forward_headers: defaults.forward_headers.clone().filter(Vec::is_empty),
+            forward_headers: (!gets_token).then(Vec::new),
             tls: ClientTls {
                 ca: defaults.tls.ca.clone(),
                 ..ClientTls::default()
@@ -72,6 +83,6 @@ impl ServerEntry {
             url: Some(Url(Uri::from_static("http://localhost/mcp"))),
             ..Self::default()
         };
-        any_server.with_defaults(self).validate(has_auth).map(drop)
+        any_server.with_defaults(self)?.validate(has_auth).map(drop)
     }
 }

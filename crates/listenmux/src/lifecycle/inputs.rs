@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use listenmux_auth::Authenticator;
 use listenmux_config::{
-    Assembler, Config, Findings, Kubernetes, Name, ServerConfig, Source, Stamps, read_text,
+    Assembler, Config, Findings, Kubernetes, Name, ServerConfig, Source, Stamps, read_plain_file,
+    read_text,
 };
 use tokio::sync::watch;
 
@@ -32,7 +33,7 @@ pub struct Inputs {
     assembler: Assembler,
     findings: Option<watch::Receiver<Findings>>,
     /// The main file and those that it names.
-    own_paths: Vec<PathBuf>,
+    own_paths: HashSet<PathBuf>,
     /// As they were before the last load, so that no change is missed.
     seen: Look,
     /// The files that were still being written then.
@@ -55,7 +56,7 @@ impl Inputs {
     /// Fails wherever start-up would for the main file's sake.
     pub fn load(source: Source) -> anyhow::Result<Self> {
         let mut inputs = Self {
-            own_paths: source.paths(&Config::default()),
+            own_paths: source.paths(&Config::default()).into_iter().collect(),
             source,
             main: Config::default(),
             assembler: Assembler::new(vet),
@@ -99,7 +100,7 @@ impl Inputs {
     }
 
     pub(super) fn accept(&mut self, main: Config) {
-        self.own_paths = self.source.paths(&main);
+        self.own_paths = self.source.paths(&main).into_iter().collect();
         self.main = main;
     }
 
@@ -121,12 +122,19 @@ impl Inputs {
         self.own_paths.iter().chain(self.assembler.named_paths())
     }
 
+    fn text_of(&self, path: &PathBuf) -> Option<String> {
+        match self.own_paths.contains(path) {
+            true => read_text(path).ok(),
+            false => read_plain_file(path).ok(),
+        }
+    }
+
     fn look(&self) -> Look {
         let paths: HashSet<_> = self.paths().collect();
         Look {
             texts: paths
                 .into_iter()
-                .map(|path| (path.clone(), read_text(path).ok()))
+                .map(|path| (path.clone(), self.text_of(path)))
                 .collect(),
             included: self.main.included_files(),
         }
@@ -137,9 +145,7 @@ impl Inputs {
         let mut before = std::mem::take(&mut self.seen.texts);
         let paths: HashSet<_> = self.paths().cloned().collect();
         for path in paths {
-            let text = before
-                .remove(&path)
-                .unwrap_or_else(|| read_text(&path).ok());
+            let text = before.remove(&path).unwrap_or_else(|| self.text_of(&path));
             self.seen.texts.insert(path, text);
         }
     }

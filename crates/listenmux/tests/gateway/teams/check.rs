@@ -78,3 +78,30 @@ async fn a_member_may_be_yet_to_be_discovered() {
     let exit = launch().args(["check"]).config(config).run().await;
     assert_eq!(exit.code, Some(0), "{}", exit.stderr);
 }
+
+#[tokio::test]
+async fn no_error_repeats_a_value_of_the_wrong_type() {
+    let own = "servers:\n  a: {timeout: x, headers: 'Bearer hidden'}\n  b: {command: 'run --token hidden'}";
+    let editors = r#"{"mcpServers": {"a": {"url": "http://a", "headers": "Bearer hidden"}}}"#;
+    for included in [own, editors] {
+        let errors = errors_of(INCLUDE, included).await.concat();
+        assert_mentions(&errors, &["headers: expected a map"]);
+        assert!(!errors.contains("hidden"), "{errors}");
+    }
+}
+
+#[tokio::test]
+async fn an_editors_list_of_tools_does_not_replace_the_default_rules() {
+    let included = r#"{"mcpServers": {"a": {"url": "http://a", "disabledTools": ["x"]}}}"#;
+    let errors = errors_of(&format!("{INCLUDE}defaults: {{access: []}}"), included).await;
+    assert_mentions(&errors.concat(), &["servers.a.access", "defaults.access"]);
+}
+
+#[tokio::test]
+async fn only_a_plain_file_is_read_for_a_team() {
+    let included = "servers: {a: {url: 'http://a', credential: {token_file: /dev/null}}}";
+    assert_mentions(
+        &errors_of(INCLUDE, included).await.concat(),
+        &["token_file", "not a plain file"],
+    );
+}

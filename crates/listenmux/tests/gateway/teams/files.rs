@@ -211,6 +211,11 @@ async fn a_file_that_an_included_one_names_is_beside_it_and_is_watched() {
         docs.requests_for("tools/call")[0].header("authorization"),
         Some("Bearer abc")
     );
+
+    fs::remove_file(gateway.path("servers.d/token")).unwrap();
+    refuses(&gateway, &["credential.token_file"]).await;
+    gateway.reload(&format!("{INCLUDE}default: docs"));
+    answers(&gateway, "", 200).await;
 }
 
 #[tokio::test]
@@ -230,4 +235,18 @@ async fn an_editors_file_can_be_included() {
     );
     refuses(&gateway, &["mcp.json", "\"odd\" is not served"]).await;
     assert_eq!(gateway.metric(REFUSED).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_typo_in_an_editors_file_takes_no_server_away() {
+    let docs = Server::start();
+    let file = |url: &str| json!({"mcpServers": {"docs": {"url": url}}}).to_string();
+    let gateway = launch()
+        .file("servers.d/mcp.yaml", file(&docs.url()))
+        .config(INCLUDE)
+        .start()
+        .await;
+    save(&gateway, "mcp.yaml", file("htp:/docs"));
+    refuses(&gateway, &["mcp.yaml", "is not served"]).await;
+    answers(&gateway, "docs", 200).await;
 }
