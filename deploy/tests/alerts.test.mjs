@@ -68,7 +68,8 @@ test('every alert has a rule test that fires it, and a runbook entry', async () 
 
 test('promtool accepts the metrics, and the rules, panels and docs name only those that exist', async (t) => {
   const { url } = await startServer(t, SERVERS.rust);
-  const { admin } = await startGateway(t, { servers: { docs: { url } } });
+  // A refusal has a series only while it lasts.
+  const { admin } = await startGateway(t, { servers: { docs: { url } }, include: 'missing.yaml' });
   const metrics = await (await fetch(`${admin}/metrics`)).text();
   await run(['promtool', 'check', 'metrics'], metrics);
   const named = JSON.stringify([rules, panels]) + (await read('docs/monitoring.md'));
