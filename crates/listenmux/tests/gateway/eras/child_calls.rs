@@ -227,9 +227,13 @@ async fn a_listen_that_the_child_cancels_is_a_gap() {
 #[tokio::test]
 async fn a_client_that_leaves_during_the_handshake_does_not_cause_a_second_one() {
     let (gateway, client) = start_child(&["legacy", "gated"]).await;
+    let is_waiting = async {
+        child_reads(&gateway, "initialize").await;
+        gateway.metric_reaches("listenmux_calls_in_flight", 1).await;
+    };
     tokio::select! {
         answer = client.call_tool("describe") => panic!("answered through a closed gate: {answer:?}"),
-        _ = child_reads(&gateway, "initialize") => {}
+        () = is_waiting => {}
     }
     eventually("the gateway to see the client leave", async || {
         let page = gateway.admin("/metrics").get().await.body;
