@@ -41,7 +41,7 @@ pub use naming::{Naming, heading_of, outer_key, outer_uri};
 pub use one_or_many::OneOrMany;
 pub use server::{
     Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, Isolate, Isolation, LegacyClients,
-    Location, MAX_ENDPOINTS, ServerConfig,
+    Location, MAX_ENDPOINTS, ServerConfig, replica_addresses,
 };
 pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
 pub use shared_state::SharedState;

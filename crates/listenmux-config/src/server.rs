@@ -1,5 +1,7 @@
 //! A server or a group, validated.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Uri};
@@ -146,6 +148,16 @@ pub struct Isolation {
     pub by: Isolate,
     /// How many instances there may be.
     pub limit: usize,
+}
+
+/// One address for each replica, in order, so that two findings can be compared.
+pub fn replica_addresses(found: impl IntoIterator<Item = SocketAddr>) -> Vec<SocketAddr> {
+    let mut addresses = BTreeSet::from_iter(found);
+    // With both families, each replica would be listed twice.
+    if addresses.iter().any(SocketAddr::is_ipv4) {
+        addresses.retain(SocketAddr::is_ipv4);
+    }
+    addresses.into_iter().take(MAX_ENDPOINTS).collect()
 }
 
 impl Location {

@@ -1,11 +1,10 @@
 //! What is known of the cluster, and the servers that follow from it.
 
-use std::collections::{BTreeSet, HashMap};
-use std::net::SocketAddr;
+use std::collections::HashMap;
 
 use kube::ResourceExt;
 use kube::runtime::watcher::Event;
-use listenmux_config::{Findings, MAX_ENDPOINTS, Pods, Refused, Service};
+use listenmux_config::{Findings, Pods, Refused, Service, replica_addresses};
 
 use crate::objects::{Key, Offer, Slice, key_of};
 
@@ -116,8 +115,10 @@ impl Catalog {
         for (key, Offer { target, .. }) in offers {
             let pods = before.remove(key).unwrap_or_default();
             if let Ok(target) = target {
-                let addresses =
-                    addresses_in(slices.remove(key).unwrap_or_default(), &target.port_name);
+                let of_service = slices.remove(key).into_iter().flatten();
+                let addresses = replica_addresses(
+                    of_service.flat_map(|slice| slice.addresses(&target.port_name)),
+                );
                 if *pods.0.borrow() != addresses {
                     pods.0.send_replace(addresses);
                 }
@@ -137,16 +138,4 @@ impl Catalog {
         }
         findings
     }
-}
-
-fn addresses_in(slices: Vec<&Slice>, port_name: &str) -> Vec<SocketAddr> {
-    let mut addresses: BTreeSet<_> = slices
-        .into_iter()
-        .flat_map(|slice| slice.addresses(port_name))
-        .collect();
-    // With both families, each pod would be listed twice.
-    if addresses.iter().any(SocketAddr::is_ipv4) {
-        addresses.retain(SocketAddr::is_ipv4);
-    }
-    addresses.into_iter().take(MAX_ENDPOINTS).collect()
 }

@@ -1,14 +1,13 @@
 //! Which endpoints a server has.
 
-use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::Uri;
 use indexmap::IndexSet;
-use listenmux_config::{HttpBackend, Location, MAX_ENDPOINTS};
+use listenmux_config::{HttpBackend, Location, replica_addresses};
 use pingora_ketama::{Bucket, Continuum};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -187,8 +186,7 @@ impl Endpoints {
             }
             return;
         };
-        let at_urls_port = |address| SocketAddr::new(address, 0);
-        self.adopt(url, addresses.into_iter().map(at_urls_port).collect());
+        self.adopt(url, addresses);
     }
 
     /// An address that stays keeps its endpoint, and so its listens.
@@ -214,16 +212,13 @@ impl Endpoints {
     }
 }
 
-/// In order, so that two lookups can be compared.
-async fn look_up(host: &str) -> Option<Vec<IpAddr>> {
+/// The addresses have port 0, which stands for the URL's.
+async fn look_up(host: &str) -> Option<Vec<SocketAddr>> {
     let found = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((host, 0)))
         .await
         .ok()?
         .ok()?;
-    let mut addresses: BTreeSet<IpAddr> = found.map(|address| address.ip()).collect();
-    // With both families, each replica would be listed twice.
-    if addresses.iter().any(IpAddr::is_ipv4) {
-        addresses.retain(IpAddr::is_ipv4);
-    }
-    Some(addresses.into_iter().take(MAX_ENDPOINTS).collect())
+    Some(replica_addresses(
+        found.map(|address| SocketAddr::new(address.ip(), 0)),
+    ))
 }
