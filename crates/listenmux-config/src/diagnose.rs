@@ -1,5 +1,6 @@
 //! Loading one file, and naming the line and the key of each of its errors.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
@@ -62,7 +63,8 @@ fn owner(key: &str) -> Vec<&str> {
 
 /// An entry that has an error already would only have others that follow from it.
 fn add_news(errors: &mut Vec<InvalidKey>, mut found: Vec<InvalidKey>) {
-    found.retain(|new| errors.iter().all(|old| owner(&old.key) != owner(&new.key)));
+    let at_fault: HashSet<_> = errors.iter().map(|old| owner(&old.key)).collect();
+    found.retain(|new| !at_fault.contains(&owner(&new.key)));
     errors.append(&mut found);
 }
 
