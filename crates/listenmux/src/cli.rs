@@ -115,7 +115,7 @@ impl Cli {
             None => threads::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
             Some(Command::Watch(options)) => threads::block_on(watch::run(options))?,
             Some(Command::Check { source, probe }) => {
-                let config = lifecycle::Inputs::load(source.into_source(false)?)?.assemble();
+                let config = lifecycle::Inputs::load(source.into_source(false)?)?.assemble(None);
                 let errors =
                     Vec::from_iter(config.refused.iter().map(|refused| refused.error.as_str()));
                 anyhow::ensure!(errors.is_empty(), errors.join("\n"));

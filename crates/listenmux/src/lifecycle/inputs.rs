@@ -104,12 +104,9 @@ impl Inputs {
         self.main = main;
     }
 
-    /// The main file with all that it includes and discovers.
-    pub fn assemble(&mut self) -> Config {
-        self.assemble_on(&self.main.clone())
-    }
-
-    pub(super) fn assemble_on(&mut self, main: &Config) -> Config {
+    /// The main file with all that it includes and discovers. A `candidate` stands in for the one in force.
+    pub fn assemble(&mut self, candidate: Option<&Config>) -> Config {
+        let main = candidate.unwrap_or(&self.main);
         let findings = self
             .findings
             .as_mut()

@@ -47,7 +47,7 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     let mut inputs = Inputs::load(source)?;
     telemetry::start_logs(&inputs.main.log)?;
     inputs.start_discovery().await?;
-    let config = inputs.assemble();
+    let config = inputs.assemble(None);
     inputs.follow();
     let mut stop = Stop::new()?;
     let hangup = signal(SignalKind::hangup())?;

@@ -53,7 +53,7 @@ impl Reloader {
                 .is_ok();
         // A broken main file holds back neither the included files nor the Services.
         if !has_reloaded {
-            let config = inputs.assemble();
+            let config = inputs.assemble(None);
             if config != self.current.load().config {
                 self.put_in_force(config)
                     .unwrap_or_else(|error| self.record_failure(&error));
@@ -72,7 +72,7 @@ impl Reloader {
             // What is safe depends on the bind that is really in use.
             main.validate()?;
         }
-        self.put_in_force(inputs.assemble_on(&main))?;
+        self.put_in_force(inputs.assemble(Some(&main)))?;
         inputs.accept(main);
         self.record_success();
         Ok(())
