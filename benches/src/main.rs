@@ -31,7 +31,7 @@ struct Cli {
 }
 
 /// What every scenario shares.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 struct Setup {
     /// The gateway binary
@@ -46,6 +46,9 @@ struct Setup {
     /// Rounds of each comparison
     #[arg(long, global = true, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Short turns that each contender gets, where they run side by side
+    #[arg(long, global = true, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
+    turns: u16,
     /// The checkout, where the SDK servers and mcp-proxy are installed
     #[arg(long, global = true, default_value = ".")]
     root: PathBuf,
@@ -67,6 +70,11 @@ enum Command {
     #[command(hide = true)]
     ServeFloor { address: SocketAddr },
     #[command(hide = true)]
+    ServeHyper {
+        address: SocketAddr,
+        upstream: SocketAddr,
+    },
+    #[command(hide = true)]
     ServeStdio,
 }
 
@@ -86,6 +94,10 @@ fn main() -> Result<ExitCode> {
         Command::Scenario(scenario) => vec![scenario],
         Command::ServeFloor { address } => {
             return peers::floor::serve(address).map(|()| ExitCode::SUCCESS);
+        }
+        Command::ServeHyper { address, upstream } => {
+            let serving = peers::hyper_proxy::serve(address, upstream);
+            return wait::block_on(serving).map(|()| ExitCode::SUCCESS);
         }
         Command::ServeStdio => return peers::stdio::serve().map(|()| ExitCode::SUCCESS),
     };

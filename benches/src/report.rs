@@ -27,7 +27,8 @@ impl Report {
             .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1));
         println!(
             "{} CPUs ({}), Linux {}, workers: {}. The load generator shares these CPUs with what it measures.\n\
-             A figure from several rounds is their median, with the lowest and highest in brackets.",
+             A figure from several rounds is their median, with the lowest and highest in brackets.\n\
+             With 20 rounds or more, the brackets have the 95% confidence interval of the median.",
             std::thread::available_parallelism()?,
             model.unwrap_or("unknown model"),
             fs::read_to_string("/proc/sys/kernel/osrelease")?.trim(),
@@ -70,6 +71,18 @@ impl Report {
                 &measured.to_string(),
                 &format!("at most {}", figure(limit)),
                 measured.median() <= limit,
+            );
+        }
+    }
+
+    pub fn at_least(&mut self, what: &str, measured: Option<Samples>, limit: f64) {
+        if let Some(measured) = measured {
+            let target = format!("at least {}", figure(limit));
+            self.check(
+                what,
+                &measured.to_string(),
+                &target,
+                measured.median() >= limit,
             );
         }
     }

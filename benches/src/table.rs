@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 pub const MIB: f64 = 1024.0 * 1024.0;
+const MANY_VALUES: usize = 20;
 
 /// One figure, with a value for each round.
 #[derive(Clone, Default)]
@@ -40,6 +41,16 @@ impl Samples {
         self.quantile(1.0)
     }
 
+    /// With few values, the lowest and the highest. With many, where the true median lies with 95% confidence.
+    fn spread(&self) -> (f64, f64) {
+        if self.0.len() < MANY_VALUES {
+            return (self.min(), self.max());
+        }
+        // The number of values below the true median is binomial, whatever their own distribution.
+        let margin = 0.98 / (self.0.len() as f64).sqrt();
+        (self.quantile(0.5 - margin), self.quantile(0.5 + margin))
+    }
+
     /// Combines round with round, so that a slow minute of the machine touches both sides.
     pub fn paired(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
         self.0
@@ -71,13 +82,9 @@ impl From<usize> for Samples {
 impl fmt::Display for Samples {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&figure(self.median()))?;
-        if self.min() < self.max() {
-            write!(
-                formatter,
-                " ({} to {})",
-                figure(self.min()),
-                figure(self.max())
-            )?;
+        let (low, high) = self.spread();
+        if low < high {
+            write!(formatter, " ({} to {})", figure(low), figure(high))?;
         }
         Ok(())
     }
@@ -159,21 +166,29 @@ impl<const N: usize> Table<N> {
 
     /// Adds a row for the ratio of `row` to each other row, if `row` was measured.
     pub fn add_ratios(&mut self, row: impl fmt::Display) {
-        let row = row.to_string();
-        let bases: Vec<_> = self
-            .rows
-            .iter()
-            .map(|(name, _)| name.clone())
-            .filter(|name| *name != row)
-            .collect();
-        if bases.len() < self.rows.len() {
-            for base in bases {
-                let ratios = self
-                    .columns
-                    .map(|column| self.ratio(&row, &base, column).unwrap_or_default());
-                self.rows.push((format!("{row} ÷ {base}"), ratios));
-            }
+        for base in self.others_than(&row) {
+            self.add_ratio(&row, &base);
         }
+    }
+
+    /// Adds a row for the ratio of each other row to `base`, if `base` was measured.
+    pub fn add_ratios_to(&mut self, base: impl fmt::Display) {
+        for row in self.others_than(&base) {
+            self.add_ratio(&row, &base);
+        }
+    }
+
+    fn others_than(&self, row: &impl fmt::Display) -> Vec<String> {
+        let names = self.rows.iter().map(|(name, _)| name.clone());
+        let (found, others): (Vec<_>, Vec<_>) = names
+            .filter(|name| !name.contains('÷'))
+            .partition(|name| *name == row.to_string());
+        if found.is_empty() { Vec::new() } else { others }
+    }
+
+    fn add_ratio(&mut self, row: &impl fmt::Display, base: &impl fmt::Display) {
+        let ratios = (self.columns).map(|column| self.ratio(row, base, column).unwrap_or_default());
+        self.rows.push((format!("{row} ÷ {base}"), ratios));
     }
 }
 

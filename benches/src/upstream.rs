@@ -15,16 +15,16 @@ use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
     body::{Frame, Incoming},
-    server::conn::http1,
+    server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slab::Slab;
 use tokio::{
-    net::{TcpListener, TcpSocket},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::{mpsc, oneshot},
     task::JoinSet,
 };
@@ -37,8 +37,10 @@ use crate::{
 
 /// A tool that takes a second.
 pub const SLOW_TOOL: &str = "slow";
-/// A tool that answers with 8 MiB.
+/// A tool that answers with as many MiB as its argument `mib` says, and with 8 by default.
 pub const LARGE_TOOL: &str = "large";
+/// On one connection. It is what Go's servers allow, and so what a gateway can count on.
+const HTTP2_STREAMS: u32 = 250;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -186,12 +188,27 @@ async fn accept(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
         socket.set_nodelay(true)?;
         // A real server has another kernel. Here, its unread answers would use up the memory of every socket.
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
-        let served = state.clone();
-        let service = service_fn(move |request| respond(served.clone(), request));
-        let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+        let connection = serve(socket, state.clone());
         let connections = &mut state.lock().connections;
         while connections.try_join_next().is_some() {}
         connections.spawn_local(async { drop(connection.await) });
+    }
+}
+
+/// Speaks the version of HTTP that the first bytes show.
+async fn serve(socket: TcpStream, state: Arc<Mutex<State>>) -> Result<()> {
+    let mut start = [0; 3];
+    socket.peek(&mut start).await?;
+    let service = service_fn(move |request| respond(state.clone(), request));
+    let socket = TokioIo::new(socket);
+    if start == *b"PRI" {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.max_concurrent_streams(HTTP2_STREAMS);
+        Ok(builder.serve_connection(socket, service).await?)
+    } else {
+        Ok(http1::Builder::new()
+            .serve_connection(socket, service)
+            .await?)
     }
 }
 
@@ -222,7 +239,9 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
                 .header(CONTENT_TYPE, "text/event-stream")
                 .body(frames)?);
         }
-        "tools/call" if params.name == LARGE_TOOL => return large_answer(&id),
+        "tools/call" if params.name == LARGE_TOOL => {
+            return large_answer(&id, params.arguments["mib"].as_u64().unwrap_or(8));
+        }
         "tools/call" if params.name == SLOW_TOOL => {
             tokio::time::sleep(Duration::from_secs(1)).await;
             json!({"content": []})
@@ -254,10 +273,15 @@ fn answer(message: &Value) -> Result<Response<Body>> {
         .body(body)?)
 }
 
-fn large_answer(id: &Value) -> Result<Response<Body>> {
-    static TEXT: LazyLock<Bytes> = LazyLock::new(|| vec![b'x'; 8 << 20].into());
+fn large_answer(id: &Value, mib: u64) -> Result<Response<Body>> {
+    // Prose, with the escapes that a reader of JSON has to stop at.
+    const LINE: &[u8; 64] = br#"A line of a long file, with a \"quotation\" and with an ending\n"#;
+    static TEXT: LazyLock<Bytes> = LazyLock::new(|| LINE.repeat((1 << 20) / LINE.len()).into());
     let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"text":""#);
-    let pieces = [start.into(), TEXT.clone(), Bytes::from_static(br#""}}"#)];
+    let pieces = [start.into()]
+        .into_iter()
+        .chain((0..mib).map(|_| TEXT.clone()))
+        .chain([Bytes::from_static(br#""}}"#)]);
     let frames = stream::iter(pieces.map(|piece| Ok(Frame::data(piece))));
     Ok(Response::builder()
         .header(CONTENT_TYPE, "application/json")

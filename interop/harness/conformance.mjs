@@ -10,14 +10,15 @@ import { node } from './servers.mjs';
  * @param {import('./program.mjs').Test} test
  * @param {string} url
  * @param {string} revision
+ * @param {string} [certificate] the file of one to trust
  * @returns {Promise<Checks>} by scenario, id and name
  */
-export async function runSuite(test, url, revision) {
+export async function runSuite(test, url, revision, certificate) {
   const results = await temporaryFolder(test);
   const suite = node('node_modules/@modelcontextprotocol/conformance/dist/index.js');
   const command = [...suite, 'server', '--url', url, '--requirements', revision, '--output-dir', results];
   // The status is 1 if any check fails, and no server passes them all.
-  await new Program(test, command, { patienceMs: 300_000 }).exit();
+  await new Program(test, command, { patienceMs: 300_000, env: { NODE_EXTRA_CA_CERTS: certificate } }).exit();
 
   const checks = new Map();
   for (const folder of await readdir(results)) {

@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import { CLIENTS, connect } from '../harness/client.mjs';
 import { lost, passed, runSuite } from '../harness/conformance.mjs';
 import { CACHE_MODES, startGateway } from '../harness/gateway.mjs';
+import { behindHttp2, makeCertificate } from '../harness/http2.mjs';
 import { CONFORMANCE_SERVER, EVERYTHING, SERVERS, startServer } from '../harness/servers.mjs';
 
 const [MODERN, LEGACY] = ['2026-07-28', '2025-11-25'];
@@ -31,7 +32,7 @@ const SERVER_REQUESTS = [
   ),
 ];
 
-/** Runs the suite directly, and then through a gateway for each case of {settings, cannotPass}. */
+/** Runs the suite directly, and then through a gateway for each case of {settings, cannotPass, isOverHttp2AndTls}. */
 async function compare(t, server, revision, cases) {
   const { url } = await startServer(t, server);
   const direct = await runSuite(t, url, revision);
@@ -43,11 +44,12 @@ async function compare(t, server, revision, cases) {
     assert.deepEqual(failed, []);
   }
 
-  for (const { settings, cannotPass = [] } of cases) {
-    await t.test(JSON.stringify(settings), async (t) => {
-      const gateway = await startGateway(t, { servers: { peer: { url, ...settings } } });
+  for (const { settings, cannotPass = [], isOverHttp2AndTls } of cases) {
+    await t.test(JSON.stringify({ ...settings, isOverHttp2AndTls }), async (t) => {
+      const [peer, tls] = isOverHttp2AndTls ? [await behindHttp2(t, url), await makeCertificate(t)] : [{ url }];
+      const gateway = await startGateway(t, { servers: { peer: { ...peer, ...settings } }, tls });
       if (settings.cache?.mode === 'store') await (await connect(t, CLIENTS.rust, gateway.url)).listen(COVERING_FILTER);
-      const indirect = await runSuite(t, gateway.url, revision);
+      const indirect = await runSuite(t, gateway.url, revision, tls?.cert);
       t.diagnostic(`through the gateway, ${passed(indirect).length} of ${indirect.size} checks pass`);
       const losses = lost(direct, indirect);
       const ids = Object.keys(losses).map((key) => key.split(' ')[1]);
@@ -61,10 +63,11 @@ const relayed = { settings: { legacy_clients: 'relay' } };
 const shared = { era: 'legacy', share_session: true, legacy_clients: 'bridge' };
 
 for (const [name, server] of Object.entries({ conformance: CONFORMANCE_SERVER, ...SERVERS })) {
-  test(`${name} server, ${MODERN}`, (t) => compare(t, server, MODERN, inEachCacheMode()));
+  const otherPaths = server === CONFORMANCE_SERVER ? [{ settings: {}, isOverHttp2AndTls: true }] : [];
+  test(`${name} server, ${MODERN}`, (t) => compare(t, server, MODERN, [...inEachCacheMode(), ...otherPaths]));
   // The other servers do not pass these directly.
   const bridged = inEachCacheMode(server === SERVERS.rust ? [PRIMING, RETRY] : []);
-  test(`${name} server, ${LEGACY}`, (t) => compare(t, server, LEGACY, [...bridged, relayed]));
+  test(`${name} server, ${LEGACY}`, (t) => compare(t, server, LEGACY, [...bridged, relayed, ...otherPaths]));
 }
 
 test(`server-everything, ${LEGACY}`, (t) =>

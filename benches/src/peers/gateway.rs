@@ -33,6 +33,9 @@ impl Gateway {
         mut extra: Value,
     ) -> Result<Self> {
         extra["servers"] = json!({"upstream": {"url": server.url()}});
+        if build == Peer::ListenmuxHttp2 {
+            extra["servers"]["upstream"]["http2"] = "always".into();
+        }
         Self::start_build(build, setup, extra).await
     }
 

@@ -2,6 +2,8 @@
 
 pub mod floor;
 mod gateway;
+pub mod hyper_proxy;
+mod relay;
 pub mod stdio;
 
 use std::{
@@ -14,9 +16,10 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use rustix::process::{Resource, getrlimit};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use gateway::Gateway;
+pub use relay::Relay;
 
 use crate::{
     Setup,
@@ -30,8 +33,11 @@ pub const DEMO_RESOURCE: &str = "file:///project/config.json";
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Peer {
     Listenmux,
+    /// The gateway, with HTTP/2 to its server
+    ListenmuxHttp2,
     Baseline,
     Floor,
+    Hyper,
     Nchan,
     Nginx,
     Haproxy,
@@ -45,6 +51,8 @@ impl fmt::Display for Peer {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Listenmux => "listenmux",
+            Self::ListenmuxHttp2 => "listenmux, HTTP/2 to the server",
+            Self::Hyper => "minimal hyper proxy",
             Self::Baseline => "baseline",
             Self::Floor => "bare write loop",
             Self::Nchan => "Nchan",
@@ -78,14 +86,14 @@ impl Peer {
         let alone = |program: Option<PathBuf>| program.map(|program| (program, None));
         let with = |program: Option<PathBuf>, file: Option<PathBuf>| Some((program?, Some(file?)));
         let (found, install) = match self {
-            Self::Listenmux | Self::Rmcp => {
+            Self::Listenmux | Self::ListenmuxHttp2 | Self::Rmcp => {
                 (alone(existing(&setup.gateway)), "cargo build --release")
             }
             Self::Baseline => (
                 alone(setup.baseline.clone().and_then(existing)),
                 "benches/run --baseline FILE",
             ),
-            Self::Floor => return Ok((env::current_exe()?, None)),
+            Self::Floor | Self::Hyper => return Ok((env::current_exe()?, None)),
             Self::Nginx => (alone(on_path("nginx")), "apt-get install nginx"),
             Self::Haproxy => (alone(on_path("haproxy")), "apt-get install haproxy"),
             Self::Nchan => (
@@ -123,14 +131,7 @@ impl Peer {
         let (program, file) = self.locate(setup)?;
         let (mut command, port) = (Command::new(program), address.port().to_string());
         match self {
-            Self::Nchan => {
-                let modules: String = file
-                    .iter()
-                    .map(|module| format!("load_module {};", module.display()))
-                    .collect();
-                let config = nginx_config(include_str!("../../peers/nchan.conf"), &modules);
-                return self.configured(setup, address, &config).await;
-            }
+            Self::Nchan => return Self::serve_nchan(setup, address, None).await,
             Self::Floor => command.args(["serve-floor", &address.to_string()]),
             Self::Rmcp => command.args(["demo-server", "--bind", &address.to_string()]),
             Self::Typescript | Self::Python => command.args(file).arg(port),
@@ -146,11 +147,26 @@ impl Peer {
                 ]);
                 command.arg(env::current_exe()?).arg("serve-stdio")
             }
-            Self::Listenmux | Self::Baseline | Self::Nginx | Self::Haproxy => {
-                bail!("{self} does not take part in this scenario")
-            }
+            _ => bail!("{self} does not take part in this scenario"),
         };
         Process::spawn(|_| Ok(command))?.accepting(address).await
+    }
+
+    /// `tls` names the files of a certificate and its key, as the gateway's section does.
+    pub async fn serve_nchan(
+        setup: &Setup,
+        address: SocketAddr,
+        tls: Option<&Value>,
+    ) -> Result<Process> {
+        let (_, module) = Self::Nchan.locate(setup)?;
+        let modules = format!("load_module {};", module.unwrap_or_default().display());
+        let tls = tls.map(|tls| {
+            let (cert, key) = (&tls["cert"], &tls["key"]);
+            format!("ssl; ssl_protocols TLSv1.3; ssl_certificate {cert}; ssl_certificate_key {key}")
+        });
+        let config = nginx_config(include_str!("../../peers/nchan.conf"), &modules)
+            .replace("@TLS@", &tls.unwrap_or_default());
+        Self::Nchan.configured(setup, address, &config).await
     }
 
     /// Starts a general-purpose proxy.
@@ -163,6 +179,11 @@ impl Peer {
         let config = match self {
             Self::Nginx => nginx_config(include_str!("../../peers/nginx.conf"), ""),
             Self::Haproxy => include_str!("../../peers/haproxy.cfg").to_owned(),
+            Self::Hyper => {
+                let mut command = Command::new(self.locate(setup)?.0);
+                command.args(["serve-hyper", &address.to_string(), &upstream.to_string()]);
+                return Process::spawn(|_| Ok(command))?.accepting(address).await;
+            }
             _ => bail!("{self} does not take part in this scenario"),
         };
         self.configured(

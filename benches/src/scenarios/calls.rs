@@ -6,13 +6,12 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
 
-use super::alternating;
+use super::in_turns;
 use crate::{
     Setup,
-    client::{Endpoint, calls::Callers},
+    client::calls::Callers,
     credentials::Credentials,
-    peers::{Gateway, Peer},
-    process::{self, Process},
+    peers::{Gateway, Peer, Relay},
     report::Report,
     table::{Samples, Table},
     upstream::Upstream,
@@ -20,12 +19,18 @@ use crate::{
 
 const CPU: &str = "CPU µs per call";
 const COLUMNS: [&str; 4] = [CPU, "Calls a second", "Median, ms", "99th percentile, ms"];
+/// Fills the pool of upstream connections, and the processor's caches.
+const WARM_UP: Duration = Duration::from_millis(30);
 
 #[derive(Args)]
 pub struct BesideProxies {
     #[command(flatten)]
     load: Load,
-    #[arg(long, value_delimiter = ',', default_value = "listenmux,nginx,haproxy")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "listenmux,nginx,listenmux-http2,haproxy,hyper"
+    )]
     peers: Vec<Peer>,
 }
 
@@ -33,29 +38,19 @@ impl BesideProxies {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Calls on {} connections", self.load.connections));
         let upstream = Upstream::start()?;
-        let mut table = Table::new(COLUMNS);
-        for peer in alternating(setup, &report.installed(setup, &self.peers)) {
-            let (process, endpoint) = if matches!(peer, Peer::Listenmux | Peer::Baseline) {
-                let gateway =
-                    Gateway::build_before(peer, setup, &upstream.endpoint(), json!({})).await?;
-                (gateway.process, gateway.endpoint)
-            } else {
-                let address = process::free_address()?;
-                (
-                    peer.relay(setup, address, upstream.address).await?,
-                    Endpoint::new(address, "/mcp"),
-                )
-            };
-            table.record(peer, self.load.measure(&process, &endpoint).await?);
+        let mut relays = Vec::new();
+        for peer in report.installed(setup, &self.peers) {
+            relays.push(Relay::start(peer, setup, &upstream).await?);
         }
+        let mut table = self.load.compare(setup, &relays).await?;
         report.plot(&table, CPU);
-        table.add_ratios(Peer::Listenmux);
+        table.add_ratios_to(Peer::Nginx);
+        table.add_ratios_to(Peer::Baseline);
         print!("{table}");
-        report.at_most(
-            "CPU per call ÷ nginx's",
-            table.ratio(Peer::Listenmux, Peer::Nginx, CPU),
-            1.25,
-        );
+        for (peer, limit) in [(Peer::Listenmux, 1.15), (Peer::ListenmuxHttp2, 0.8)] {
+            let ratio = table.ratio(peer, Peer::Nginx, CPU);
+            report.at_most(&format!("CPU per call ÷ nginx's, of {peer}"), ratio, limit);
+        }
         Ok(())
     }
 }
@@ -64,12 +59,31 @@ impl BesideProxies {
 pub struct Load {
     #[arg(long, default_value_t = 64)]
     connections: u64,
-    /// The length of each round
-    #[arg(long, default_value_t = 3)]
-    seconds: u64,
+    /// The length of each turn
+    #[arg(long, default_value_t = 200)]
+    milliseconds: u64,
 }
 
 impl Load {
+    pub async fn run_with_two_workers(self, setup: &Setup, report: &mut Report) -> Result<()> {
+        report.section(format!("Two workers, on {} connections", self.connections));
+        let (upstream, mut relays) = (Upstream::start()?, Vec::new());
+        let [one, two] = ["one worker", "two workers"];
+        for (name, workers) in [(one, 1), (two, 2)] {
+            let setup = Setup {
+                workers,
+                ..setup.clone()
+            };
+            let gateway = Gateway::before(&setup, &upstream.endpoint(), json!({})).await?;
+            relays.push(Relay::of_gateway(name, gateway));
+        }
+        let table = self.compare(setup, &relays).await?;
+        print!("{table}");
+        let what = "Calls for each CPU-second ÷ one worker's";
+        report.at_least(what, table.ratio(one, two, CPU), 0.9);
+        Ok(())
+    }
+
     pub async fn run_authenticated(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!(
             "Authenticated calls on {} connections",
@@ -87,13 +101,11 @@ impl Load {
             ),
             ("RS256 JWT", json!({"auth": {"jwt": jwt}}), Some(token)),
         ];
-        let mut table = Table::new(COLUMNS);
-        for (row, config, bearer) in alternating(setup, &kinds) {
-            let Gateway {
-                process, endpoint, ..
-            } = Gateway::before(setup, &upstream.endpoint(), config).await?;
+        let mut relays = Vec::new();
+        for (row, config, bearer) in kinds {
+            let mut gateway = Gateway::before(setup, &upstream.endpoint(), config).await?;
             if bearer.is_some() {
-                let anonymous = Callers::connect(&endpoint, 1)
+                let anonymous = Callers::connect(&gateway.endpoint, 1)
                     .await?
                     .saturate(Duration::from_millis(100))
                     .await;
@@ -101,22 +113,29 @@ impl Load {
                     anonymous.is_err_and(|error| error.to_string().starts_with("HTTP 401"));
                 ensure!(refused, "{row}: a call with no credential did not get 401");
             }
-            table.record(
-                row,
-                self.measure(&process, &Endpoint { bearer, ..endpoint })
-                    .await?,
-            );
+            gateway.endpoint.bearer = bearer;
+            relays.push(Relay::of_gateway(row, gateway));
         }
+        let mut table = self.compare(setup, &relays).await?;
+        table.add_ratios_to("no auth");
         print!("{table}");
         Ok(())
     }
 
-    async fn measure(&self, process: &Process, endpoint: &Endpoint) -> Result<[f64; 4]> {
-        let mut callers = Callers::connect(endpoint, self.connections).await?;
-        // Fills the pool of upstream connections.
-        callers.saturate(Duration::from_millis(300)).await?;
+    async fn compare(&self, setup: &Setup, relays: &[Relay]) -> Result<Table<4>> {
+        let mut table = Table::new(COLUMNS);
+        for relay in in_turns(setup, relays) {
+            table.record(&relay.name, self.measure(relay).await?);
+        }
+        Ok(table)
+    }
+
+    async fn measure(&self, relay: &Relay) -> Result<[f64; 4]> {
+        let process = &relay.process;
+        let mut callers = Callers::connect(&relay.endpoint, self.connections).await?;
+        callers.saturate(WARM_UP).await?;
         let (cpu, start) = (process.cpu()?, Instant::now());
-        let latencies = callers.saturate(Duration::from_secs(self.seconds)).await?;
+        let latencies = (callers.saturate(Duration::from_millis(self.milliseconds))).await?;
         let (cpu, seconds) = (
             process.cpu_micros_since(cpu)?,
             start.elapsed().as_secs_f64(),

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio_rustls::TlsConnector;
 
-use super::alternating;
+use super::{alternating, in_turns};
 use crate::{
     Setup,
     client::{Endpoint, Fleet, Stream},
@@ -20,15 +21,19 @@ use crate::{
     wait,
 };
 
+/// Lets a server finish its own clean-up, so that events do not overlap.
+const BETWEEN_EVENTS: Duration = Duration::from_millis(20);
 const RESIDENT: &str = "Resident bytes per stream";
 const CPU: &str = "CPU µs per delivery";
 const LAST: &str = "ms until the last client hears";
-const COLUMNS: [&str; 5] = [
+const JOIN: &str = "CPU µs per join";
+const COLUMNS: [&str; 6] = [
     RESIDENT,
     "Kernel bytes per connection, both ends",
     CPU,
     "Median delivery, ms",
     LAST,
+    JOIN,
 ];
 
 #[derive(Args)]
@@ -45,7 +50,12 @@ impl BesideNchan {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Fan-out to {} streams", self.streams));
         let table = compare(setup, report, &self.peers, self.streams, self.events).await?;
-        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 1024.0);
+        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 750.0);
+        report.at_most(
+            "CPU per join ÷ Nchan's",
+            table.ratio(Peer::Listenmux, Peer::Nchan, JOIN),
+            1.0,
+        );
         report.at_most(
             "CPU per delivery ÷ Nchan's",
             table.ratio(Peer::Listenmux, Peer::Nchan, CPU),
@@ -98,19 +108,49 @@ impl OverTls {
         let credentials = Credentials::new()?;
         let (tls, connector) = credentials.tls()?;
         let mut table = Table::new(COLUMNS);
-        for (row, config, connector) in alternating(
-            setup,
-            &[
-                ("TLS", json!({"tls": tls}), Some(connector)),
-                ("cleartext", json!({}), None),
-            ],
-        ) {
-            let mut contender = Contender::gateway(Peer::Listenmux, setup, config).await?;
-            contender.endpoint.tls = connector;
-            table.record(row, contender.measure(self.streams, self.events).await?);
+        let peers = report.installed(setup, &[Peer::Listenmux, Peer::Nchan]);
+        for peer in alternating(setup, &peers) {
+            let contender = Contender::with_tls(setup, peer, &tls, &connector).await?;
+            table.record(peer, contender.measure(self.streams, self.events).await?);
         }
-        table.add_ratios("TLS");
+        report.plot(&table, RESIDENT);
+        table.add_ratios(Peer::Listenmux);
         print!("{table}");
+        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 5000.0);
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct BesideFloor {
+    /// For each peer. The harness holds them all at once
+    #[arg(long, default_value_t = 9000)]
+    streams: usize,
+    #[arg(long, value_delimiter = ',', default_value = "listenmux,floor")]
+    peers: Vec<Peer>,
+}
+
+impl BesideFloor {
+    pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
+        report.section(format!("Deliveries to {} streams", self.streams));
+        let mut contenders = Vec::new();
+        for peer in report.installed(setup, &self.peers) {
+            let (contender, fleet) = (Contender::start(setup, peer).await?, Fleet::default());
+            (fleet.join_with(self.streams, async |_| contender.open().await)).await?;
+            contenders.push((peer, contender, fleet));
+        }
+        let mut table = Table::new([CPU]);
+        for (peer, contender, fleet) in in_turns(setup, &contenders) {
+            let start = contender.process.cpu()?;
+            contender.notify(fleet).await?;
+            tokio::time::sleep(BETWEEN_EVENTS).await;
+            let micros = contender.process.cpu_micros_since(start)?;
+            table.record(peer, [micros / self.streams as f64]);
+        }
+        table.add_ratios(Peer::Listenmux);
+        print!("{table}");
+        let ratio = table.ratio(Peer::Listenmux, Peer::Floor, CPU);
+        report.at_most("CPU per delivery ÷ the write loop's", ratio, 1.1);
         Ok(())
     }
 }
@@ -121,7 +161,7 @@ async fn compare(
     peers: &[Peer],
     streams: usize,
     events: usize,
-) -> Result<Table<5>> {
+) -> Result<Table<6>> {
     let mut table = Table::new(COLUMNS);
     for peer in alternating(setup, &report.installed(setup, peers)) {
         table.record(
@@ -170,7 +210,30 @@ impl Contender {
         })
     }
 
-    async fn gateway(build: Peer, setup: &Setup, config: serde_json::Value) -> Result<Self> {
+    async fn with_tls(
+        setup: &Setup,
+        peer: Peer,
+        tls: &Value,
+        connector: &TlsConnector,
+    ) -> Result<Self> {
+        let secure = |endpoint| Endpoint {
+            tls: Some(connector.clone()),
+            ..endpoint
+        };
+        if peer == Peer::Listenmux {
+            let mut contender = Self::gateway(peer, setup, json!({"tls": tls})).await?;
+            contender.endpoint = secure(contender.endpoint);
+            return Ok(contender);
+        }
+        let address = process::free_address()?;
+        Ok(Self {
+            process: Peer::serve_nchan(setup, address, Some(tls)).await?,
+            endpoint: secure(Endpoint::new(address, "/subscribe")),
+            source: Source::Publisher(secure(Endpoint::new(address, "/publish"))),
+        })
+    }
+
+    async fn gateway(build: Peer, setup: &Setup, config: Value) -> Result<Self> {
         let upstream = Upstream::start()?;
         let Gateway {
             process, endpoint, ..
@@ -182,7 +245,7 @@ impl Contender {
         })
     }
 
-    async fn measure(self, streams: usize, events: usize) -> Result<[f64; 5]> {
+    async fn measure(self, streams: usize, events: usize) -> Result<[f64; 6]> {
         // One stream and one event come first, so that code loaded on first use is not charged to the streams.
         let fleet = Fleet::default();
         fleet.add(self.open().await?);
@@ -191,7 +254,9 @@ impl Contender {
 
         let (resident, kernel) = (self.process.resident_bytes()?, process::kernel_bytes()?);
         let added = streams.saturating_sub(1);
+        let idle = self.process.cpu()?;
         fleet.join_with(added, async |_| self.open().await).await?;
+        let join = self.process.cpu_micros_since(idle)? / added as f64;
         self.notify(&fleet).await?;
         wait::quiet().await;
         let resident = (self.process.resident_bytes()? - resident) / added as f64;
@@ -203,11 +268,17 @@ impl Contender {
             let latencies = Samples::milliseconds(&self.notify(&fleet).await?);
             medians.0.push(latencies.median());
             lasts.0.push(latencies.max());
-            // Lets a server finish its own clean-up, so that events do not overlap.
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            tokio::time::sleep(BETWEEN_EVENTS).await;
         }
         let cpu = self.process.cpu_micros_since(start)? / (streams * events) as f64;
-        Ok([resident, kernel, cpu, medians.median(), lasts.median()])
+        Ok([
+            resident,
+            kernel,
+            cpu,
+            medians.median(),
+            lasts.median(),
+            join,
+        ])
     }
 
     async fn open(&self) -> Result<Stream> {

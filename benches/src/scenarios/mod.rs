@@ -8,12 +8,15 @@ mod group;
 mod growth;
 mod http2;
 mod idle;
+mod large;
 mod mixed;
 mod neighbours;
 mod overload;
 mod restart;
 mod resume;
+mod rules;
 mod scale;
+mod scopes;
 mod soak;
 mod stampede;
 mod teams;
@@ -30,12 +33,18 @@ pub enum Scenario {
     Fanout(fanout::BesideNchan),
     /// The same beside mcp-proxy and the SDK servers, at a size that they accept
     McpFanout(fanout::BesideMcp),
-    /// The same for TLS streams
+    /// CPU per delivery beside the bare write loop, event by event
+    Delivery(fanout::BesideFloor),
+    /// The costs of a TLS stream, beside Nchan with TLS
     Tls(fanout::OverTls),
     /// A million streams over HTTP/2
     Http2(http2::Options),
-    /// CPU per relayed call, beside nginx and HAProxy
+    /// CPU per relayed call, beside nginx, HAProxy and a minimal hyper proxy
     Calls(calls::BesideProxies),
+    /// Calls for each CPU-second, with two workers and with one
+    Workers(calls::Load),
+    /// CPU and memory for a large answer, beside nginx
+    Large(large::Options),
     /// CPU per call with an API key and with a JWT
     Auth(calls::Load),
     /// The latency of calls during a fan-out
@@ -64,6 +73,10 @@ pub enum Scenario {
     Overload(overload::Options),
     /// Clients of a group of many servers
     Group(group::Options),
+    /// Streams on a group whose servers have access rules
+    Rules(rules::Options),
+    /// Users with a scope and a listen of their own
+    Scopes(scopes::Options),
     /// Memory and descriptors over minutes of joins, leaves, events and calls
     Soak(soak::Options),
     /// Polite clients beside one noisy tenant, for each kind of noise
@@ -80,6 +93,11 @@ impl Scenario {
             Self::Tls(options) => options.run(setup, report).await,
             Self::Http2(options) => options.run(setup, report).await,
             Self::Calls(options) => options.run(setup, report).await,
+            Self::Delivery(options) => options.run(setup, report).await,
+            Self::Workers(load) => load.run_with_two_workers(setup, report).await,
+            Self::Large(options) => options.run(setup, report).await,
+            Self::Rules(options) => options.run(setup, report).await,
+            Self::Scopes(options) => options.run(setup, report).await,
             Self::Auth(load) => load.run_authenticated(setup, report).await,
             Self::BusyCalls(options) => options.run(setup, report).await,
             Self::Stampede(options) => options.run(setup, report).await,
@@ -132,9 +150,15 @@ pub fn all_except(skip: &[String]) -> Result<Vec<Scenario>> {
 
 /// Every contender once in each round. The order reverses from round to round, so that none is always first.
 fn alternating<T: Clone>(setup: &Setup, contenders: &[T]) -> Vec<T> {
-    let there_and_back = contenders.iter().chain(contenders.iter().rev()).cycle();
-    there_and_back
-        .take(contenders.len() * usize::from(setup.rounds))
-        .cloned()
-        .collect()
+    there_and_back(contenders, setup.rounds).cloned().collect()
+}
+
+/// The same for contenders that run side by side. Their turns are so short that all meet the same machine.
+fn in_turns<'a, T>(setup: &Setup, contenders: &'a [T]) -> impl Iterator<Item = &'a T> + use<'a, T> {
+    there_and_back(contenders, setup.turns)
+}
+
+fn there_and_back<T>(contenders: &[T], times: u16) -> impl Iterator<Item = &T> {
+    let order = contenders.iter().chain(contenders.iter().rev()).cycle();
+    order.take(contenders.len() * usize::from(times))
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
-use super::alternating;
+use super::in_turns;
 use crate::{
     Setup,
     client::{Endpoint, Fleet, Stream},
@@ -19,7 +19,9 @@ use crate::{
 const MEMORY: &str = "Resident KiB above an empty gateway";
 const CPU: &str = "CPU µs for an event that reaches one stream";
 const URIS_PER_STREAM: usize = 100;
-const EVENTS: usize = 200;
+/// Only one stream asks for it.
+const PROBE: &str = "file:///probe";
+const EVENTS_PER_TURN: usize = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Dimension {
@@ -51,7 +53,7 @@ pub struct Options {
 impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section("Ten times the load".to_owned());
-        let [empty, _] = measure(setup, Dimension::Streams, 0).await?;
+        let empty = Loaded::start(setup, Dimension::Streams, 0).await?.resident;
         let mut table = Table::new([MEMORY, CPU]);
         for dimension in self.dimensions {
             let large = match dimension {
@@ -64,9 +66,16 @@ impl Options {
                 .to_lowercase()
                 .replace("uris", "URIs");
             let row = |size| format!("{size} {name}");
-            for size in alternating(setup, &[large / 10, large]) {
-                let [resident, cpu] = measure(setup, dimension, size).await?;
-                table.record(row(size), [(resident - empty) / 1024.0, cpu]);
+            let mut pair = Vec::new();
+            for size in [large / 10, large] {
+                pair.push((size, Loaded::start(setup, dimension, size).await?));
+            }
+            for (size, loaded) in in_turns(setup, &pair) {
+                let memory = (loaded.resident - empty) / 1024.0;
+                table.record(row(*size), [memory, loaded.cpu_per_event().await?]);
+            }
+            for (_, loaded) in pair {
+                loaded.check_every_stream().await?;
             }
             let ratio = |column| table.ratio(row(large), row(large / 10), column);
             report.at_most(
@@ -77,7 +86,7 @@ impl Options {
             report.at_most(
                 &format!("Times an event's CPU, for ten times the {name}"),
                 ratio(CPU),
-                2.0,
+                1.1,
             );
         }
         print!("{table}");
@@ -85,64 +94,81 @@ impl Options {
     }
 }
 
-async fn measure(setup: &Setup, dimension: Dimension, size: usize) -> Result<[f64; 2]> {
-    let upstream = Upstream::start()?;
-    let servers = if dimension == Dimension::Servers {
-        size.max(1)
-    } else {
-        1
-    };
-    let gateway = Gateway::start(setup, json!({"servers": upstream.as_servers(servers)})).await?;
-    let (first, fleet, probe) = (
-        gateway.route("s0"),
-        Fleet::default(),
-        Key::uri("file:///probe"),
-    );
-    fleet.add(Stream::listen(&first, vec![probe.clone()]).await?);
+/// A gateway under one kind of load.
+struct Loaded {
+    upstream: Upstream,
+    gateway: Gateway,
+    fleet: Fleet,
+    resident: f64,
+}
 
-    let (streams, listens) = match dimension {
-        Dimension::Streams => (size, 1),
-        Dimension::Uris => (size / URIS_PER_STREAM, 1),
-        Dimension::Scopes => (size, size + 1),
-        Dimension::Servers => (size, servers),
-    };
-    let open = async |index: usize| {
-        let (endpoint, keys) = match dimension {
-            Dimension::Streams => (first.clone(), vec![Key::Tools]),
-            Dimension::Uris => (
-                first.clone(),
-                (0..URIS_PER_STREAM)
-                    .map(|uri| Key::numbered(index * URIS_PER_STREAM + uri))
-                    .collect(),
-            ),
-            Dimension::Scopes => (
-                Endpoint {
-                    bearer: Some(format!("user-{index}")),
-                    ..first.clone()
-                },
-                vec![Key::Tools],
-            ),
-            Dimension::Servers => (gateway.route(&format!("s{index}")), vec![Key::Tools]),
+impl Loaded {
+    async fn start(setup: &Setup, dimension: Dimension, size: usize) -> Result<Self> {
+        let upstream = Upstream::start()?;
+        let servers = if dimension == Dimension::Servers {
+            size.max(1)
+        } else {
+            1
         };
-        Stream::listen(&endpoint, keys).await
-    };
-    fleet.join_with(streams, open).await?;
-    upstream.folded_to(listens).await?;
-    wait::quiet().await;
-    let resident = gateway.process.resident_bytes()?;
+        let gateway =
+            Gateway::start(setup, json!({"servers": upstream.as_servers(servers)})).await?;
+        let (first, fleet) = (gateway.route("s0"), Fleet::default());
+        fleet.add(Stream::listen(&first, vec![Key::uri(PROBE)]).await?);
 
-    let start = gateway.process.cpu()?;
-    for _ in 0..EVENTS {
-        upstream.notify(&fleet, probe.clone()).await?;
-        // Apart in time, so that each event pays for a whole wake-up and none is merged.
-        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-    }
-    let cpu = gateway.process.cpu_micros_since(start)? / EVENTS as f64;
+        let (streams, listens) = match dimension {
+            Dimension::Streams => (size, 1),
+            Dimension::Uris => (size / URIS_PER_STREAM, 1),
+            Dimension::Scopes => (size, size + 1),
+            Dimension::Servers => (size, servers),
+        };
+        let open = async |index: usize| {
+            let (endpoint, keys) = match dimension {
+                Dimension::Streams => (first.clone(), vec![Key::Tools]),
+                Dimension::Uris => (
+                    first.clone(),
+                    (0..URIS_PER_STREAM)
+                        .map(|uri| Key::numbered(index * URIS_PER_STREAM + uri))
+                        .collect(),
+                ),
+                Dimension::Scopes => (
+                    Endpoint {
+                        bearer: Some(format!("user-{index}")),
+                        ..first.clone()
+                    },
+                    vec![Key::Tools],
+                ),
+                Dimension::Servers => (gateway.route(&format!("s{index}")), vec![Key::Tools]),
+            };
+            Stream::listen(&endpoint, keys).await
+        };
+        fleet.join_with(streams, open).await?;
+        upstream.folded_to(listens).await?;
+        wait::quiet().await;
+        let resident = gateway.process.resident_bytes()?;
 
-    // The memory counts only if the streams that it holds work.
-    for key in fleet.keys() {
-        upstream.emit(&fleet.expect(key)).await;
+        Ok(Self {
+            upstream,
+            gateway,
+            fleet,
+            resident,
+        })
     }
-    fleet.settle().await?;
-    Ok([resident, cpu])
+
+    async fn cpu_per_event(&self) -> Result<f64> {
+        let start = self.gateway.process.cpu()?;
+        for _ in 0..EVENTS_PER_TURN {
+            self.upstream.notify(&self.fleet, Key::uri(PROBE)).await?;
+            // Apart in time, so that each event pays for a whole wake-up and none is merged.
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+        Ok(self.gateway.process.cpu_micros_since(start)? / EVENTS_PER_TURN as f64)
+    }
+
+    /// The memory counts only if the streams that it holds work.
+    async fn check_every_stream(self) -> Result<()> {
+        for key in self.fleet.keys() {
+            self.upstream.emit(&self.fleet.expect(key)).await;
+        }
+        self.fleet.settle().await.map(drop)
+    }
 }

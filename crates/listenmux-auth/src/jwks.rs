@@ -221,7 +221,7 @@ async fn get(url: &Uri) -> Result<Bytes, KeysError> {
         .body(Bytes::new())
         .map_err(|error| KeysError::Broken(error.into()))?;
     let response = Client::new(url, &ClientTls::default(), 1)?
-        .send(request)
+        .send(&request)
         .await?;
     if !response.status().is_success() {
         return Err(KeysError::Refused(response.status()));

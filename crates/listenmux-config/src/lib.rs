@@ -40,8 +40,8 @@ pub use load::{Origin, Source};
 pub use naming::{Naming, heading_of, outer_key, outer_uri};
 pub use one_or_many::OneOrMany;
 pub use server::{
-    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, Isolate, Isolation, LegacyClients,
-    Location, MAX_ENDPOINTS, ServerConfig, replica_addresses,
+    Backend, CacheMode, ChildBackend, EraSetting, Http2Setting, HttpBackend, Isolate, Isolation,
+    LegacyClients, Location, MAX_ENDPOINTS, ServerConfig, replica_addresses,
 };
 pub use settings::{Config, Drain, Limits, Log, LogFormat, LogLevel, Traces};
 pub use shared_state::SharedState;

@@ -66,6 +66,7 @@ pub struct HttpBackend {
     /// Whether it has the HTTP+SSE transport of 2024-11-05.
     pub is_old_sse: bool,
     pub proxy: Option<Proxy>,
+    pub http2: Http2Setting,
     pub timeout: Duration,
 }
 
@@ -120,6 +121,19 @@ pub enum EraSetting {
     Modern,
     /// `initialize` and sessions.
     Legacy,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Http2Setting {
+    /// HTTP/2 if an https:// server offers it, and otherwise HTTP/1.1.
+    Auto,
+    /// Only HTTP/2, also without TLS.
+    #[serde(alias = "true")]
+    Always,
+    /// Only HTTP/1.1.
+    #[serde(alias = "false")]
+    Never,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]

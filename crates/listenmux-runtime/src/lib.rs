@@ -17,7 +17,6 @@
 )]
 
 pub mod clock;
-mod coalescing;
 mod counted;
 pub mod fingerprint;
 pub mod lines;
@@ -26,7 +25,6 @@ pub mod reaper;
 mod recent;
 pub mod threads;
 
-pub use coalescing::Coalescing;
 pub use counted::{Raised, Share};
 pub use meter::Meter;
 pub use recent::Recent;

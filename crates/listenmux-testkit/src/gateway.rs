@@ -76,7 +76,8 @@ impl Launch {
 
     /// Writes `listenmux.yaml` and adds `--config` for it.
     pub fn config(self, text: &str) -> Self {
-        self.file(CONFIG, unprobed(text)).args(["--config", CONFIG])
+        self.file(CONFIG, with_test_settings(text))
+            .args(["--config", CONFIG])
     }
 
     /// Runs a command that ends by itself.
@@ -212,7 +213,7 @@ impl Gateway {
     /// Replaces the config file in one step, without a signal.
     pub fn rewrite_config(&self, text: &str) {
         let draft = self.path("draft.yaml");
-        fs::write(&draft, unprobed(text))
+        fs::write(&draft, with_test_settings(text))
             .and_then(|()| fs::rename(&draft, self.path(CONFIG)))
             .expect("a writable directory");
     }
@@ -289,11 +290,20 @@ impl Drop for Gateway {
     }
 }
 
-/// Most tests count what a server is asked, so a YAML config that does not speak of `probe` has it turned off.
-fn unprobed(config: &str) -> String {
+/// What a YAML config gets unless it speaks of it.
+///
+/// Most tests count what a server is asked, so `probe` is turned off. With `LISTENMUX_TEST_HTTP2` set, servers are reached
+/// over HTTP/2, so that each test of a fault can be run on that path too.
+fn with_test_settings(config: &str) -> String {
+    let mut config = config.to_owned();
     let is_yaml = config.lines().any(|line| line.starts_with("servers:"));
-    match is_yaml && !config.contains("probe") {
-        true => format!("{config}\nprobe: off\n"),
-        false => config.to_owned(),
+    let is_over_http2 = std::env::var_os("LISTENMUX_TEST_HTTP2").is_some();
+    if is_yaml && !config.contains("probe") {
+        config.push_str("\nprobe: off\n");
     }
+    if is_yaml && is_over_http2 && !config.contains("defaults") && !config.contains("https://127.")
+    {
+        config.push_str("\ndefaults: {http2: always}\n");
+    }
+    config
 }

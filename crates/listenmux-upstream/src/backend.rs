@@ -26,7 +26,7 @@ pub fn reach_over_http(
 /// Fails where [`reach_over_http`] or the server's keyring would, and starts nothing.
 pub fn check_backend(name: &str, backend: &HttpBackend) -> Result<(), BadOrigin> {
     for url in backend.location.urls() {
-        Connector::new(url, &backend.tls, backend.proxy.as_ref())?;
+        Connector::new(url, &backend.tls, backend.proxy.as_ref(), backend.http2)?;
     }
     Keyring::new(&name.into(), Some(backend), 1).map(drop)
 }

@@ -1,6 +1,5 @@
 //! A request on its way to a server.
 
-use bytes::Bytes;
 use http::HeaderMap;
 use listenmux_core::budget::Account;
 use listenmux_wire::json::Object;
@@ -69,10 +68,6 @@ impl Call {
     /// Whether it is a modern list, read or `server/discover`.
     pub fn has_cache_hints(&self) -> bool {
         self.era == Era::Modern && self.request.method().is_some_and(Method::has_cache_hints)
-    }
-
-    pub(crate) fn body(&self) -> Bytes {
-        self.request.body().clone()
     }
 
     /// `None` for a notification. Another revision is refused, since only this one can be translated.

@@ -18,6 +18,7 @@
 
 pub mod ambiguity;
 mod catalog;
+mod envelope;
 mod error;
 mod filter;
 pub mod frame;

@@ -1,10 +1,10 @@
 use std::borrow::Cow;
 
 use http::{HeaderMap, HeaderName};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::json::{self, MAX_DEPTH, is_object, present};
+use crate::envelope::{self, Envelope, Params};
+use crate::json::{self, MAX_DEPTH, is_object};
 use crate::{Id, RpcError, VERSION, code, header, meta};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,46 +29,8 @@ pub struct Message<'a> {
     is_json_rpc_2: bool,
     has_capabilities: bool,
     params: Params<'a>,
-    pub(crate) raw_params: Option<&'a RawValue>,
+    text: &'a str,
     pub(crate) raw_version: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(borrow)]
-    jsonrpc: Option<&'a RawValue>,
-    #[serde(default, deserialize_with = "present")]
-    id: Option<&'a RawValue>,
-    method: Option<&'a RawValue>,
-    params: Option<&'a RawValue>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-struct Params<'a> {
-    #[serde(borrow)]
-    name: Option<&'a RawValue>,
-    uri: Option<&'a RawValue>,
-    #[serde(rename = "taskId")]
-    task_id: Option<&'a RawValue>,
-    notifications: Option<&'a RawValue>,
-    #[serde(rename = "_meta")]
-    meta: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-struct Meta<'a> {
-    #[serde(borrow, rename = "io.modelcontextprotocol/protocolVersion")]
-    version: Option<&'a RawValue>,
-    #[serde(rename = "io.modelcontextprotocol/clientCapabilities")]
-    capabilities: Option<&'a RawValue>,
-}
-
-/// Serde would fill a struct from an array by position, so only an object is read.
-fn members<'a, T: Default + Deserialize<'a>>(raw: Option<&'a RawValue>) -> Result<T, RpcError> {
-    match raw.filter(|raw| is_object(raw)) {
-        Some(raw) => serde_json::from_str(raw.get()).map_err(unreadable),
-        None => Ok(T::default()),
-    }
 }
 
 fn unreadable(error: serde_json::Error) -> RpcError {
@@ -100,8 +62,7 @@ impl<'a> Message<'a> {
             };
         }
         let envelope: Envelope<'a> = serde_json::from_str(text).map_err(unreadable)?;
-        let params: Params<'a> = members(envelope.params)?;
-        let meta: Meta<'a> = members(params.meta)?;
+        let meta = &envelope.params.meta;
         Ok(Self {
             id: envelope.id.and_then(Id::new),
             method: envelope.method.and_then(json::string),
@@ -113,9 +74,9 @@ impl<'a> Message<'a> {
                 .and_then(json::string)
                 .is_some_and(|version| version == "2.0"),
             has_capabilities: meta.capabilities.is_some_and(is_object),
-            params,
-            raw_params: envelope.params,
+            text,
             raw_version: meta.version,
+            params: envelope.params,
         })
     }
 
@@ -138,17 +99,12 @@ impl<'a> Message<'a> {
 
     /// All of `params`.
     pub fn params(&self) -> json::Object {
-        self.raw_params
-            .and_then(|params| json::Object::parse(params.get().as_bytes()))
-            .unwrap_or_default()
+        envelope::all_params(self.text.as_bytes())
     }
 
     /// All of `params._meta`.
     pub fn meta(&self) -> json::Object {
-        self.params
-            .meta
-            .and_then(|meta| json::Object::parse(meta.get().as_bytes()))
-            .unwrap_or_default()
+        self.params().object("_meta")
     }
 
     /// The filter of a listen.

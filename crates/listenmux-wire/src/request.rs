@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::json::{self, Object};
-use crate::{Filter, Id, Message, Method, RpcError, VERSION};
+use crate::{Filter, Id, Message, Method, RpcError, VERSION, envelope};
 
 /// A client's message with its bytes, parsed once and then carried as far as the server.
 ///
@@ -18,7 +18,6 @@ pub struct Request {
     method: Option<Method>,
     is_batch: bool,
     /// Where each of these is in `body`, as JSON text.
-    params: Span,
     name: Span,
     version: Span,
 }
@@ -39,7 +38,6 @@ impl Request {
             id: message.id.clone(),
             method: message.method.as_deref().map(Method::named),
             is_batch: message.is_batch,
-            params: span(message.raw_params).unwrap_or_default(),
             name: span(message.raw_name()).unwrap_or_default(),
             version: span(message.raw_version).unwrap_or_default(),
         }
@@ -105,10 +103,7 @@ impl Request {
 
     /// All of `params`, one level deep.
     pub fn params(&self) -> Object {
-        self.body
-            .get(self.params.clone())
-            .and_then(Object::parse)
-            .unwrap_or_default()
+        envelope::all_params(&self.body)
     }
 
     /// All of `params._meta`.

@@ -10,7 +10,6 @@ use listenmux_auth::{Authenticator, Rights, Seal};
 use listenmux_config::{Config, tls};
 use listenmux_core::shed::Reason;
 use listenmux_hub::{Audience, Reviewer, Terms};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::server::{Factory, Server};
@@ -24,7 +23,7 @@ pub struct Snapshot {
     pub default: Option<Arc<Server>>,
     pub auth: Option<Authenticator>,
     pub seal: Seal,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     /// Ends the probes of these servers.
     replaced: CancellationToken,
 }
@@ -66,7 +65,7 @@ impl Snapshot {
             servers,
             default,
             auth,
-            tls: tls.map(|tls| Arc::new(tls).into()),
+            tls: tls.map(Arc::new),
             replaced: CancellationToken::new(),
         })
     }

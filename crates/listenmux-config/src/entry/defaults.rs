@@ -33,7 +33,7 @@ impl ServerEntry {
             return Ok(entry);
         }
         inherit!(entry, defaults: headers, forward_headers, credential, identity_headers, listen_as);
-        inherit!(entry, defaults: tls, proxy, transport);
+        inherit!(entry, defaults: tls, proxy, transport, http2);
         if entry.url.is_some() {
             inherit!(entry, defaults: resolve);
         }
@@ -48,6 +48,7 @@ impl ServerEntry {
             .is_ok_and(|names| names.contains(&AUTHORIZATION));
         let mut entry = Self {
             url: Some(Url(url)),
+            http2: defaults.http2,
             forward_headers: (!gets_token).then(Vec::new),
             tls: ClientTls {
                 ca: defaults.tls.ca.clone(),

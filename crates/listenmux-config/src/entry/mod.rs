@@ -16,8 +16,8 @@ use crate::auth::{ClientTls, Rule};
 use crate::error::{InvalidKey, require};
 use crate::identity::{CredentialEntry, ListenAsEntry};
 use crate::server::{
-    Backend, CacheMode, ChildBackend, EraSetting, HttpBackend, Isolate, Isolation, LegacyClients,
-    Location, MAX_ENDPOINTS, ServerConfig,
+    Backend, CacheMode, ChildBackend, EraSetting, Http2Setting, HttpBackend, Isolate, Isolation,
+    LegacyClients, Location, MAX_ENDPOINTS, ServerConfig,
 };
 use crate::tls;
 use crate::values::SpanOrOff;
@@ -52,6 +52,8 @@ pub(crate) struct ServerEntry {
     pub transport: Transport,
     /// A forward proxy. Default: none.
     pub proxy: Option<Proxy>,
+    /// Whether the gateway speaks HTTP/2 to the server. Default: auto.
+    pub http2: Http2Setting,
     /// Default: auto.
     pub legacy_clients: LegacyClients,
     /// Headers sent with every request.
@@ -110,6 +112,7 @@ impl Default for ServerEntry {
             max_isolated: None,
             transport: Transport::Http,
             proxy: None,
+            http2: Http2Setting::Auto,
             legacy_clients: LegacyClients::Auto,
             headers: IndexMap::new(),
             forward_headers: None,
@@ -296,6 +299,7 @@ impl ServerEntry {
             shares_session: *self.share_session || self.needs_bridge(),
             is_old_sse,
             proxy: self.proxy.clone(),
+            http2: self.http2,
             timeout: *self.timeout,
         })))
     }
@@ -323,6 +327,8 @@ impl ServerEntry {
             "command",
             "`headers`, `forward_headers`, `tls`, `proxy` and `transport` need a `url`",
         )?;
+        let has_http2_key = self.http2 != Http2Setting::Auto;
+        require(!has_http2_key, "command", "`http2` needs a `url`")?;
         let has_identity_keys = self.credential.is_some()
             || self.listen_as.is_some()
             || !self.identity_headers.is_empty();

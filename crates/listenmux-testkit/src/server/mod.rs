@@ -12,12 +12,12 @@ use futures_util::StreamExt;
 use futures_util::stream::unfold;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_rustls::TlsAcceptor;
 
 pub use exchange::{Feed, Reply, Request};
@@ -29,7 +29,7 @@ use crate::{SUBSCRIPTION_ID, eventually, filter, keys_of};
 
 type Interceptor = Box<dyn FnMut(&Request) -> Option<Reply> + Send>;
 
-/// A modern server on HTTP/1.1 that answers at every path and records what it is asked.
+/// A modern server that answers at every path and records what it is asked. Without TLS it also speaks HTTP/2.
 pub struct Server {
     shared: Arc<Shared>,
     /// Bound but not listening, so that nobody takes the port while the server is down.
@@ -296,9 +296,14 @@ impl Shared {
         .await;
     }
 
-    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
+    async fn serve(self: &Arc<Self>, socket: TcpStream) -> io::Result<()> {
         self.state().connections += 1;
         socket.set_nodelay(true)?;
+        let mut start = [0; 3];
+        socket.peek(&mut start).await?;
+        if start == *b"PRI" {
+            return self.serve_http2(socket).await;
+        }
         let socket: Box<dyn Socket> = match &self.tls {
             Some(tls) => Box::new(tls.accept(socket).await?),
             None => Box::new(socket),
@@ -308,6 +313,21 @@ impl Shared {
             .serve_connection(TokioIo::new(socket), service)
             .await
             .map_err(io::Error::other)
+    }
+
+    /// Its streams are polled here too, and not in tasks that would outlive the connection.
+    async fn serve_http2(self: &Arc<Self>, socket: TcpStream) -> io::Result<()> {
+        let (sender, mut streams) = mpsc::unbounded_channel();
+        let service = service_fn(|request| {
+            let shared = self.clone();
+            async move { shared.respond(request).await }
+        });
+        let builder = http2::Builder::new(transport::Handover(sender));
+        let streams = futures_util::stream::poll_fn(|cx| streams.poll_recv(cx));
+        tokio::select! {
+            outcome = builder.serve_connection(TokioIo::new(socket), service) => outcome.map_err(io::Error::other),
+            () = streams.for_each_concurrent(None, |stream| stream) => Ok(()),
+        }
     }
 
     async fn respond(

@@ -60,8 +60,8 @@ impl Eras {
         url: &Uri,
         address: Option<SocketAddr>,
     ) -> Result<Self, BadOrigin> {
-        let connector = Connector::new(url, &backend.tls, backend.proxy.as_ref())?;
-        let client = Client::with(connector.pinned_to(address), url, context.threads)?;
+        let connector = Connector::new(url, &backend.tls, backend.proxy.as_ref(), backend.http2)?;
+        let client = Client::with(connector.pinned_to(address), context.threads);
         let (keyring, account) = (context.keyring.clone(), Some(context.account.clone()));
         let server = Arc::new(HttpServer::new(
             client,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{AUTHORIZATION, LOCATION, USER_AGENT, VIA, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
 use hyper::body::Body as _;
 use listenmux_core::budget::Account;
 use listenmux_wire::header;
@@ -16,7 +16,7 @@ use crate::answer::{Answer, Content};
 use crate::body::Body;
 use crate::call::Call;
 use crate::fault::{Fault, UNREACHABLE};
-use crate::http_client::{Client, OWN_AGENT};
+use crate::http_client::{Client, OWN_AGENT, Outgoing};
 use crate::payer::Payer;
 use crate::seams::Calls;
 use crate::tokens::Keyring;
@@ -26,6 +26,7 @@ pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 /// The call's own charge covers an answer of this size, so most answers need no payer.
 const SMALL_ANSWER_BYTES: u64 = 4 << 10;
 const MAX_REDIRECTS: usize = 5;
+const OWN_VIA: HeaderValue = HeaderValue::from_static("1.1 listenmux");
 
 /// Sends calls as they are, with the gateway's own credentials.
 pub struct HttpServer {
@@ -70,30 +71,16 @@ impl HttpServer {
         (to.origin() == own.origin()).then(|| target.parse().ok())?
     }
 
-    fn request(&self, target: &Uri, call: &Call) -> Request<Bytes> {
-        let mut request = Request::new(call.body());
-        *request.method_mut() = call.verb.clone();
-        *request.uri_mut() = target.clone();
-        // The limit on a request's head keeps it far below the size at which a map is full.
-        let mut headers = HeaderMap::try_with_capacity(call.headers.len() + 6).unwrap_or_default();
-        let forwarded = call.credential.headers().map(|(name, value)| (name, value));
-        for (name, value) in call.headers.iter().chain(forwarded) {
-            let _ = headers.try_append(name, value.clone());
-        }
-        for (name, value) in self.keyring.headers(&call.credential) {
-            headers.insert(name, value.clone());
-        }
-        headers.entry(USER_AGENT).or_insert(OWN_AGENT);
-        let _ = headers.try_append(VIA, HeaderValue::from_static("1.1 listenmux"));
-        *request.headers_mut() = headers;
-        request
-    }
-
     /// A server may close an idle connection just as a request is sent on it.
     async fn exchange(&self, target: &Uri, call: &Call) -> Result<Response<Body>, Fault> {
-        let outcome = match self.client.send(self.request(target, call)).await {
+        let request = Relayed {
+            server: self,
+            target,
+            call,
+        };
+        let outcome = match self.client.send(&request).await {
             Err(error) if error.was_pooled && (!error.was_sent || call.has_no_effect()) => {
-                Box::pin(self.client.send_afresh(self.request(target, call))).await
+                Box::pin(self.client.send_afresh(&request)).await
             }
             outcome => outcome,
         };
@@ -191,6 +178,59 @@ impl HttpServer {
         let too_long = |_| Fault::unreachable("the upstream's path is too long");
         let call = Call::bodiless(Method::GET, HeaderMap::new());
         self.send(path.parse().map_err(too_long)?, call).await
+    }
+}
+
+/// A call as its server gets it.
+struct Relayed<'a> {
+    server: &'a HttpServer,
+    target: &'a Uri,
+    call: &'a Call,
+}
+
+impl Outgoing for Relayed<'_> {
+    fn method(&self) -> &Method {
+        &self.call.verb
+    }
+
+    fn target(&self) -> &Uri {
+        self.target
+    }
+
+    /// The gateway's own headers replace the client's of the same names.
+    fn for_each_header(&self, mut visit: impl FnMut(&HeaderName, &HeaderValue)) {
+        let Call {
+            headers,
+            credential,
+            ..
+        } = self.call;
+        let own = self.server.keyring.headers(credential);
+        let forwarded = credential.headers().map(|(name, value)| (name, value));
+        let clients = headers.iter().chain(forwarded);
+        let mut has_agent = false;
+        for (name, value) in clients
+            .filter(|(name, _)| !own.contains_key(*name))
+            .chain(own)
+        {
+            has_agent |= name == USER_AGENT;
+            visit(name, value);
+        }
+        if !has_agent {
+            visit(&USER_AGENT, &OWN_AGENT);
+        }
+        visit(&VIA, &OWN_VIA);
+    }
+
+    fn body(&self) -> &Bytes {
+        self.call.request.body()
+    }
+
+    fn is_stream(&self) -> bool {
+        self.call.verb == Method::GET || self.call.request.is(&listenmux_wire::Method::Listen)
+    }
+
+    fn payer(&self) -> Option<&Account> {
+        self.call.payer.as_ref().or(self.server.account.as_ref())
     }
 }
 

@@ -92,9 +92,10 @@ impl Provider {
         fields: &[(&str, &str)],
     ) -> Result<(StatusCode, Option<Object>), ProviderError> {
         let _turn = self.turns.acquire().await;
-        let response = match self.client.send(self.request(fields)).await {
+        let request = self.request(fields);
+        let response = match self.client.send(&request).await {
             // The provider may have closed an idle connection just then, and asking twice does no harm.
-            Err(error) if error.was_pooled => self.client.send_afresh(self.request(fields)).await,
+            Err(error) if error.was_pooled => self.client.send_afresh(&request).await,
             outcome => outcome,
         };
         let response = response.map_err(|error| ProviderError::Unreachable(error.to_string()))?;

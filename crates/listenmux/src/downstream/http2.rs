@@ -15,13 +15,15 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use listenmux_core::budget::{Charge, Kind};
+use listenmux_http1::{Input, MAX_HEAD_BYTES};
 use listenmux_hub::Framing;
 use listenmux_hub::sink::Http2;
 use listenmux_runtime::clock;
 use listenmux_upstream::body::{Body, BoxError};
 use listenmux_upstream::http_transport::into_body;
+use tokio::io::AsyncReadExt;
 
-use super::{Downstream, MAX_HEAD_BYTES, Peer, Transport};
+use super::{Downstream, Peer, Transport};
 use crate::reply::Reply;
 use crate::stack::{Inbound, RequestBody};
 
@@ -34,14 +36,18 @@ const CONNECTION_BYTES: usize = 48 << 10;
 /// A request's task, and a short answer that its client does not read.
 const REQUEST_BYTES: usize = 4 << 10;
 
+/// `input` is what has been read already.
 pub(super) async fn serve<T: Transport>(
     downstream: &'static Downstream,
     transport: T,
+    input: Input,
     mut peer: Peer,
 ) -> io::Result<()> {
     let request_timeout = peer.request_timeout;
     (peer.charge.resize(T::RESTING_BYTES + CONNECTION_BYTES)).map_err(io::Error::other)?;
 
+    let (reader, writer) = tokio::io::split(transport);
+    let transport = tokio::io::join(io::Cursor::new(input).chain(reader), writer);
     let handshake = Builder::new()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize)

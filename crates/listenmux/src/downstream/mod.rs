@@ -4,15 +4,19 @@ mod accept;
 mod http1;
 mod http2;
 mod roster;
+mod tls;
 
+use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use listenmux_core::budget::{Account, Budget, Charge, Kind};
 use listenmux_core::{Time, jittered};
+use listenmux_http1::Input;
 use listenmux_hub::Hubs;
 use listenmux_hub::sink::{Sink, Socket};
 use listenmux_runtime::{clock, threads};
@@ -21,10 +25,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_rustls::server::TlsStream;
 
 pub use self::roster::Roster;
 use self::roster::{Entry, Presence};
+use self::tls::Tls;
 use crate::admission::Admission;
 use crate::phase::Phase;
 use crate::snapshot::Current;
@@ -33,11 +37,6 @@ use crate::stack::Stack;
 /// Accepted sockets that a worker has yet to take. Beyond it, they wait in the kernel's backlog.
 const HANDOFF_QUEUE: usize = 128;
 
-/// The largest request head.
-const MAX_HEAD_BYTES: usize = 64 << 10;
-
-/// What rustls holds for a client that does not read.
-const TLS_BUFFER_BYTES: usize = 32 << 10;
 const TLS_HANDSHAKE_BYTES: usize = 32 << 10;
 
 /// What a connection runs on.
@@ -58,20 +57,18 @@ impl Transport for TcpStream {
         self
     }
 
-    /// Forgets the wakers of the connection's task, which would keep that task's memory alive.
     fn into_sink(self, _: Charge) -> io::Result<impl Sink + 'static> {
-        Ok(Socket(Self::from_std(self.into_std()?)?, ()))
+        Ok(Socket(self, ()))
     }
 }
 
-impl Transport for Box<TlsStream<TcpStream>> {
-    const RESTING_BYTES: usize = 11 << 10;
+impl Transport for Box<Tls> {
+    const RESTING_BYTES: usize = 8 << 10;
 
     fn tcp(&self) -> &TcpStream {
-        self.get_ref().0
+        Tls::tcp(self)
     }
 
-    /// The socket cannot be taken out of its session. The hub's first read replaces the waker that is left.
     fn into_sink(self, mut charge: Charge) -> io::Result<impl Sink + 'static> {
         let session = Self::RESTING_BYTES - TcpStream::RESTING_BYTES;
         charge.resize(session).map_err(io::Error::other)?;
@@ -164,12 +161,12 @@ impl Downstream {
         account: Account,
         address: IpAddr,
     ) -> io::Result<()> {
-        let socket = TcpStream::from_std(socket)?;
+        let mut socket = TcpStream::from_std(socket)?;
         socket.set_nodelay(true)?;
         // The kernel would otherwise hold megabytes for each client that does not read, outside the budget.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
-        let (request_timeout, max_age, acceptor) = {
+        let (request_timeout, max_age, tls) = {
             let snapshot = self.current.load();
             let limits = &snapshot.config.limits;
             // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
@@ -182,13 +179,13 @@ impl Downstream {
                 snapshot.tls.clone(),
             )
         };
-        let size = match acceptor {
+        let size = match tls {
             Some(_) => TLS_HANDSHAKE_BYTES,
             None => TcpStream::RESTING_BYTES,
         };
         let charge = match account.charge(Kind::Connections, size) {
             Ok(charge) => charge,
-            Err(_) if acceptor.is_none() => return Box::pin(http1::turn_away(socket)).await,
+            Err(_) if tls.is_none() => return Box::pin(http1::turn_away(socket)).await,
             Err(no_room) => return Err(io::Error::other(no_room)),
         };
         let peer = Peer {
@@ -199,52 +196,49 @@ impl Downstream {
             retires_at: max_age.map(|age| clock::now() + jittered(*age, &mut fastrand::Rng::new())),
         };
         let closing = &self.phase.closing;
-        let Some(acceptor) = acceptor else {
-            let sniff = timeout(request_timeout, starts_with_http2_preface(&socket));
-            let Some(is_http2) = closing.run_until_cancelled(sniff).await else {
+        let Some(config) = tls else {
+            let mut input = Input::default();
+            let sniff = poll_fn(|cx| poll_is_http2(cx, &mut socket, &mut input));
+            let Some(is_http2) = closing
+                .run_until_cancelled(timeout(request_timeout, sniff))
+                .await
+            else {
                 return Ok(());
             };
-            return self.speak(socket, is_http2??, peer).await;
+            return self.speak(socket, input, is_http2??, peer).await;
         };
-        let handshake = Box::pin(
-            acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(TLS_BUFFER_BYTES))),
-        );
-        let Some(socket) = closing
-            .run_until_cancelled(timeout(request_timeout, handshake))
-            .await
-        else {
+        let handshake = timeout(request_timeout, Box::pin(Tls::accept(config, socket)));
+        let Some(socket) = closing.run_until_cancelled(handshake).await else {
             return Ok(());
         };
-        let socket = Box::new(socket??);
-        let is_http2 = socket.get_ref().1.alpn_protocol() == Some(b"h2");
-        self.speak(socket, is_http2, peer).await
+        let socket = socket??;
+        let is_http2 = socket.has_chosen_http2();
+        self.speak(socket, Input::default(), is_http2, peer).await
     }
 
-    /// Boxed, so that a connection pays only for the protocol that it speaks.
+    /// Boxed, so that a connection pays only for the protocol that it speaks. `input` has been read already.
     fn speak(
         &'static self,
         transport: impl Transport,
+        input: Input,
         is_http2: bool,
         peer: Peer,
     ) -> BoxFuture<'static, io::Result<()>> {
         if is_http2 {
-            Box::pin(http2::serve(self, transport, peer))
+            Box::pin(http2::serve(self, transport, input, peer))
         } else {
-            Box::pin(http1::serve(self, transport, peer))
+            Box::pin(http1::serve(self, transport, input, peer))
         }
     }
 }
 
-async fn starts_with_http2_preface(socket: &TcpStream) -> io::Result<bool> {
-    const START: &[u8] = b"PRI";
-    loop {
-        let mut start = [0; START.len()];
-        let seen = socket.peek(&mut start).await?;
-        let may_be = start.iter().take(seen).eq(START.iter().take(seen));
-        if seen == 0 || seen == START.len() || !may_be {
-            return Ok(start == START);
-        }
-        // The socket stays readable, so there is nothing to wait on.
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+/// Reads until the first bytes tell. Without TLS, nothing else does.
+fn poll_is_http2(
+    cx: &mut Context<'_>,
+    socket: &mut TcpStream,
+    input: &mut Input,
+) -> Poll<io::Result<bool>> {
+    const START_OF_PREFACE: &[u8] = b"PRI";
+    while input.len() < START_OF_PREFACE.len() && ready!(input.poll_fill(cx, socket))? > 0 {}
+    Poll::Ready(Ok(input.as_ref().starts_with(START_OF_PREFACE)))
 }

@@ -100,9 +100,7 @@ fn members_as_caller<'a>(
 impl Server {
     /// `None` where everything is allowed.
     pub fn rights_of(&self, principal: Option<&Principal>) -> Option<Arc<Rights>> {
-        self.rules
-            .as_ref()
-            .map(|rules| Arc::new(rules.rights_of(principal)))
+        self.rules.as_ref().map(|rules| rules.rights_of(principal))
     }
 
     /// What the server is to learn about the sender of a request. A group's members learn nothing, but for `as_caller`.

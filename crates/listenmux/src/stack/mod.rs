@@ -25,7 +25,7 @@ use tower::{Service, ServiceBuilder};
 
 use self::around::{around, seal};
 pub use self::dispatch::{Destinations, Headerless};
-pub use self::request_body::{BodyWatcher, Inbound, RequestBody};
+pub use self::request_body::{BodyFeed, Inbound, RequestBody};
 use crate::admission::Admission;
 
 use crate::metrics::Metrics;

@@ -1,12 +1,10 @@
 //! A request's body, whatever carries it.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
 use listenmux_core::budget::Account;
+use tokio::sync::{mpsc, oneshot};
 
 /// What a request brings besides its head.
 pub struct Inbound {
@@ -16,13 +14,22 @@ pub struct Inbound {
     pub address: IpAddr,
 }
 
-/// A connection that needs to know when its request's body has been read.
-pub trait BodyWatcher: Send + Sync {
-    fn has_ended(&self);
+/// A connection's end of a body that it has yet to read.
+pub struct BodyFeed {
+    /// Nothing is read before this resolves, so that a request that is refused costs no memory.
+    pub is_wanted: oneshot::Receiver<()>,
+    /// Each piece, with whether it is the last.
+    pub pieces: mpsc::Sender<(Bytes, bool)>,
 }
 
 pub enum RequestBody {
-    Http1(Incoming, Arc<dyn BodyWatcher>),
+    /// It came with its head, as most do.
+    Arrived(Option<Bytes>),
+    Fed {
+        want: Option<oneshot::Sender<()>>,
+        pieces: mpsc::Receiver<(Bytes, bool)>,
+        has_ended: bool,
+    },
     Http2(h2::RecvStream),
     /// Made within the process.
     Whole(Option<Bytes>),
@@ -34,15 +41,39 @@ pub enum RequestBody {
 pub struct CutShort;
 
 impl RequestBody {
+    /// A body that its connection feeds piece by piece.
+    pub fn fed() -> (Self, BodyFeed) {
+        let (want, is_wanted) = oneshot::channel();
+        let (sender, pieces) = mpsc::channel(1);
+        let body = Self::Fed {
+            want: Some(want),
+            pieces,
+            has_ended: false,
+        };
+        let feed = BodyFeed {
+            is_wanted,
+            pieces: sender,
+        };
+        (body, feed)
+    }
+
     /// `None` at the end.
     pub(super) async fn next_chunk(&mut self) -> Result<Option<Bytes>, CutShort> {
         match self {
-            Self::Http1(body, watcher) => {
-                let frame = body.frame().await.transpose().map_err(|_| CutShort)?;
-                if frame.is_none() || body.is_end_stream() {
-                    watcher.has_ended();
+            Self::Fed {
+                has_ended: true, ..
+            } => Ok(None),
+            Self::Fed {
+                want,
+                pieces,
+                has_ended,
+            } => {
+                if let Some(want) = want.take() {
+                    want.send(()).map_err(|()| CutShort)?;
                 }
-                Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+                let (piece, is_last) = pieces.recv().await.ok_or(CutShort)?;
+                *has_ended = is_last;
+                Ok(Some(piece))
             }
             Self::Http2(body) => {
                 let chunk = body.data().await.transpose().map_err(|_| CutShort)?;
@@ -52,15 +83,15 @@ impl RequestBody {
                     .map_err(|_| CutShort)?;
                 Ok(chunk)
             }
-            Self::Whole(bytes) => Ok(bytes.take()),
+            Self::Arrived(bytes) | Self::Whole(bytes) => Ok(bytes.take()),
         }
     }
 
     pub(super) fn has_ended(&self) -> bool {
         match self {
-            Self::Http1(body, _) => body.is_end_stream(),
+            Self::Fed { has_ended, .. } => *has_ended,
             Self::Http2(body) => body.is_end_stream(),
-            Self::Whole(bytes) => bytes.is_none(),
+            Self::Arrived(bytes) | Self::Whole(bytes) => bytes.is_none(),
         }
     }
 }

@@ -75,7 +75,7 @@ impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let client = self.client.clone();
         let send = async move {
-            let (head, reply) = client.send(request).await?.into_parts();
+            let (head, reply) = client.send(&request).await?.into_parts();
             Ok::<_, HttpError>(Response::from_parts(
                 head,
                 body::collect(reply, 1 << 20).await?,

@@ -123,7 +123,7 @@ fn a_cycle_is_found_however_it_is_written() {
 fn only_the_http_transport_parses_sse() {
     let all = crates().into_iter().flat_map(|source| sources(&source));
     let users = all
-        .filter(|(_, code)| code.contains("Decoder"))
+        .filter(|(_, code)| code.replace("BodyDecoder", "").contains("Decoder"))
         .map(|(path, _)| path);
     let outside_wire: Vec<_> = users
         .filter(|path| !path.ends_with("listenmux-wire/src/sse.rs"))

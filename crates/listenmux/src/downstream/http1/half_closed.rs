@@ -3,7 +3,6 @@
 //! So the first bytes of the response, which are the same for every status, are written early. A client that has gone
 //! answers them with a reset, and its call is cancelled.
 
-use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -18,7 +17,7 @@ const FIRST_LOOK: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct HalfClosed {
-    /// How much of what hyper writes next has been written already.
+    /// How much of the response has been written already.
     pub(super) written_ahead: usize,
     pause: Duration,
     timer: Pin<Box<Sleep>>,
@@ -32,6 +31,8 @@ impl HalfClosed {
         else {
             return None;
         };
+        // A test that cannot leave at once is sent with the response.
+        let _ = Pin::new(transport).poll_flush(cx);
         Some(Box::new(Self {
             written_ahead,
             pause: FIRST_LOOK,
@@ -39,19 +40,16 @@ impl HalfClosed {
         }))
     }
 
-    /// Ready once the client has gone, or its request turns out to have been cut short.
+    /// Ready once the client has gone.
     pub(super) fn poll_gone(
         &mut self,
         transport: &impl Transport,
-        is_mid_body: bool,
         cx: &mut Context<'_>,
-    ) -> Poll<io::Result<()>> {
+    ) -> Poll<()> {
         loop {
             ready!(self.timer.as_mut().poll(cx));
-            if transport.tcp().take_error()?.is_some()
-                || (is_mid_body && self.pause == LONGEST_PAUSE)
-            {
-                return Poll::Ready(Ok(()));
+            if !matches!(transport.tcp().take_error(), Ok(None)) {
+                return Poll::Ready(());
             }
             self.pause = (self.pause * 2).min(LONGEST_PAUSE);
             self.timer.as_mut().reset(Instant::now() + self.pause);

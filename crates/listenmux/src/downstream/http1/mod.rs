@@ -1,94 +1,167 @@
-//! An HTTP/1.1 connection. hyper has it only while requests are coming: an idle one, like a stream, is a bare socket.
+//! An HTTP/1.1 connection: one request after another, until it closes or becomes a stream.
 
-mod activity;
-mod busy;
+mod exchange;
 mod half_closed;
-mod observed;
+mod response;
+mod wire;
 
-use std::io::{self, Write};
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::response::Parts;
+use futures_util::FutureExt;
+use http::Version;
+use listenmux_core::Time;
 use listenmux_core::budget::NoRoom;
-use listenmux_hub::{Framing, Opening, Stream};
+use listenmux_http1::{Input, Malformed, RequestHead};
+use listenmux_hub::Framing;
 use listenmux_runtime::clock;
 use listenmux_upstream::Refusal;
 use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, Sleep};
 
-use self::busy::Outcome;
+use self::exchange::{Accepted, Sequel};
+use self::response::Terms;
+use self::wire::Wire;
 use super::{Downstream, Peer, Transport};
 
 /// Caps what the kernel holds for a stream whose client does not read. Linux doubles it.
 const SEND_BUFFER_BYTES: usize = 32 << 10;
 /// How long input is discarded after the last response, so that a reset does not destroy that response.
 const LINGER: Duration = Duration::from_secs(1);
-/// hyper's state, and its two buffers at their first size.
-const HYPER_BYTES: usize = 20 << 10;
+/// A connection's resting charge covers this much input.
+const INCLUDED_INPUT_BYTES: usize = 1 << 10;
 
-/// A request that has become a stream.
-struct Accepted {
-    head: Parts,
-    stream: Box<(Stream, Opening)>,
-    /// An HTTP/1.0 client, such as nginx by default, reads until the connection closes.
-    is_chunked: bool,
+/// Why no further request is read.
+enum Stop {
+    /// The client has closed, or the gateway is stopping.
+    Over,
+    Failed(io::Error),
+    Refused(Refusal),
 }
 
+impl From<Malformed> for Stop {
+    fn from(malformed: Malformed) -> Self {
+        Self::Refused(Refusal::new(malformed.status(), malformed.to_string()))
+    }
+}
+
+/// `input` is what has been read already.
 pub(super) async fn serve<T: Transport>(
     downstream: &'static Downstream,
-    mut transport: T,
+    transport: T,
+    input: Input,
     mut peer: Peer,
 ) -> io::Result<()> {
-    let closing = &downstream.phase.closing;
-    let (mut unread, mut idle_since) = (Bytes::new(), clock::now());
-    loop {
-        if peer.charge.resize(T::RESTING_BYTES + HYPER_BYTES).is_err() {
-            return Box::pin(turn_away(transport)).await;
-        }
-        let serving = busy::serve(downstream, &mut transport, &mut peer, unread, idle_since);
-        (unread, idle_since) = match Box::pin(serving).await {
-            Outcome::Idle { unread, since } => (unread, since),
-            Outcome::Stream(accepted) => return attach(downstream, transport, peer, *accepted),
-            Outcome::Closed(outcome) => {
-                peer.presence.set_idle(clock::now());
-                let _ = peer.charge.resize(T::RESTING_BYTES);
-                Box::pin(close(transport, !closing.is_cancelled())).await;
-                return outcome;
+    let mut wire = Wire::new(transport, input);
+    let mut closing = pin!(downstream.phase.closing.cancelled().fuse());
+    let mut timer = pin!(tokio::time::sleep(peer.request_timeout));
+    let stop = loop {
+        let idle_since = clock::now();
+        let head = poll_fn(|cx| {
+            // A request that has already arrived is read first, and so is still answered.
+            if let Poll::Ready(head) = poll_head(cx, &mut wire, &mut peer) {
+                return Poll::Ready(head);
             }
+            if closing.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Err(Stop::Over));
+            }
+            ready!(poll_deadline(
+                cx,
+                timer.as_mut(),
+                idle_since + peer.request_timeout
+            ));
+            Poll::Ready(Err(Stop::Failed(io::ErrorKind::TimedOut.into())))
+        });
+        let head = match head.await {
+            Ok(head) => head,
+            Err(stop) => break stop,
         };
-        if unread.is_empty() {
-            peer.charge
-                .resize(T::RESTING_BYTES)
-                .map_err(io::Error::other)?;
-            tokio::select! {
-                biased;
-                ready = transport.tcp().readable() => ready?,
-                () = closing.cancelled() => break,
-                () = clock::sleep_until(Some(idle_since + peer.request_timeout)) => break,
-            }
+        let sequel = exchange::serve(downstream, &mut wire, &peer, head).await;
+        peer.presence.set_idle(clock::now());
+        match sequel {
+            Ok(Sequel::NextRequest) => {}
+            Ok(Sequel::Close) => break Stop::Over,
+            Ok(Sequel::Stream(accepted)) => return attach(downstream, wire, peer, *accepted),
+            Err(error) => break Stop::Failed(error),
+        }
+    };
+    let lingers = !downstream.phase.closing.is_cancelled();
+    Box::pin(finish(wire, stop, lingers)).await
+}
+
+fn poll_head<T: Transport>(
+    cx: &mut Context<'_>,
+    wire: &mut Wire<T>,
+    peer: &mut Peer,
+) -> Poll<Result<RequestHead, Stop>> {
+    loop {
+        // A buffer doubles as it grows.
+        let held = 2 * wire.input.len().saturating_sub(INCLUDED_INPUT_BYTES);
+        (peer.charge.resize(T::RESTING_BYTES + held))
+            .map_err(|no_room| Stop::Refused(no_room.into()))?;
+        if let Some(head) = wire.input.request_head()? {
+            return Poll::Ready(Ok(head));
+        }
+        if ready!(wire.input.poll_fill(cx, &mut wire.transport)).map_err(Stop::Failed)? == 0 {
+            return Poll::Ready(Err(Stop::Over));
         }
     }
-    Box::pin(close(transport, false)).await;
-    Ok(())
+}
+
+/// The timer is moved only when it fires, which spares each request that work.
+fn poll_deadline(cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>, deadline: Time) -> Poll<()> {
+    loop {
+        ready!(timer.as_mut().poll(cx));
+        match deadline.checked_sub(clock::now()) {
+            Some(left) => timer.as_mut().reset(Instant::now() + left),
+            None => return Poll::Ready(()),
+        }
+    }
 }
 
 fn attach(
     downstream: &Downstream,
-    transport: impl Transport,
+    wire: Wire<impl Transport>,
     peer: Peer,
     accepted: Accepted,
 ) -> io::Result<()> {
+    let Wire {
+        transport,
+        mut output,
+        ..
+    } = wire;
     socket2::SockRef::from(transport.tcp()).set_send_buffer_size(SEND_BUFFER_BYTES)?;
-    let framing = if accepted.is_chunked {
-        Framing::ChunkedEvents
-    } else {
-        Framing::Events
+    let framing = match response::write_stream_head(&mut output, &accepted.head, accepted.version) {
+        listenmux_http1::Framing::Chunked => Framing::ChunkedEvents,
+        _ => Framing::Events,
     };
-    let head = encode_head(&accepted.head, accepted.is_chunked)?;
     let sink = transport.into_sink(peer.charge)?;
     let (stream, opening) = *accepted.stream;
+    let head = output.into_bytes();
     downstream.hubs.attach(stream, opening, sink, head, framing);
     Ok(())
+}
+
+async fn finish(mut wire: Wire<impl Transport>, stop: Stop, lingers: bool) -> io::Result<()> {
+    wire.input = Input::default();
+    let outcome = match stop {
+        Stop::Over => Ok(()),
+        Stop::Failed(error) => Err(error),
+        Stop::Refused(refusal) => {
+            let terms = Terms {
+                version: Version::HTTP_11,
+                is_for_head: false,
+                keeps_alive: false,
+            };
+            let refusing = response::send(&mut wire, refusal.into_answer(None), terms);
+            tokio::time::timeout(LINGER, refusing).await?.map(drop)
+        }
+    };
+    close(wire.transport, lingers).await;
+    outcome
 }
 
 async fn close(mut transport: impl Transport, lingers: bool) {
@@ -113,29 +186,7 @@ async fn close(mut transport: impl Transport, lingers: bool) {
 }
 
 /// Answers 503 without reading a request, for a client that has no room even for that.
-pub(super) async fn turn_away(mut transport: impl Transport) -> io::Result<()> {
-    let body = Refusal::from(NoRoom).error.response(None);
-    let response = format!(
-        "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 2\r\n\
-         content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    tokio::time::timeout(LINGER, transport.write_all(response.as_bytes())).await??;
-    close(transport, true).await;
-    Ok(())
-}
-
-fn encode_head(head: &Parts, is_chunked: bool) -> io::Result<Vec<u8>> {
-    let mut out = Vec::with_capacity(512);
-    write!(out, "HTTP/1.1 {}\r\nconnection: close\r\n", head.status)?;
-    for (name, value) in &head.headers {
-        for piece in [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"] {
-            out.extend_from_slice(piece);
-        }
-    }
-    if is_chunked {
-        out.extend_from_slice(b"transfer-encoding: chunked\r\n");
-    }
-    out.extend_from_slice(b"\r\n");
-    Ok(out)
+pub(super) async fn turn_away(transport: impl Transport) -> io::Result<()> {
+    let wire = Wire::new(transport, Input::default());
+    finish(wire, Stop::Refused(NoRoom.into()), true).await
 }

@@ -1,0 +1,103 @@
+//! What the heads of requests and of responses have in common: their header fields.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use httparse::Header;
+use listenmux_wire::header;
+
+use crate::Malformed;
+
+/// `http` would allocate for these, and nearly every request has them.
+static USUAL_NAMES: [HeaderName; 4] = [
+    header::PROTOCOL_VERSION,
+    header::METHOD,
+    header::NAME,
+    header::SESSION_ID,
+];
+
+pub(crate) fn name_of(field: &Header<'_>) -> Result<HeaderName, Malformed> {
+    let is_field = |usual: &&HeaderName| usual.as_str().eq_ignore_ascii_case(field.name);
+    match USUAL_NAMES.iter().find(is_field) {
+        Some(usual) => Ok(usual.clone()),
+        None => HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Malformed::Syntax),
+    }
+}
+
+/// `value` must lie within `head`, whose memory it goes on sharing.
+pub(crate) fn append(
+    headers: &mut HeaderMap,
+    name: HeaderName,
+    value: &[u8],
+    head: &Bytes,
+) -> Result<(), Malformed> {
+    let value =
+        HeaderValue::from_maybe_shared(head.slice_ref(value)).map_err(|_| Malformed::Syntax)?;
+    match headers.try_append(name, value) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(Malformed::HeadTooLarge),
+    }
+}
+
+pub(crate) fn version_of(minor: Option<u8>) -> Version {
+    match minor {
+        Some(0) => Version::HTTP_10,
+        _ => Version::HTTP_11,
+    }
+}
+
+/// The items of a list that commas separate.
+pub(crate) fn items(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
+}
+
+/// Notes one `Content-Length`. Any other in the same head must agree with it.
+pub(crate) fn note_length(length: &mut Option<u64>, digits: &[u8]) -> Result<(), Malformed> {
+    // `parse` would also take a sign.
+    let is_number = digits.first().is_some_and(u8::is_ascii_digit);
+    let text = str::from_utf8(digits).ok().filter(|_| is_number);
+    let stated: u64 = (text.and_then(|text| text.parse().ok())).ok_or(Malformed::Length)?;
+    let is_possible = i64::try_from(stated).is_ok();
+    if is_possible && *length.get_or_insert(stated) == stated {
+        Ok(())
+    } else {
+        Err(Malformed::Length)
+    }
+}
+
+/// What the `Connection` headers of one head say.
+#[derive(Default)]
+pub(crate) struct Persistence {
+    says_close: bool,
+    says_keep_alive: bool,
+}
+
+impl Persistence {
+    /// Returns whether the value also names headers, which a proxy must then drop.
+    pub(crate) fn note(&mut self, value: &[u8]) -> bool {
+        let mut names_headers = false;
+        for item in items(value) {
+            if item.eq_ignore_ascii_case(b"close") {
+                self.says_close = true;
+            } else if item.eq_ignore_ascii_case(b"keep-alive") {
+                self.says_keep_alive = true;
+            } else {
+                names_headers = true;
+            }
+        }
+        names_headers
+    }
+
+    pub(crate) fn keeps_alive(&self, version: Version) -> bool {
+        !self.says_close && (version == Version::HTTP_11 || self.says_keep_alive)
+    }
+}
+
+/// `httparse` ends a line at a lone line feed, where a proxy in front may have seen part of a value.
+pub(crate) fn check_line_ends(lines: &[u8]) -> Result<(), Malformed> {
+    let follows_return = |at: usize| lines.get(at.wrapping_sub(1)) == Some(&b'\r');
+    if memchr::memchr_iter(b'\n', lines).all(follows_return) {
+        Ok(())
+    } else {
+        Err(Malformed::BareLineFeed)
+    }
+}

@@ -1,0 +1,52 @@
+//! A request, as a client needs it.
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method, Request, Uri};
+use listenmux_core::budget::Account;
+
+/// A request that is written from its parts, so that sending it copies no header map and it can be sent again.
+pub trait Outgoing: Sync {
+    fn method(&self) -> &Method;
+
+    /// Only its path and its query count.
+    fn target(&self) -> &Uri;
+
+    fn for_each_header(&self, visit: impl FnMut(&HeaderName, &HeaderValue));
+
+    fn body(&self) -> &Bytes;
+
+    /// Whether its answer may stay open for hours.
+    fn is_stream(&self) -> bool {
+        false
+    }
+
+    /// Who pays for the part of its answer that has arrived and is not read yet.
+    fn payer(&self) -> Option<&Account> {
+        None
+    }
+}
+
+impl Outgoing for Request<Bytes> {
+    fn method(&self) -> &Method {
+        self.method()
+    }
+
+    fn target(&self) -> &Uri {
+        self.uri()
+    }
+
+    fn for_each_header(&self, mut visit: impl FnMut(&HeaderName, &HeaderValue)) {
+        for (name, value) in self.headers() {
+            visit(name, value);
+        }
+    }
+
+    fn body(&self) -> &Bytes {
+        self.body()
+    }
+}
+
+pub(super) fn path_of(request: &impl Outgoing) -> &str {
+    let path = request.target().path_and_query();
+    path.map_or("/", |path| path.as_str())
+}
