@@ -301,8 +301,8 @@ fn with_test_settings(config: &str) -> String {
     if is_yaml && !config.contains("probe") {
         config.push_str("\nprobe: off\n");
     }
-    if is_yaml && is_over_http2 && !config.contains("defaults") && !config.contains("https://127.")
-    {
+    let has_own_way = ["defaults", "proxy", "https://127."].map(|text| config.contains(text));
+    if is_yaml && is_over_http2 && !has_own_way.contains(&true) {
         config.push_str("\ndefaults: {http2: always}\n");
     }
     config

@@ -271,6 +271,15 @@ impl Server {
     }
 }
 
+/// Lets tests look for the host and the path in one place, whatever the version.
+fn as_over_http1(head: &mut http::request::Parts) {
+    let address = std::mem::take(&mut head.uri).into_parts();
+    let host = address.authority.expect("an authority");
+    let host = host.as_str().parse().expect("a header value");
+    head.headers.insert(http::header::HOST, host);
+    head.uri = address.path_and_query.expect("a path").into();
+}
+
 fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
@@ -334,7 +343,10 @@ impl Shared {
         &self,
         request: http::Request<Incoming>,
     ) -> io::Result<http::Response<exchange::Body>> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        if head.version == http::Version::HTTP_2 {
+            as_over_http1(&mut head);
+        }
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let in_progress = Arc::new(());
         let request = Arc::new(Request {

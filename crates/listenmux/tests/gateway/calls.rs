@@ -154,7 +154,7 @@ async fn a_response_that_breaks_upstream_breaks_for_the_client() {
 
 #[tokio::test]
 async fn upstream_connections_are_pooled_and_expire_before_an_sdk_closes_them() {
-    let (server, _gateway, client) = start("", "").await;
+    let (server, _gateway, client) = start("http2: never", "").await;
     let client = client.http2();
     for _ in 0..20 {
         client.call_tool("search").await.result();
