@@ -14,7 +14,7 @@ const SETTLE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Comparisons {
     interval: Duration,
-    watched: HashMap<Key, Watched>,
+    watched: HashMap<Key, Box<Watched>>,
     schedule: BTreeSet<(Time, Key)>,
     /// The keys whose last fetch failed.
     failing: HashSet<Key>,
@@ -83,12 +83,12 @@ impl Comparisons {
             let baseline = Baseline::Awaited(now);
             self.watched.insert(
                 key.clone(),
-                Watched {
+                Box::new(Watched {
                     due: None,
                     baseline,
                     is_announced: false,
                     echo_until: Time::ZERO,
-                },
+                }),
             );
             self.reschedule(key, Some(now));
         }

@@ -14,7 +14,7 @@ const FIRST_SPACING: Duration = Duration::from_millis(50);
 const LONGEST_SPACING: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
-pub(crate) struct Damper(BTreeMap<List, Rounds>);
+pub(crate) struct Damper(BTreeMap<List, Box<Rounds>>);
 
 #[derive(Debug, Default)]
 struct Rounds {
@@ -77,7 +77,7 @@ impl Damper {
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         let holding = self.0.values().filter(|rounds| rounds.held.is_some());
-        holding.map(Rounds::next_at).min()
+        holding.map(|rounds| rounds.next_at()).min()
     }
 
     /// Lets go of what is due by `due_by`.

@@ -1,26 +1,41 @@
 //! What the heads of requests and of responses have in common: their header fields.
 
 use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use httparse::Header;
 use listenmux_wire::header;
 
 use crate::Malformed;
 
-/// `http` would allocate for these, and nearly every request has them.
-static USUAL_NAMES: [HeaderName; 4] = [
-    header::PROTOCOL_VERSION,
-    header::METHOD,
-    header::NAME,
-    header::SESSION_ID,
-];
-
+/// `http` would allocate for the names of MCP, which nearly every request has.
 pub(crate) fn name_of(field: &Header<'_>) -> Result<HeaderName, Malformed> {
-    let is_field = |usual: &&HeaderName| usual.as_str().eq_ignore_ascii_case(field.name);
-    match USUAL_NAMES.iter().find(is_field) {
-        Some(usual) => Ok(usual.clone()),
-        None => HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Malformed::Syntax),
-    }
+    Ok(match field.name {
+        "mcp-protocol-version" | "MCP-Protocol-Version" | "Mcp-Protocol-Version" => {
+            header::PROTOCOL_VERSION
+        }
+        "mcp-method" | "Mcp-Method" => header::METHOD,
+        "mcp-name" | "Mcp-Name" => header::NAME,
+        "content-length" | "Content-Length" => CONTENT_LENGTH,
+        "content-type" | "Content-Type" => CONTENT_TYPE,
+        other => HeaderName::from_bytes(other.as_bytes()).map_err(|_| Malformed::Syntax)?,
+    })
+}
+
+/// The usual values need no check of each byte, and no share in the head.
+fn value_of(value: &[u8], head: &Bytes) -> Result<HeaderValue, Malformed> {
+    const VERSION: HeaderValue = HeaderValue::from_static(listenmux_wire::VERSION);
+    const CALL: HeaderValue = HeaderValue::from_static("tools/call");
+    Ok(match value {
+        _ if value == b"application/json" => header::JSON,
+        _ if value == b"application/json, text/event-stream" => header::JSON_OR_EVENT_STREAM,
+        _ if value == b"text/event-stream" => header::EVENT_STREAM,
+        _ if value == b"tools/call" => CALL,
+        _ if value == listenmux_wire::VERSION.as_bytes() => VERSION,
+        _ => {
+            HeaderValue::from_maybe_shared(head.slice_ref(value)).map_err(|_| Malformed::Syntax)?
+        }
+    })
 }
 
 /// `value` must lie within `head`, whose memory it goes on sharing.
@@ -30,9 +45,7 @@ pub(crate) fn append(
     value: &[u8],
     head: &Bytes,
 ) -> Result<(), Malformed> {
-    let value =
-        HeaderValue::from_maybe_shared(head.slice_ref(value)).map_err(|_| Malformed::Syntax)?;
-    match headers.try_append(name, value) {
+    match headers.try_append(name, value_of(value, head)?) {
         Ok(_) => Ok(()),
         Err(_) => Err(Malformed::HeadTooLarge),
     }
@@ -52,10 +65,12 @@ pub(crate) fn items(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 
 /// Notes one `Content-Length`. Any other in the same head must agree with it.
 pub(crate) fn note_length(length: &mut Option<u64>, digits: &[u8]) -> Result<(), Malformed> {
-    // `parse` would also take a sign.
-    let is_number = digits.first().is_some_and(u8::is_ascii_digit);
-    let text = str::from_utf8(digits).ok().filter(|_| is_number);
-    let stated: u64 = (text.and_then(|text| text.parse().ok())).ok_or(Malformed::Length)?;
+    let add_digit = |number: u64, digit: &u8| {
+        let digit = char::from(*digit).to_digit(10)?;
+        number.checked_mul(10)?.checked_add(digit.into())
+    };
+    let stated = digits.iter().try_fold(0, add_digit);
+    let stated = (stated.filter(|_| !digits.is_empty())).ok_or(Malformed::Length)?;
     let is_possible = i64::try_from(stated).is_ok();
     if is_possible && *length.get_or_insert(stated) == stated {
         Ok(())

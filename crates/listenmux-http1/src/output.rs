@@ -57,6 +57,7 @@ impl Output {
         &mut self.before
     }
 
+    #[inline(always)]
     fn push<const N: usize>(&mut self, parts: [&[u8]; N]) {
         let end = self.end();
         for part in parts {

@@ -53,6 +53,9 @@ pub fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
 
 pub fn is_event_stream(headers: &HeaderMap) -> bool {
     let value = headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+    if value == Some(b"application/json") {
+        return false;
+    }
     let media_type = value.and_then(|value| value.split(|byte| *byte == b';').next());
     media_type.is_some_and(|media_type| {
         media_type

@@ -19,6 +19,7 @@ pub struct Request {
     is_batch: bool,
     /// Where each of these is in `body`, as JSON text.
     name: Span,
+    notifications: Span,
     version: Span,
 }
 
@@ -39,6 +40,7 @@ impl Request {
             method: message.method.as_deref().map(Method::named),
             is_batch: message.is_batch,
             name: span(message.raw_name()).unwrap_or_default(),
+            notifications: span(message.notifications()).unwrap_or_default(),
             version: span(message.raw_version).unwrap_or_default(),
         }
     }
@@ -111,6 +113,11 @@ impl Request {
         self.params().object("_meta")
     }
 
+    /// What the client calls itself in `_meta`.
+    pub fn client_name(&self) -> Option<Cow<'_, str>> {
+        envelope::client_name(str::from_utf8(&self.body).ok()?)
+    }
+
     /// The whole message, one level deep.
     pub fn to_object(&self) -> Object {
         Object::parse(&self.body).unwrap_or_default()
@@ -118,10 +125,8 @@ impl Request {
 
     /// The filter of a listen. The flag tells whether it has a field of some extension.
     pub fn filter(&self, max_uris: usize) -> Result<(Filter, bool), RpcError> {
-        let params = self.params();
-        let filter = params
-            .raw("notifications")
-            .filter(|filter| filter.get() != "null");
+        let filter = self.text(&self.notifications);
+        let filter = filter.and_then(|text| serde_json::from_str(text).ok());
         let filter =
             filter.ok_or_else(|| RpcError::invalid_params("params.notifications is missing"))?;
         Filter::parse(filter, max_uris)

@@ -20,7 +20,7 @@ use crate::rates::{Quota, Rates};
 use crate::server::Server;
 
 /// The standard streams, both listeners, the signals' pipe, and a few for files that are being read.
-const FIXED_DESCRIPTORS: usize = 12;
+const FIXED_DESCRIPTORS: usize = 13;
 const DESCRIPTORS_PER_THREAD: usize = 4;
 /// Three pipes, and the handle that tells of its end.
 const DESCRIPTORS_PER_CHILD: usize = 4;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::header::{HOST, ORIGIN};
 use http::request::Parts;
 use http::uri::Authority;
-use http::{StatusCode, Uri};
+use http::{HeaderValue, StatusCode, Uri};
 use listenmux_auth::metadata::authority;
 use listenmux_config::{Address, Config};
 use listenmux_upstream::Refusal;
@@ -16,6 +16,15 @@ fn is_loopback(host: &str) -> bool {
             .trim_matches(['[', ']'])
             .parse::<IpAddr>()
             .is_ok_and(|address| address.is_loopback())
+}
+
+/// What a sidecar's clients nearly always send. It spares each of their calls the parsing.
+fn names_usual_loopback(head: &Parts) -> bool {
+    let host = head.headers.get(HOST).map(HeaderValue::as_bytes);
+    let port = host.and_then(|host| {
+        (host.strip_prefix(b"127.0.0.1:")).or_else(|| host.strip_prefix(b"localhost:"))
+    });
+    head.uri.authority().is_none() && port.is_some_and(|port| port.iter().all(u8::is_ascii_digit))
 }
 
 /// On a loopback bind, only a loopback or allowed `Host` gets in.
@@ -30,7 +39,8 @@ pub fn check_host(config: &Config, bind: Address, head: &Parts) -> Result<(), Re
     };
     // A browser always names a host, so a request that names none is no page's.
     let names_none = || head.uri.authority().is_none() && !head.headers.contains_key(HOST);
-    if !bind.ip().is_loopback() || authority(head).is_some_and(is_allowed) || names_none() {
+    let is_exempt = !bind.ip().is_loopback() || names_usual_loopback(head);
+    if is_exempt || authority(head).is_some_and(is_allowed) || names_none() {
         return Ok(());
     }
     Err(Refusal::new(

@@ -1,13 +1,15 @@
 //! Listening sockets.
 
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use anyhow::Context;
 use listenfd::ListenFd;
 use prometheus::IntCounter;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 
 /// A whole fleet may reconnect at once. The kernel lowers this to its own maximum.
 const BACKLOG: u32 = 65_535;
@@ -76,10 +78,13 @@ pub async fn step_aside(listener: &TcpListener) {
 }
 
 /// The next connection. If the process has no descriptor left after all, it waits for one, and clients wait in the backlog.
-pub async fn accept(listener: &TcpListener, errors: &IntCounter) -> (TcpStream, SocketAddr) {
+pub async fn accept<T>(
+    mut next: impl FnMut(&mut task::Context<'_>) -> Poll<io::Result<T>>,
+    errors: &IntCounter,
+) -> T {
     let mut is_logged = false;
     loop {
-        match listener.accept().await {
+        match poll_fn(&mut next).await {
             Ok(accepted) => return accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {

@@ -108,13 +108,13 @@ impl<R: Clone> Supervisor<R> {
             is_mid_event: false,
             debts: BTreeMap::new(),
         };
-        self.listens.insert(id, listen);
+        self.listens.insert(id, Box::new(listen));
         id
     }
 
     /// The upstream acknowledged a listen, perhaps only a piece of it. The rest is asked for again at once.
     pub fn acked_piece(&mut self, now: Time, id: ListenId, honoured: &Honoured) {
-        let is_opening = |listen: &&mut Listen| matches!(listen.phase, Phase::Opening { .. });
+        let is_opening = |listen: &&mut Box<Listen>| matches!(listen.phase, Phase::Opening { .. });
         let Some(listen) = self.listens.get_mut(&id).filter(is_opening) else {
             return;
         };
@@ -344,7 +344,7 @@ impl<R: Clone> Supervisor<R> {
         self.actions.push_back(Action::Close(id));
         let mut listen = self.listens.remove(&id)?;
         self.settle_debts(&mut listen);
-        Some(listen)
+        Some(*listen)
     }
 
     /// Closes a listen that was being opened, and returns its keys, still claimed.

@@ -48,7 +48,8 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 pub struct Supervisor<R> {
     policy: Policy,
     union: Union,
-    listens: BTreeMap<ListenId, Listen>,
+    /// Boxed, since the map makes room for eleven and most scopes have one.
+    listens: BTreeMap<ListenId, Box<Listen>>,
     next_listen: ListenId,
     search: Search,
     window: Window,
@@ -240,7 +241,11 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub fn next_action(&mut self) -> Option<Action<R>> {
-        self.actions.pop_front()
+        let action = self.actions.pop_front();
+        if action.is_none() {
+            self.actions = VecDeque::new();
+        }
+        action
     }
 
     /// Whether the scope holds nothing, and can be dropped.

@@ -43,8 +43,7 @@ impl<R: Clone> Supervisor<R> {
                 self.open(now, keys, true);
             }
         }
-        self.search
-            .finish_if_done(now, self.listens.values().any(is_growing));
+        self.search.finish_if_done(now, self.is_growing());
         // A merge during a search would put the suspects back together.
         while let Some(merge) = self
             .next_merge(now)
@@ -62,7 +61,7 @@ impl<R: Clone> Supervisor<R> {
             && self
                 .listens
                 .values()
-                .filter(|listen| is_growing(listen))
+                .filter(|listen| listen.is_growing())
                 .count()
                 < MAX_GROWING
     }
@@ -76,12 +75,16 @@ impl<R: Clone> Supervisor<R> {
         true
     }
 
+    fn is_growing(&self) -> bool {
+        self.listens.values().any(|listen| listen.is_growing())
+    }
+
     /// Live listens that no hand-over is under way for, lightest first.
     fn settled(&self) -> Vec<(ListenId, &Listen)> {
         let mut settled: Vec<_> = self
             .listens
             .iter()
-            .map(|(id, listen)| (*id, listen))
+            .map(|(id, listen)| (*id, &**listen))
             .collect();
         settled.retain(|(id, listen)| {
             matches!(listen.phase, Phase::Live { .. }) && !self.union.is_handing_over(*id)
@@ -114,7 +117,7 @@ impl<R: Clone> Supervisor<R> {
                 &mut std::iter::once(due).chain(settled.iter().filter(|other| other.0 != due.0)),
             ));
         }
-        let is_quiet = now >= self.fold_at && !self.listens.values().any(is_growing);
+        let is_quiet = now >= self.fold_at && !self.is_growing();
         let size_class = |listen: &Listen| {
             if is_quiet {
                 0
@@ -200,17 +203,17 @@ impl<R: Clone> Supervisor<R> {
 }
 
 impl Listen {
+    fn is_growing(&self) -> bool {
+        matches!(
+            self.phase,
+            Phase::Opening {
+                is_growth: true,
+                ..
+            }
+        )
+    }
+
     pub(super) fn is_due(&self, now: Time) -> bool {
         matches!(self.phase, Phase::Live { renew_at } if renew_at <= now)
     }
-}
-
-fn is_growing(listen: &Listen) -> bool {
-    matches!(
-        listen.phase,
-        Phase::Opening {
-            is_growth: true,
-            ..
-        }
-    )
 }

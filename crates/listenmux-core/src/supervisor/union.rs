@@ -102,8 +102,21 @@ impl Union {
         self.entries.contains_key(key)
     }
 
-    /// Gives back the room that a crowd of keys has left behind.
+    /// Gives back the room that a crowd of keys has left behind, and all that is not in use in a small union.
     pub(super) fn shrink(&mut self) {
+        // Even an empty tree keeps a node, and there may be a union for every user.
+        if self.waiters.is_empty() {
+            self.waiters = BTreeMap::new();
+        }
+        if self.leaving.is_empty() {
+            self.leaving = BTreeMap::new();
+        }
+        if self.needy.is_empty() {
+            self.needy = IndexSet::new();
+        }
+        if self.entries.len() == 1 {
+            self.entries.shrink_to_fit();
+        }
         if let Some(capacity) = smaller_capacity(self.entries.len(), self.entries.capacity()) {
             self.entries.shrink_to(capacity);
         }
@@ -389,6 +402,9 @@ impl Union {
             && let Some(keys) = self.leaving.remove(&id).filter(|keys| *keys > 1)
         {
             self.leaving.insert(id, keys - 1);
+        }
+        if entry.waiters.is_empty() {
+            entry.waiters = BTreeSet::new();
         }
         let is_uncovered = entry.cover == Cover::None;
         self.holds = self.holds + entry.streams as usize - streams as usize;

@@ -350,6 +350,9 @@ impl State {
             Some(waiter) => waiter.send(verdict).err(),
             None => Some(verdict),
         };
+        if self.waiting.is_empty() {
+            self.waiting = HashMap::new();
+        }
         if let Some(Ok(grant)) = unclaimed {
             self.supervisor.leave(now, &grant);
         }

@@ -51,18 +51,20 @@ pub(super) struct Views {
 
 #[derive(Default)]
 pub(super) struct ViewsByList {
-    tools: Views,
-    prompts: Views,
-    resources: Views,
+    /// Each is made when it is first needed, since most scopes have no views.
+    tools: Option<Box<Views>>,
+    prompts: Option<Box<Views>>,
+    resources: Option<Box<Views>>,
 }
 
 impl ViewsByList {
     fn of(&mut self, list: List) -> &mut Views {
-        match list {
+        let views = match list {
             List::Tools => &mut self.tools,
             List::Prompts => &mut self.prompts,
             List::Resources => &mut self.resources,
-        }
+        };
+        views.get_or_insert_default()
     }
 }
 

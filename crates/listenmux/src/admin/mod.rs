@@ -45,7 +45,8 @@ pub async fn serve(status: Status, listener: &TcpListener) {
         (status.admission.descriptors.reserve() / 2).min(MAX_CONNECTIONS),
     ));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let (socket, _) = sockets::accept(listener, &status.metrics.accept_errors).await;
+        let (socket, _) =
+            sockets::accept(|cx| listener.poll_accept(cx), &status.metrics.accept_errors).await;
         let service = service_fn(move |request: Request<_>| async move {
             // A report reads files and looks at every scope, and this thread also reads the listens.
             let head = request.into_parts().0;

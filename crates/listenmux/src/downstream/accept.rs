@@ -4,19 +4,19 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use listenmux_runtime::fingerprint;
-use tokio::net::TcpListener;
 
-use super::{Arrival, Downstream, Workers};
+use super::{Arrival, Downstream, Intake, Workers};
 use crate::sockets;
 
 /// The least time between two looks at all connections.
 const CLOSE_EVERY: Duration = Duration::from_millis(10);
 /// Streams and calls also take descriptors, so there is a look this often even when nobody connects.
 const QUIET_LOOK: Duration = Duration::from_millis(500);
+const AFTER_THE_HUB: Duration = Duration::from_secs(5);
 
 impl Downstream {
     /// Gives connections to the workers in turn.
-    pub async fn accept(&'static self, listener: &TcpListener, workers: &Workers) {
+    pub async fn accept(&'static self, mut intake: Intake, workers: &Workers) {
         let mut closed_at = Instant::now();
         for worker in workers.0.iter().cycle() {
             let (socket, from) = loop {
@@ -24,22 +24,23 @@ impl Downstream {
                     tokio::time::sleep(CLOSE_EVERY).await;
                     continue;
                 }
-                let next = sockets::accept(listener, &self.accept_errors);
+                // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
+                let patience = *self.current.load().config.limits.stall_timeout + AFTER_THE_HUB;
+                let next =
+                    sockets::accept(|cx| intake.poll_accept(cx, patience), &self.accept_errors);
                 if let Ok(accepted) = tokio::time::timeout(QUIET_LOOK, next).await {
                     break accepted;
                 }
             };
             let address = owner_of(from);
-            if let Ok(socket) = socket.into_std() {
-                let arrival = Arrival {
-                    socket,
-                    entry: self.roster.enter(address),
-                    account: self.budget.account(address),
-                    address: from.ip().to_canonical(),
-                };
-                // A worker ends only with the process.
-                let _ = worker.send(arrival).await;
-            }
+            let arrival = Arrival {
+                socket,
+                entry: self.roster.enter(address),
+                account: self.budget.account(address),
+                address: from.ip().to_canonical(),
+            };
+            // A worker ends only with the process.
+            let _ = worker.send(arrival).await;
         }
     }
 

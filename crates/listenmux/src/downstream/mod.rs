@@ -3,6 +3,7 @@
 mod accept;
 mod http1;
 mod http2;
+mod intake;
 mod roster;
 mod tls;
 
@@ -26,6 +27,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+pub use self::intake::Intake;
 pub use self::roster::Roster;
 use self::roster::{Entry, Presence};
 use self::tls::Tls;
@@ -162,17 +164,9 @@ impl Downstream {
         address: IpAddr,
     ) -> io::Result<()> {
         let mut socket = TcpStream::from_std(socket)?;
-        socket.set_nodelay(true)?;
-        // The kernel would otherwise hold megabytes for each client that does not read, outside the budget.
-        #[cfg(target_os = "linux")]
-        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10)?;
         let (request_timeout, max_age, tls) = {
             let snapshot = self.current.load();
             let limits = &snapshot.config.limits;
-            // Frees what a vanished peer holds. The hub's own timeout comes first, so that streams are counted.
-            #[cfg(target_os = "linux")]
-            socket2::SockRef::from(&socket)
-                .set_tcp_user_timeout(Some(*limits.stall_timeout + Duration::from_secs(5)))?;
             (
                 *limits.request_timeout,
                 limits.max_connection_age,

@@ -17,7 +17,7 @@ pub use self::inputs::Inputs;
 use self::ports::Port;
 use self::pressure::{Watcher, keep_returning_memory};
 use self::reload::Reloader;
-use crate::downstream::{Downstream, Roster};
+use crate::downstream::{Downstream, Intake, Roster};
 use crate::signals::Stop;
 use crate::wiring::Parts;
 use crate::{admin, demo, sockets, telemetry, wiring};
@@ -98,10 +98,11 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     let return_memory = || keep_returning_memory(budget.clone());
     let threads = downstream.start_workers(workers, return_memory)?;
     tokio::spawn(return_memory());
+    let intake = Intake::new(&port.listener)?;
     phase.set_accepting(true);
     tokio::spawn(async move {
         tokio::select! {
-        () = downstream.accept(&port.listener, &threads) => {}
+        () = downstream.accept(intake, &threads) => {}
         () = port.given_up(phase, phase.drained.cancelled()) => {}
         }
         phase.set_accepting(false);

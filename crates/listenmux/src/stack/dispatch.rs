@@ -127,8 +127,7 @@ async fn legacy(to: &Destinations, caller: Caller, call: Call) -> Outcome {
 
 /// A GET has no `clientInfo`.
 fn client_name(request: &Request, headers: &HeaderMap) -> Option<Arc<str>> {
-    let info = request.meta().object(meta::CLIENT_INFO);
-    let name = info.string("name");
+    let name = request.client_name();
     name.as_deref()
         .or_else(|| header::text(headers, &USER_AGENT))
         .map(|name| excerpt(name).into())

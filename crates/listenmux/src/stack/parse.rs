@@ -11,6 +11,7 @@ use listenmux_wire::{Era, Message, Request, header, json};
 use super::RequestBody;
 use super::around::Next;
 use super::authenticate::Identified;
+use super::request_body::CutShort;
 use crate::admission::CALL_BYTES;
 use crate::caller::Caller;
 use crate::reply::Outcome;
@@ -99,8 +100,11 @@ async fn read_body(
         let message = format!("the body is too large: limits.max_body_size is {limit} bytes");
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     };
-    let declared = header::text(&head.headers, &CONTENT_LENGTH)
-        .and_then(|length| length.parse::<usize>().ok());
+    let arrived = body.take_if_whole();
+    let declared = match &arrived {
+        Some(bytes) => Some(bytes.len()),
+        None => header::text(&head.headers, &CONTENT_LENGTH).and_then(|text| text.parse().ok()),
+    };
     if declared > Some(limit) {
         return Err(too_large());
     }
@@ -111,39 +115,45 @@ async fn read_body(
     let cost_of = |length: usize| fixed.saturating_add(length.saturating_mul(copies));
     let payer = &caller.tenant.account;
     let mut charge = payer.charge(Kind::Requests, cost_of(declared.unwrap_or(0)))?;
-    let read = async {
-        let mut whole = BytesMut::new();
-        let cut_short = |error: super::request_body::CutShort| {
-            Refusal::new(StatusCode::BAD_REQUEST, error.to_string())
-        };
-        while let Some(chunk) = body.next_chunk().await.map_err(cut_short)? {
-            if whole.len() + chunk.len() > limit {
-                return Err(too_large());
-            }
-            if declared.is_none() {
+    let bytes = match arrived {
+        Some(bytes) => bytes,
+        None => {
+            let read = read_pieces(body, declared, |length| match (length > limit, declared) {
+                (true, _) => Err(too_large()),
+                (false, Some(_)) => Ok(()),
                 // The buffer doubles as it grows.
-                charge.resize(cost_of(2 * (whole.len() + chunk.len())))?;
-            }
-            // Most bodies come in one piece, and need no copy.
-            if whole.is_empty() && body.has_ended() {
-                return Ok(chunk);
-            }
-            whole.reserve(declared.unwrap_or(0).saturating_sub(whole.len()));
-            whole.extend_from_slice(&chunk);
+                (false, None) => Ok(charge.resize(cost_of(2 * length))?),
+            });
+            let too_slow = |_| {
+                let message = "the body did not arrive within limits.request_timeout";
+                Refusal::new(StatusCode::REQUEST_TIMEOUT, message)
+            };
+            let read = Box::pin(tokio::time::timeout(*limits.request_timeout, read));
+            read.await.map_err(too_slow)??
         }
-        Ok(whole.freeze())
     };
-    let too_slow = |_| {
-        Refusal::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "the body did not arrive within limits.request_timeout",
-        )
-    };
-    let bytes = tokio::time::timeout(*limits.request_timeout, read)
-        .await
-        .map_err(too_slow)??;
     if !is_relayed {
         charge.resize(fixed + json::parsed_size(&bytes))?;
     }
     Ok((bytes, charge))
+}
+
+/// `admit` is asked before the body grows to a length.
+async fn read_pieces(
+    body: &mut RequestBody,
+    declared: Option<usize>,
+    mut admit: impl FnMut(usize) -> Result<(), Refusal>,
+) -> Result<Bytes, Refusal> {
+    let cut_short = |error: CutShort| Refusal::new(StatusCode::BAD_REQUEST, error.to_string());
+    let mut whole = BytesMut::new();
+    while let Some(chunk) = body.next_chunk().await.map_err(cut_short)? {
+        admit(whole.len() + chunk.len())?;
+        // Most bodies come in one piece, and need no copy.
+        if whole.is_empty() && body.has_ended() {
+            return Ok(chunk);
+        }
+        whole.reserve(declared.unwrap_or(0).saturating_sub(whole.len()));
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole.freeze())
 }

@@ -57,6 +57,14 @@ impl RequestBody {
         (body, feed)
     }
 
+    /// All of a body that needs no waiting for.
+    pub(super) fn take_if_whole(&mut self) -> Option<Bytes> {
+        match self {
+            Self::Arrived(bytes) | Self::Whole(bytes) => Some(bytes.take().unwrap_or_default()),
+            _ => None,
+        }
+    }
+
     /// `None` at the end.
     pub(super) async fn next_chunk(&mut self) -> Result<Option<Bytes>, CutShort> {
         match self {

@@ -5,8 +5,8 @@
 
 use std::sync::LazyLock;
 
-use memchr::memchr2;
 use memchr::memmem::Finder;
+use memchr::{memchr, memchr2};
 
 /// The specification's limit for a tool's name.
 pub(super) const LONGEST_NAME: usize = 128;
@@ -211,6 +211,11 @@ impl Message {
 
     /// Reads up to the next quote or escape, and returns what is left.
     fn read_string<'a>(&mut self, bytes: &'a [u8], listed: &mut impl FnMut(&str)) -> &'a [u8] {
+        let is_of_no_interest = self.name.is_none() && self.string.length > self.string.bytes.len();
+        let bytes = match is_of_no_interest && !self.is_escaped {
+            true => skip_text(bytes),
+            false => bytes,
+        };
         let was_escaped = std::mem::take(&mut self.is_escaped);
         let special = if was_escaped {
             Some(0)
@@ -243,6 +248,30 @@ impl Message {
         }
         rest
     }
+}
+
+/// Skips the part of a string in which it certainly does not end, without a stop at each escape.
+///
+/// Neither `bytes` nor what is returned starts in the middle of an escape.
+fn skip_text(bytes: &[u8]) -> &[u8] {
+    const BLOCK: usize = 64;
+    // A quote that has just one backslash before it is text. Without branches, so that this becomes vector code.
+    let may_end = |window: &[u8; BLOCK + 2]| {
+        let suspect = |three: &[u8]| matches!(three, [a, b, c] if (*c == b'"') & ((*b != b'\\') | (*a == b'\\')));
+        window
+            .windows(3)
+            .fold(false, |any, three| any | suspect(three))
+    };
+    let mut skipped = memchr(b'"', bytes).unwrap_or(bytes.len());
+    while let Some(start) = skipped.checked_sub(2)
+        && let Some(window) = bytes.get(start..).and_then(<[u8]>::first_chunk)
+        && !may_end(window)
+    {
+        skipped += BLOCK;
+    }
+    let (text, _) = bytes.split_at(skipped);
+    let backslashes = text.iter().rev().take_while(|byte| **byte == b'\\').count();
+    bytes.split_at(skipped - backslashes % 2).1
 }
 
 #[cfg(test)]
@@ -342,6 +371,18 @@ mod tests {
             let expected = (Some(outcome), names.map(String::from).to_vec());
             assert_eq!(scan(&format!("{reply:#}"), false), expected);
             assert_eq!(scan(&format!("data: {reply}\n\n"), true), expected);
+        }
+    }
+
+    #[test]
+    fn a_long_text_ends_where_json_says_whatever_its_escapes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for round in 0..150 {
+            let alphabet = [&['a', '"'][..], &['a', 'a', 'a', '"', '\\', '\n', '}']][round % 2];
+            let length = rng.usize(..400);
+            let text = String::from_iter((0..length).map(|_| *rng.choice(alphabet).unwrap()));
+            let reply = json!({"result": {"text": text, "isError": true}}).to_string();
+            assert_eq!(scan(&reply, false).0, Some(Outcome::ToolError), "{reply}");
         }
     }
 }

@@ -19,6 +19,8 @@ use crate::http_client::SendError;
 pub(super) const MAX_STREAMS: usize = 1000;
 /// The most of one answer that arrives before it is read. At 30 ms a round trip, it allows 8 MB a second.
 pub(super) const STREAM_WINDOW_BYTES: usize = 256 << 10;
+/// Each frame of an answer is one write to its client.
+const MAX_FRAME_BYTES: u32 = 64 << 10;
 /// What many tiny frames may cost besides their bytes.
 const FRAME_OVERHEAD_BYTES: usize = 16 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -52,6 +54,7 @@ pub(super) async fn handshake<T: AsyncRead + AsyncWrite + Unpin>(
             .initial_window_size(STREAM_WINDOW_BYTES as u32)
             // Room for every stream's window, so that an answer that is not read holds up no other.
             .initial_connection_window_size((STREAM_WINDOW_BYTES * MAX_STREAMS) as u32)
+            .max_frame_size(MAX_FRAME_BYTES)
             .data_frame_budget(FRAME_OVERHEAD_BYTES)
             .handshake(Unvectored(socket))
             .await

@@ -58,8 +58,8 @@ pub(super) async fn serve<T: Transport>(
     let mut wire = Wire::new(transport, input);
     let mut closing = pin!(downstream.phase.closing.cancelled().fuse());
     let mut timer = pin!(tokio::time::sleep(peer.request_timeout));
+    let mut idle_since = clock::now();
     let stop = loop {
-        let idle_since = clock::now();
         let head = poll_fn(|cx| {
             // A request that has already arrived is read first, and so is still answered.
             if let Poll::Ready(head) = poll_head(cx, &mut wire, &mut peer) {
@@ -80,7 +80,8 @@ pub(super) async fn serve<T: Transport>(
             Err(stop) => break stop,
         };
         let sequel = exchange::serve(downstream, &mut wire, &peer, head).await;
-        peer.presence.set_idle(clock::now());
+        idle_since = clock::now();
+        peer.presence.set_idle(idle_since);
         match sequel {
             Ok(Sequel::NextRequest) => {}
             Ok(Sequel::Close) => break Stop::Over,
