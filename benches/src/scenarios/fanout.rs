@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use tokio_rustls::TlsConnector;
 
-use super::{alternating, in_turns};
+use super::{alternating, in_turns, there_and_back};
 use crate::{
     Setup,
     client::{Endpoint, Fleet, Stream},
@@ -51,11 +51,6 @@ impl BesideNchan {
         report.section(format!("Fan-out to {} streams", self.streams));
         let table = compare(setup, report, &self.peers, self.streams, self.events).await?;
         report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 750.0);
-        report.at_most(
-            "CPU per join ÷ Nchan's",
-            table.ratio(Peer::Listenmux, Peer::Nchan, JOIN),
-            1.0,
-        );
         report.at_most(
             "CPU per delivery ÷ Nchan's",
             table.ratio(Peer::Listenmux, Peer::Nchan, CPU),
@@ -151,6 +146,51 @@ impl BesideFloor {
         print!("{table}");
         let ratio = table.ratio(Peer::Listenmux, Peer::Floor, CPU);
         report.at_most("CPU per delivery ÷ the write loop's", ratio, 1.1);
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Joins {
+    /// For each peer. The harness holds them all at once
+    #[arg(long, default_value_t = 9500)]
+    streams: usize,
+    /// How many join in one turn
+    #[arg(long, default_value_t = 500)]
+    at_once: usize,
+}
+
+impl Joins {
+    pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
+        report.section(format!("Joins, up to {} streams", self.streams));
+        let peers = report.installed(setup, &[Peer::Listenmux, Peer::Nchan]);
+        let mut table = Table::new([JOIN]);
+        for _ in 0..setup.rounds {
+            let mut contenders = Vec::new();
+            for peer in &peers {
+                contenders.push((
+                    peer,
+                    Contender::start(setup, *peer).await?,
+                    Fleet::default(),
+                ));
+            }
+            let turns = u16::try_from(self.streams / self.at_once)?;
+            for (peer, contender, fleet) in there_and_back(&contenders, turns) {
+                let start = contender.process.cpu()?;
+                (fleet.join_with(self.at_once, async |_| contender.open().await)).await?;
+                let micros = contender.process.cpu_micros_since(start)?;
+                table.record(peer, [micros / self.at_once as f64]);
+            }
+            for (_, contender, fleet) in &contenders {
+                contender.notify(fleet).await?;
+            }
+            drop(contenders);
+            wait::quiet().await;
+        }
+        table.add_ratios(Peer::Listenmux);
+        print!("{table}");
+        let ratio = table.ratio(Peer::Listenmux, Peer::Nchan, JOIN);
+        report.at_most("CPU per join ÷ Nchan's", ratio, 1.0);
         Ok(())
     }
 }

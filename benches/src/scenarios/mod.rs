@@ -35,6 +35,8 @@ pub enum Scenario {
     McpFanout(fanout::BesideMcp),
     /// CPU per delivery beside the bare write loop, event by event
     Delivery(fanout::BesideFloor),
+    /// CPU for a client to join, beside Nchan
+    Joins(fanout::Joins),
     /// The costs of a TLS stream, beside Nchan with TLS
     Tls(fanout::OverTls),
     /// A million streams over HTTP/2
@@ -94,6 +96,7 @@ impl Scenario {
             Self::Http2(options) => options.run(setup, report).await,
             Self::Calls(options) => options.run(setup, report).await,
             Self::Delivery(options) => options.run(setup, report).await,
+            Self::Joins(options) => options.run(setup, report).await,
             Self::Workers(load) => load.run_with_two_workers(setup, report).await,
             Self::Large(options) => options.run(setup, report).await,
             Self::Rules(options) => options.run(setup, report).await,

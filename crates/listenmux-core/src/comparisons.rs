@@ -15,7 +15,8 @@ const SETTLE: Duration = Duration::from_secs(2);
 pub struct Comparisons {
     interval: Duration,
     watched: HashMap<Key, Box<Watched>>,
-    schedule: BTreeSet<(Time, Key)>,
+    /// Boxed, like `watched`, since a set makes room for many and most scopes have one to three.
+    schedule: BTreeSet<Box<(Time, Key)>>,
     /// The keys whose last fetch failed.
     failing: HashSet<Key>,
     failing_since: Option<Time>,
@@ -70,6 +71,7 @@ impl Comparisons {
         let late: Vec<_> = self
             .schedule
             .iter()
+            .map(Box::as_ref)
             .filter(|(due, _)| *due > deadline)
             .cloned()
             .collect();
@@ -126,7 +128,7 @@ impl Comparisons {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.schedule.first().map(|(due, _)| *due)
+        self.schedule.first().map(Box::as_ref).map(|(due, _)| *due)
     }
 
     /// A key to fetch now. The caller answers with [`Comparisons::fetched`] or [`Comparisons::forget`].
@@ -134,6 +136,7 @@ impl Comparisons {
         let (_, key) = self
             .schedule
             .first()
+            .map(Box::as_ref)
             .filter(|(due, _)| *due <= now)?
             .clone();
         self.reschedule(&key, None);
@@ -177,7 +180,8 @@ impl Comparisons {
         if let Some(before) = std::mem::replace(&mut watched.due, due) {
             self.schedule.remove(&(before, key.clone()));
         }
-        self.schedule.extend(due.map(|due| (due, key.clone())));
+        self.schedule
+            .extend(due.map(|due| Box::new((due, key.clone()))));
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{BodyDecoder, MAX_HEAD_BYTES, Malformed, RequestHead, ResponseHead, r
 /// One read takes at most this, onto the stack. What it got is then copied to memory of its own size.
 const SMALL_READ_BYTES: usize = 8 << 10;
 /// A long body is read in pieces of this size, without that copy.
-const BULK_READ_BYTES: usize = 64 << 10;
+const BULK_READ_BYTES: usize = 128 << 10;
 
 type Parser<Head> = fn(&Bytes) -> Result<Option<(Head, usize)>, Malformed>;
 

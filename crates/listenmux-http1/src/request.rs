@@ -35,7 +35,7 @@ pub(crate) fn parse(bytes: &Bytes) -> Result<Option<(RequestHead, usize)>, Malfo
     let target = bytes.slice_ref(parsed.path.unwrap_or_default().as_bytes());
     parts.uri = Uri::from_maybe_shared(target).map_err(|_| Malformed::Syntax)?;
     parts.version = fields::version_of(parsed.version);
-    parts.headers = HeaderMap::with_capacity(parsed.headers.len());
+    parts.headers = HeaderMap::try_with_capacity(parsed.headers.len()).unwrap_or_default();
 
     let (mut length, mut is_chunked) = (None, false);
     let (mut has_host, mut expects_continue) = (false, false);

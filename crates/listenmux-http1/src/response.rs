@@ -36,7 +36,7 @@ pub(crate) fn parse(bytes: &Bytes) -> Result<Option<(ResponseHead, usize)>, Malf
     let status = StatusCode::from_u16(parsed.code.unwrap_or_default());
     parts.status = status.map_err(|_| Malformed::Syntax)?;
     parts.version = fields::version_of(parsed.version);
-    parts.headers = HeaderMap::with_capacity(parsed.headers.len());
+    parts.headers = HeaderMap::try_with_capacity(parsed.headers.len()).unwrap_or_default();
 
     let (mut length, mut last_encoding) = (Ok(None), None);
     let mut persistence = Persistence::default();

@@ -86,7 +86,9 @@ pub async fn resume(server: &dyn Calls, event_id: &str) -> Result<Reader, Fault>
 /// Listens on a server that takes the request itself.
 pub(crate) async fn open(server: &dyn Calls, ask: &Ask) -> Result<Listen, Fault> {
     let (honoured, reader) = request(server, &ask.credential, &ask.filter).await?;
-    let next = async |reader: Option<Reader>| {
+    // Boxed, since the future below has room for it twice.
+    let reader = Box::new(reader);
+    let next = async |reader: Option<Box<Reader>>| {
         let mut reader = reader?;
         let event = next_event(&mut reader).await;
         let goes_on = !matches!(event, Event::Ended(_));

@@ -19,6 +19,17 @@ const BATCH: usize = 64;
 
 impl Scope {
     pub(super) async fn read_listen(self: Arc<Self>, id: ListenId, filter: Filter) {
+        // A listen may last for hours, and must keep neither a large filter, nor a replaced server, nor room for them.
+        if let Some(events) = Box::pin(self.open_listen(id, filter)).await {
+            self.follow(id, events).await;
+        }
+    }
+
+    async fn open_listen(
+        self: &Arc<Self>,
+        id: ListenId,
+        filter: Filter,
+    ) -> Option<BoxStream<'static, Event>> {
         let (source, keyring, patience) = {
             let settings = self.audience.settings.load();
             (
@@ -28,7 +39,7 @@ impl Scope {
             )
         };
         // A server may end a listen when its token does.
-        let token_lasts = Box::pin(keyring.prepare_listen(&self.credential)).await;
+        let token_lasts = keyring.prepare_listen(&self.credential).await;
         let renew_by = token_lasts.map(|time| clock::now() + time);
         let ask = Ask {
             filter,
@@ -37,7 +48,10 @@ impl Scope {
         };
         let Listen { honoured, events } = match source.listen(ask).await {
             Ok(listen) => listen,
-            Err(fault) => return self.not_acknowledged(id, fault),
+            Err(fault) => {
+                self.not_acknowledged(id, fault);
+                return None;
+            }
         };
         self.audience.logged_refusal.store(0, Relaxed);
         self.update(|state, now| {
@@ -49,9 +63,7 @@ impl Scope {
                 state.comparisons.compare_all(now);
             }
         });
-        // A listen may last for hours, and must keep neither a large filter nor a replaced server alive.
-        drop((honoured, source, keyring));
-        self.follow(id, events).await;
+        Some(events)
     }
 
     fn not_acknowledged(self: &Arc<Self>, id: ListenId, fault: Fault) {

@@ -14,6 +14,7 @@ use http::{Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use listenmux_http1::{BodyDecoder, Framing, Input, Malformed, Output, ResponseHead};
+use listenmux_runtime::threads;
 use parking_lot::Mutex;
 
 use super::connect::{Connector, Socket};
@@ -52,6 +53,7 @@ impl Connection {
         pool: &Arc<Pool>,
     ) -> Result<Response<Body>, SendError> {
         write_request(&mut self.output, connector, request);
+        threads::give_way().await;
         let head = poll_fn(|cx| self.poll_head(cx)).await;
         let head = head.map_err(|error| SendError::new(&error, !self.output.is_untouched()))?;
         self.is_reusable &= head.keeps_alive;

@@ -40,7 +40,7 @@ impl Downstream {
                 address: from.ip().to_canonical(),
             };
             // A worker ends only with the process.
-            let _ = worker.send(arrival).await;
+            let _ = worker.arrivals.send(arrival).await;
         }
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use socket2::{SockRef, Socket};
 use tokio::io::Interest;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 
 /// The kernel would otherwise hold megabytes for each client that does not read, outside the budget.
 const UNSENT_BYTES: u32 = 128 << 10;
@@ -23,7 +24,9 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(listener: &TcpListener) -> io::Result<Self> {
+    /// It is to be used on `runtime`.
+    pub fn new(listener: &TcpListener, runtime: &Handle) -> io::Result<Self> {
+        let _within = runtime.enter();
         let listener = SockRef::from(listener).try_clone()?;
         Ok(Self {
             listener: tokio::net::TcpStream::from_std(listener.into())?,
@@ -95,7 +98,7 @@ mod tests {
     async fn every_socket_has_the_options_whether_it_came_before_they_were_set_or_after() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let mut intake = Intake::new(&listener).unwrap();
+        let mut intake = Intake::new(&listener, &Handle::current()).unwrap();
         for (seconds, is_early) in [(1, true), (1, false), (1, true), (2, true), (2, false)] {
             let patience = Duration::from_secs(seconds);
             let connect = || tokio::net::TcpStream::connect(address);

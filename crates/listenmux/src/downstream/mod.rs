@@ -24,6 +24,7 @@ use listenmux_runtime::{clock, threads};
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -92,7 +93,19 @@ pub struct Downstream {
 }
 
 /// The threads that serve clients.
-pub struct Workers(Vec<mpsc::Sender<Arrival>>);
+pub struct Workers(Vec<Worker>);
+
+struct Worker {
+    arrivals: mpsc::Sender<Arrival>,
+    runtime: Handle,
+}
+
+impl Workers {
+    /// Where to accept. On a worker, that worker's own connections cost no wake-up of another thread.
+    pub fn runtime_for_accepting(&self) -> Handle {
+        (self.0.first()).map_or_else(Handle::current, |worker| worker.runtime.clone())
+    }
+}
 
 /// A connection on its way to a worker.
 struct Arrival {
@@ -129,16 +142,19 @@ impl Downstream {
         &'static self,
         index: usize,
         chore: impl Future<Output = ()> + Send + 'static,
-    ) -> io::Result<mpsc::Sender<Arrival>> {
+    ) -> io::Result<Worker> {
         let (sender, mut arrivals) = mpsc::channel(HANDOFF_QUEUE);
-        threads::spawn_worker(index, async move {
+        let runtime = threads::spawn_worker(index, async move {
             tokio::spawn(self.hubs.run(self.current));
             tokio::spawn(chore);
             while let Some(arrival) = arrivals.recv().await {
                 tokio::spawn(self.serve_connection(arrival));
             }
         })?;
-        Ok(sender)
+        Ok(Worker {
+            arrivals: sender,
+            runtime,
+        })
     }
 
     async fn serve_connection(&'static self, arrival: Arrival) {

@@ -98,9 +98,10 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     let return_memory = || keep_returning_memory(budget.clone());
     let threads = downstream.start_workers(workers, return_memory)?;
     tokio::spawn(return_memory());
-    let intake = Intake::new(&port.listener)?;
+    let accepting = threads.runtime_for_accepting();
+    let intake = Intake::new(&port.listener, &accepting)?;
     phase.set_accepting(true);
-    tokio::spawn(async move {
+    accepting.spawn(async move {
         tokio::select! {
         () = downstream.accept(intake, &threads) => {}
         () = port.given_up(phase, phase.drained.cancelled()) => {}

@@ -15,8 +15,8 @@ use listenmux_upstream::{Content, Refusal};
 
 /// A call's own charge covers a smaller piece.
 const INCLUDED_BYTES: usize = 4 << 10;
-/// A relayed piece is at most this, and as much again is read ahead of it.
-const MAX_PIECE_BYTES: usize = 64 << 10;
+/// A relayed piece is at most this.
+const MAX_PIECE_BYTES: usize = 128 << 10;
 
 /// Fails if it is already plain that the client has no room for the answer. `guard` lasts until the last piece.
 pub(super) fn charged(
@@ -51,8 +51,9 @@ pub(super) fn charged(
     Ok(Content::Bytes(charged.boxed_unsync()))
 }
 
+/// A piece may keep a buffer of up to twice its length.
 fn cost_of(piece: usize) -> usize {
-    piece + piece.min(MAX_PIECE_BYTES)
+    piece + piece.min(MAX_PIECE_BYTES / 2)
 }
 
 fn charge_for(piece: Bytes, payer: &Account) -> Result<Bytes, NoRoom> {

@@ -31,7 +31,7 @@ pub(super) fn head_of(
     request: &impl Outgoing,
 ) -> Result<Request<()>, Failure> {
     let mut authority = Some(connector.authority().clone());
-    let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+    let mut headers = HeaderMap::try_with_capacity(USUAL_HEADERS).unwrap_or_default();
     request.for_each_header(|name, value| {
         if name == HOST {
             authority = Authority::try_from(value.as_bytes()).ok();

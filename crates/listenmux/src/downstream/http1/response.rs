@@ -12,6 +12,7 @@ use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
 use hyper::body::Body as _;
 use listenmux_http1::{Framing, Output};
+use listenmux_runtime::threads;
 use listenmux_upstream::Answer;
 use listenmux_upstream::body::{Body, BoxError};
 use listenmux_upstream::http_transport::into_body;
@@ -48,7 +49,14 @@ pub(super) fn send<T: Transport>(
         taken: 0,
         failure: None,
     };
-    poll_fn(move |cx| pump.poll(cx, wire).map_ok(|()| keeps_alive))
+    let mut turn = threads::give_way();
+    poll_fn(move |cx| {
+        if Pin::new(&mut turn).poll(cx).is_pending() {
+            let _ = pump.poll_gather(cx, &mut wire.output);
+            return Poll::Pending;
+        }
+        pump.poll(cx, wire).map_ok(|()| keeps_alive)
+    })
 }
 
 /// The head of a response whose body a hub writes. Returns how it must do so.
