@@ -15,20 +15,24 @@ import { EVERYTHING, SERVERS, startServer } from '../harness/servers.mjs';
 const VERSION = '2026-07-28';
 const SUBSCRIPTION_ID = 'io.modelcontextprotocol/subscriptionId';
 
-function post(gateway, method, params, signal) {
-  const _meta = { 'io.modelcontextprotocol/protocolVersion': VERSION, 'io.modelcontextprotocol/clientCapabilities': {} };
+function post(gateway, method, params, signal, more = {}) {
+  const _meta = {
+    'io.modelcontextprotocol/protocolVersion': VERSION,
+    'io.modelcontextprotocol/clientCapabilities': {},
+  };
   const headers = {
     'content-type': 'application/json',
     accept: 'application/json, text/event-stream',
     'mcp-protocol-version': VERSION,
     'mcp-method': method,
     ...(params.name && { 'mcp-name': params.name }),
+    ...more,
   };
   const body = JSON.stringify({ jsonrpc: '2.0', id: 1, method, params: { ...params, _meta } });
   return fetch(gateway.url, { method: 'POST', headers, body, signal });
 }
 
-const call = (gateway, name, signal) => post(gateway, 'tools/call', { name, arguments: {} }, signal);
+const call = (gateway, name, signal, headers) => post(gateway, 'tools/call', { name, arguments: {} }, signal, headers);
 
 /** A server on Node's HTTP/2 with a gateway before it. Listens are acknowledged. Calls wait in `calls` for the test. */
 async function scripted(t, { settings, tls, config } = {}) {
@@ -43,13 +47,17 @@ async function scripted(t, { settings, tls, config } = {}) {
       response.writeHead(200, { 'content-type': 'application/json' });
       response.end(JSON.stringify({ jsonrpc: '2.0', id, result: { resultType: 'complete', ...result } }));
     };
-    if (method === 'tools/call') return void calls.push({ stream, httpVersion, headers, reply });
+    if (method === 'tools/call') return void calls.push({ stream, httpVersion, headers, reply, response });
     const cacheHints = { ttlMs: 0, cacheScope: 'private' };
     const capabilities = { tools: { listChanged: true } };
     if (method === 'server/discover') return reply({ supportedVersions: [VERSION], capabilities, ...cacheHints });
     if (method !== 'subscriptions/listen') return reply({ tools: [] });
     const notify = (name, more) => {
-      const message = { jsonrpc: '2.0', method: `notifications/${name}`, params: { ...more, _meta: { [SUBSCRIPTION_ID]: id } } };
+      const message = {
+        jsonrpc: '2.0',
+        method: `notifications/${name}`,
+        params: { ...more, _meta: { [SUBSCRIPTION_ID]: id } },
+      };
       response.write(`data: ${JSON.stringify(message)}\n\n`);
     };
     response.writeHead(200, { 'content-type': 'text/event-stream' });
@@ -114,6 +122,18 @@ test('after GOAWAY, a call that the server has is answered, and a later one is m
   assert.deepEqual([(await early).status, (await late).status], [200, 200]);
 });
 
+test('after a GOAWAY with an error, a call that the server disowns is made on a new connection', async (t) => {
+  const { gateway, arrival } = await scripted(t);
+  const early = call(gateway, 'a');
+  const first = await arrival(1);
+  first.reply();
+  await early;
+  const late = call(gateway, 'b');
+  (await arrival(2)).stream.session.goaway(constants.NGHTTP2_ENHANCE_YOUR_CALM, 1);
+  (await arrival(3)).reply();
+  assert.equal((await late).status, 200);
+});
+
 for (const code of ['NO_ERROR', 'INTERNAL_ERROR']) {
   test(`a call that the server had at a GOAWAY with ${code} is not made again, and its text is not shown`, async (t) => {
     const { gateway, calls, arrival } = await scripted(t);
@@ -159,17 +179,55 @@ test('a client that leaves resets its stream, even the last that a connection al
   await eventually(() => assert.equal(stream.rstCode, constants.NGHTTP2_CANCEL));
 });
 
-test('an answer that is not read is charged for, and holds up no other on its connection', async (t) => {
+test('a connection takes no more calls after many were cancelled on it', async (t) => {
+  const { gateway, calls, arrival } = await scripted(t);
+  for (let count = 1; count <= 101; count++) {
+    const leaving = new AbortController();
+    const answer = call(gateway, 'a', leaving.signal);
+    const { stream } = await arrival(count);
+    leaving.abort();
+    await assert.rejects(answer);
+    if (!stream.closed) await once(stream, 'close');
+  }
+  assert.deepEqual([calls[99].stream.id, calls[100].stream.id], [199, 1]);
+});
+
+test('an answer whose end comes after its last byte is not reset', async (t) => {
+  const { gateway, arrival } = await scripted(t);
+  const answer = call(gateway, 'a');
+  const { stream, response } = await arrival(1);
+  response.writeHead(200, { 'content-length': 2 }).write('{}', () => stream.session.ping(() => response.end()));
+  const closed = once(stream, 'close');
+  assert.equal(await (await answer).text(), '{}');
+  await closed;
+  assert.equal(stream.rstCode, constants.NGHTTP2_NO_ERROR);
+});
+
+test('a call with a large head shares no connection', async (t) => {
+  for (const tls of [undefined, await makeCertificate(t)]) {
+    const { gateway, arrival } = await scripted(t, { tls });
+    const answers = [call(gateway, 'a')];
+    const small = await arrival(1);
+    answers.push(call(gateway, 'b', undefined, { baggage: 'x'.repeat(9000) }));
+    const large = await arrival(2);
+    assert.equal(large.httpVersion, tls ? '1.1' : '2.0');
+    assert.notEqual(large.stream?.session, small.stream.session);
+    for (const { reply } of [small, large]) reply();
+    for (const answer of answers) assert.equal((await answer).status, 200);
+  }
+});
+
+test('an answer that is not read is charged for, and holds up no other call', async (t) => {
   const { gateway, arrival } = await scripted(t);
   const unread = call(gateway, 'a');
   const large = await arrival(1);
-  large.reply({ text: 'x'.repeat(8 << 20) });
+  large.reply({ text: 'x'.repeat(32 << 20) });
   await unread;
   await eventually(async () => assert((await gateway.metric('listenmux_budget_used_bytes', 'answers')) >= 256 << 10));
   const small = call(gateway, 'b');
   (await arrival(2)).reply();
   assert.equal((await small).status, 200);
-  assert.equal((await (await unread).json()).result.text.length, 8 << 20);
+  assert.equal((await (await unread).json()).result.text.length, 32 << 20);
 });
 
 for (const [http2, version] of Object.entries({ auto: '2.0', always: '2.0', never: '1.1' })) {
@@ -227,11 +285,19 @@ test('clients over TLS', async (t) => {
   const trusting = (command) => ['env', `NODE_EXTRA_CA_CERTS=${tls.cert}`, `SSL_CERT_FILE=${tls.cert}`, ...command];
   // The Rust client is built without TLS.
   for (const [name, client] of Object.entries(ALL_CLIENTS).filter(([name]) => !name.includes('rust'))) {
-    await t.test(name, async (t) => void (await exercise(await connect(t, trusting(client), gateway.url), SERVERS.typescript)));
+    await t.test(
+      name,
+      async (t) => void (await exercise(await connect(t, trusting(client), gateway.url), SERVERS.typescript)),
+    );
   }
 
-  const openssl = (...options) => new Program(t, ['openssl', 's_client', '-connect', new URL(gateway.url).host, ...options]);
-  for (const options of [['-tls1_2'], ['-tls1_3'], ['-max_send_frag', '512', '-alpn', `${'x'.repeat(250)},`.repeat(8) + 'http/1.1']]) {
+  const openssl = (...options) =>
+    new Program(t, ['openssl', 's_client', '-connect', new URL(gateway.url).host, ...options]);
+  for (const options of [
+    ['-tls1_2'],
+    ['-tls1_3'],
+    ['-max_send_frag', '512', '-alpn', `${'x'.repeat(250)},`.repeat(8) + 'http/1.1'],
+  ]) {
     await t.test(`OpenSSL with ${options[0]}`, async () => {
       const client = openssl('-crlf', ...options);
       await client.line(/Verify return code/);

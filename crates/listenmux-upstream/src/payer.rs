@@ -2,12 +2,22 @@
 
 use bytes::Bytes;
 use http::Extensions;
-use listenmux_core::budget::{Account, Kind};
+use listenmux_core::budget::{Account, Charge, Kind, NoRoom};
 use listenmux_runtime::Meter;
 
 /// On an answer whose bytes are yet to be read: whoever reads them charges this account.
 #[derive(Clone)]
 pub struct Payer(pub Account);
+
+/// The most of an answer that is read from its server while nobody takes it.
+pub(crate) const READ_AHEAD_BYTES: usize = 256 << 10;
+
+impl Payer {
+    /// To be held while a client does not take its answer, since more of that may pile up meanwhile.
+    pub fn charge_for_stall(&self) -> Result<Charge, NoRoom> {
+        self.0.charge(Kind::Answers, READ_AHEAD_BYTES)
+    }
+}
 
 /// On an answer whose bytes are shared, and already charged for once.
 #[derive(Clone)]

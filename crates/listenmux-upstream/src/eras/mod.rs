@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use http::{StatusCode, Uri};
-use listenmux_config::{ChildBackend, EraSetting, HttpBackend};
+use listenmux_config::{ChildBackend, EraSetting, Http2Setting, HttpBackend};
 use listenmux_core::budget::Account;
 use listenmux_runtime::Raised;
 use listenmux_wire::{Era, RpcError, code, header};
@@ -60,7 +60,12 @@ impl Eras {
         url: &Uri,
         address: Option<SocketAddr>,
     ) -> Result<Self, BadOrigin> {
-        let connector = Connector::new(url, &backend.tls, backend.proxy.as_ref(), backend.http2)?;
+        let http2 = match backend.http2 {
+            // Its stream is its session and carries its replies, so a ping that a busy server misses must not end it.
+            Http2Setting::Auto if backend.is_old_sse => Http2Setting::Never,
+            setting => setting,
+        };
+        let connector = Connector::new(url, &backend.tls, backend.proxy.as_ref(), http2)?;
         let client = Client::with(connector.pinned_to(address), context.threads);
         let (keyring, account) = (context.keyring.clone(), Some(context.account.clone()));
         let server = Arc::new(HttpServer::new(

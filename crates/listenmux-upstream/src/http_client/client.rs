@@ -8,11 +8,15 @@ use listenmux_config::{ClientTls, Http2Setting};
 use listenmux_runtime::threads;
 
 use super::connect::{BadOrigin, Connector};
+use super::outgoing::head_size;
 use super::{Outgoing, SendError, http1, http2};
 use crate::body::Body;
 
 /// How often a request is made while the server turns it away unread, as it does when it closes a connection.
 const MAX_HTTP2_TRIES: usize = 4;
+/// For a header over its limit, which is 8 KiB in nginx, a server may end a whole HTTP/2 connection. So a request with a
+/// larger head than this shares none.
+const MAX_SHARING_HEAD_BYTES: usize = 7 << 10;
 
 /// Sends requests to one origin.
 pub struct Client {
@@ -96,9 +100,15 @@ impl Client {
         request: &impl Outgoing,
     ) -> Option<Result<Response<Body>, SendError>> {
         let pools = self.pools();
-        let pool = match request.is_stream() {
-            true => &pools.http2_streams,
-            false => &pools.http2_calls,
+        let own_pool;
+        let pool = match head_size(request) {
+            MAX_SHARING_HEAD_BYTES.. if self.connector.may_speak_http1() => return None,
+            MAX_SHARING_HEAD_BYTES.. => {
+                own_pool = http2::Pool::default();
+                &own_pool
+            }
+            _ if request.is_stream() => &pools.http2_streams,
+            _ => &pools.http2_calls,
         };
         let mut tries = 0;
         loop {

@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
-use listenmux_core::budget::Account;
 
 /// A request that is written from its parts, so that sending it copies no header map and it can be sent again.
 pub trait Outgoing: Sync {
@@ -18,11 +17,6 @@ pub trait Outgoing: Sync {
     /// Whether its answer may stay open for hours.
     fn is_stream(&self) -> bool {
         false
-    }
-
-    /// Who pays for the part of its answer that has arrived and is not read yet.
-    fn payer(&self) -> Option<&Account> {
-        None
     }
 }
 
@@ -49,4 +43,13 @@ impl Outgoing for Request<Bytes> {
 pub(super) fn path_of(request: &impl Outgoing) -> &str {
     let path = request.target().path_and_query();
     path.map_or("/", |path| path.as_str())
+}
+
+/// As HTTP/2 counts it (RFC 9113, 6.5.2).
+pub(super) fn head_size(request: &impl Outgoing) -> usize {
+    const BYTES_PER_FIELD: usize = 32;
+    let mut size = path_of(request).len();
+    request
+        .for_each_header(|name, value| size += BYTES_PER_FIELD + name.as_str().len() + value.len());
+    size
 }

@@ -228,10 +228,6 @@ impl Outgoing for Relayed<'_> {
     fn is_stream(&self) -> bool {
         self.call.verb == Method::GET || self.call.request.is(&listenmux_wire::Method::Listen)
     }
-
-    fn payer(&self) -> Option<&Account> {
-        self.call.payer.as_ref().or(self.server.account.as_ref())
-    }
 }
 
 impl Calls for HttpServer {

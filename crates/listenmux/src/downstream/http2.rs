@@ -21,6 +21,7 @@ use listenmux_hub::sink::Http2;
 use listenmux_runtime::clock;
 use listenmux_upstream::body::{Body, BoxError};
 use listenmux_upstream::http_transport::into_body;
+use listenmux_upstream::payer::Payer;
 use tokio::io::AsyncReadExt;
 
 use super::{Downstream, Peer, Transport};
@@ -125,6 +126,7 @@ async fn respond(
         _ = poll_fn(|cx| sender.poll_reset(cx)) => return Ok(()),
     };
     head.headers.remove(CONNECTION);
+    let payer = head.extensions.remove();
     let head = Response::from_parts(head, ());
     let body = match reply {
         Reply::Content(content) => into_body(content),
@@ -142,11 +144,16 @@ async fn respond(
         return Ok(());
     }
     let stall_timeout = *downstream.current.load().config.limits.stall_timeout;
-    pipe(body, sink, stall_timeout).await
+    pipe(body, sink, payer, stall_timeout).await
 }
 
 /// On an error the sink is dropped unfinished, which resets the stream.
-async fn pipe(mut body: Body, mut sink: Http2, stall_timeout: Duration) -> Result<(), BoxError> {
+async fn pipe(
+    mut body: Body,
+    mut sink: Http2,
+    payer: Option<Payer>,
+    stall_timeout: Duration,
+) -> Result<(), BoxError> {
     loop {
         let frame = tokio::select! {
             biased;
@@ -158,9 +165,15 @@ async fn pipe(mut body: Body, mut sink: Http2, stall_timeout: Duration) -> Resul
         };
         let mut data = frame?.into_data().unwrap_or_default();
         while !data.is_empty() {
-            let room =
-                tokio::time::timeout(stall_timeout, poll_fn(|cx| sink.poll_room(cx, data.len())))
-                    .await??;
+            let mut room = poll_fn(|cx| sink.poll_room(cx, data.len()));
+            let room = match (&mut room).now_or_never() {
+                Some(room) => room?,
+                None => {
+                    let payer = payer.as_ref().filter(|_| !body.is_end_stream());
+                    let _stall = payer.map(Payer::charge_for_stall).transpose()?;
+                    tokio::time::timeout(stall_timeout, room).await??
+                }
+            };
             let is_last = room == data.len() && body.is_end_stream();
             sink.0.send_data(data.split_to(room), is_last)?;
             if is_last {

@@ -10,7 +10,7 @@ use hyper::body::{Body as _, Frame, SizeHint};
 use listenmux_core::budget::{Account, Kind, NoRoom};
 use listenmux_upstream::body::{self, Body, BoxError};
 use listenmux_upstream::http_transport::into_body;
-use listenmux_upstream::payer::{Prepaid, paid};
+use listenmux_upstream::payer::{Payer, Prepaid, paid};
 use listenmux_upstream::{Content, Refusal};
 
 /// A call's own charge covers a smaller piece.
@@ -20,7 +20,7 @@ const MAX_PIECE_BYTES: usize = 128 << 10;
 
 /// Fails if it is already plain that the client has no room for the answer. `guard` lasts until the last piece.
 pub(super) fn charged(
-    head: &Parts,
+    head: &mut Parts,
     content: Content,
     payer: Account,
     guard: impl Send + Unpin + 'static,
@@ -39,6 +39,10 @@ pub(super) fn charged(
                 payer
                     .charge(Kind::Answers, cost_of(first_piece))
                     .map_err(no_room)?;
+            }
+            // Whoever writes it charges for a stall.
+            if (body.size_hint().upper()).is_none_or(|size| size > INCLUDED_BYTES as u64) {
+                head.extensions.insert(Payer(payer.clone()));
             }
             (body, Some(payer))
         }

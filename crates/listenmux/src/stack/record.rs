@@ -67,14 +67,14 @@ fn respond(
         metrics.refused(refusal.status);
         reply::with_answer(refusal.into_answer(record.id().as_ref()))
     };
-    let (head, reply) = outcome.unwrap_or_else(refuse).into_parts();
+    let (mut head, reply) = outcome.unwrap_or_else(refuse).into_parts();
     // A request is in flight, and charged for, until the end of its answer.
     let reply = match (reply, record.answered(head.status)) {
         (Reply::Content(content), _) if is_within_process => {
             Ok(Reply::Content(content.holding(record.clone())))
         }
         (Reply::Content(content), Some(payer)) => {
-            answer_body::charged(&head, content, payer, record.clone()).map(Reply::Content)
+            answer_body::charged(&mut head, content, payer, record.clone()).map(Reply::Content)
         }
         (reply, _) => Ok(reply),
     };

@@ -14,15 +14,16 @@ use tokio::time::{sleep, timeout};
 
 use super::Failure;
 use crate::http_client::SendError;
+use crate::payer::READ_AHEAD_BYTES;
 
 /// One connection takes no more requests, whatever its server allows. It bounds what one broken connection costs.
 pub(super) const MAX_STREAMS: usize = 1000;
 /// The most of one answer that arrives before it is read. At 30 ms a round trip, it allows 8 MB a second.
-pub(super) const STREAM_WINDOW_BYTES: usize = 256 << 10;
+const STREAM_WINDOW_BYTES: usize = READ_AHEAD_BYTES;
 /// Each frame of an answer is one write to its client.
 const MAX_FRAME_BYTES: u32 = 64 << 10;
 /// What many tiny frames may cost besides their bytes.
-const FRAME_OVERHEAD_BYTES: usize = 16 << 20;
+const FRAME_OVERHEAD_BYTES: usize = 64 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_EVERY: Duration = Duration::from_secs(10);
 const PONG_TIMEOUT: Duration = Duration::from_secs(10);

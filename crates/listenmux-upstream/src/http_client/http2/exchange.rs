@@ -1,8 +1,8 @@
 //! One request and its response, on a connection that has room for it.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::RecvStream;
@@ -12,19 +12,20 @@ use http::uri::{Authority, Parts};
 use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
-use listenmux_core::budget::{Account, Charge, Kind};
 use listenmux_wire::header;
 
 use super::Failure;
-use super::connection::STREAM_WINDOW_BYTES;
 use super::failure::in_own_words;
+use super::seat::Seat;
 use crate::body::{Body, BoxError};
 use crate::http_client::{Connector, Outgoing};
 
 /// Enough for the headers of a call.
 const USUAL_HEADERS: usize = 12;
-/// A call's own charge covers an answer of this size.
-const INCLUDED_BYTES: u64 = 8 << 10;
+/// How long an answer that its reader has left may take to end by itself. Many readers stop at the reply.
+const LAST_FRAME_WAIT: Duration = Duration::from_millis(100);
+/// An answer above this gets its connection to itself.
+const BULKY_BYTES: u64 = 256 << 10;
 
 pub(super) fn head_of(
     connector: &Connector,
@@ -73,27 +74,21 @@ pub(super) fn start(
 
 pub(super) fn with_body(
     response: Response<RecvStream>,
-    seat: Arc<()>,
-    request: &impl Outgoing,
+    seat: Seat,
+    is_stream: bool,
 ) -> Response<Body> {
     let length = header::text(response.headers(), &CONTENT_LENGTH);
     let length = length.and_then(|length| length.parse().ok());
-    let may_be_large = length.is_none_or(|length| length > INCLUDED_BYTES);
-    let payer = request
-        .payer()
-        .filter(|_| may_be_large && !request.is_stream());
     response.map(|stream| {
         let received = Received {
-            length: if stream.is_end_stream() {
+            remaining: if stream.is_end_stream() {
                 Some(0)
             } else {
                 length
             },
-            stream,
+            open: Some((stream, seat)),
             taken: 0,
-            payer: payer.cloned(),
-            _charge: None,
-            _seat: seat,
+            is_stream,
         };
         received.boxed_unsync()
     })
@@ -101,13 +96,11 @@ pub(super) fn with_body(
 
 /// A response's body. Dropped before its end, it resets its stream, which cancels the call.
 struct Received {
-    stream: RecvStream,
-    length: Option<u64>,
+    /// `None` once the server has ended or reset it.
+    open: Option<(RecvStream, Seat)>,
+    remaining: Option<u64>,
     taken: u64,
-    /// Who is charged for the stream's window, once the answer turns out to be large.
-    payer: Option<Account>,
-    _charge: Option<Charge>,
-    _seat: Arc<()>,
+    is_stream: bool,
 }
 
 impl hyper::body::Body for Received {
@@ -118,28 +111,51 @@ impl hyper::body::Body for Received {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let Some(piece) = ready!(self.stream.poll_data(cx)) else {
+        let this = &mut *self;
+        let Some((stream, seat)) = &mut this.open else {
             return Poll::Ready(None);
         };
-        let piece = piece.map_err(in_own_words)?;
-        self.taken += piece.len() as u64;
-        let is_large = self.taken > INCLUDED_BYTES;
-        if let Some(payer) = self.payer.take_if(|_| is_large) {
-            let window = STREAM_WINDOW_BYTES as u64;
-            let most_unread = self.length.map_or(window, |length| length.min(window));
-            self._charge = Some(payer.charge(Kind::Answers, most_unread as usize)?);
-        }
+        let piece = ready!(stream.poll_data(cx)).transpose();
+        let Ok(Some(piece)) = piece else {
+            seat.is_finished = true;
+            this.open = None;
+            return Poll::Ready(piece.err().map(|error| Err(in_own_words(error).into())));
+        };
         // It fails only for more than was received.
-        let _ = self.stream.flow_control().release_capacity(piece.len());
+        let _ = stream.flow_control().release_capacity(piece.len());
+        let size = piece.len() as u64;
+        this.taken += size;
+        this.remaining = this.remaining.map(|before| before.saturating_sub(size));
+        if !this.is_stream && this.taken.saturating_add(this.remaining.unwrap_or(0)) > BULKY_BYTES {
+            seat.set_bulky();
+        }
         Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.length == Some(self.taken)
+        self.remaining == Some(0)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let remaining = self.length.map(|length| length.saturating_sub(self.taken));
-        remaining.map(SizeHint::with_exact).unwrap_or_default()
+        self.remaining.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+impl Drop for Received {
+    fn drop(&mut self) {
+        let Some((mut stream, mut seat)) = self.open.take() else {
+            return;
+        };
+        seat.is_finished = stream.is_end_stream();
+        if !seat.is_finished
+            && !self.is_stream
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(tokio::time::timeout(LAST_FRAME_WAIT, async move {
+                while let Some(Ok(_)) = stream.data().await {}
+                seat.is_finished = true;
+                drop(seat);
+            }));
+        }
     }
 }

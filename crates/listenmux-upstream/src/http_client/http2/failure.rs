@@ -34,7 +34,7 @@ impl Failure {
             Some(Reason::HTTP_1_1_REQUIRED) => Self::NeedsHttp1(SendError::new(&error, false)),
             Some(Reason::REFUSED_STREAM) => Self::Unread(SendError::new(&error, false)),
             // Only a stream above the last that the server names fails with this.
-            Some(Reason::NO_ERROR) if is_go_away => Self::Unread(SendError::new(&error, false)),
+            Some(_) if is_go_away => Self::Unread(SendError::new(&error, false)),
             _ => Self::Other(SendError::new(&error, true).pooled(true)),
         }
     }

@@ -4,6 +4,7 @@ mod connection;
 mod exchange;
 mod failure;
 mod pool;
+mod seat;
 
 pub(super) use self::failure::Failure;
 pub(super) use self::pool::Pool;

@@ -10,6 +10,7 @@ use http::Response;
 use parking_lot::Mutex;
 
 use super::connection::{self, Driver, Keeper, MAX_STREAMS};
+use super::seat::{Row, Seat, Seats};
 use super::{Failure, exchange};
 use crate::body::Body;
 use crate::http_client::connect::{Connector, Opened};
@@ -20,13 +21,7 @@ const USUAL_STREAM_LIMIT: usize = 100;
 /// How many new connections one request waits for, only to find them full or closing.
 const MAX_OPENINGS: usize = 8;
 
-/// Counts a connection's requests, each of which holds a clone.
-type Seats = Arc<()>;
 type Opening = Shared<BoxFuture<'static, Result<(), Failure>>>;
-
-fn taken(seats: &Seats) -> usize {
-    Arc::strong_count(seats) - 1
-}
 
 #[derive(Default)]
 pub struct Pool(Arc<Mutex<Links>>);
@@ -61,7 +56,7 @@ impl Pool {
         fallback: &Arc<http1::Pool>,
     ) -> Result<Response<Body>, Failure> {
         let mut openings = 0;
-        let (seat, responding) = loop {
+        let (mut seat, responding) = loop {
             if let Some(started) = self.start(connector, request)? {
                 break started;
             }
@@ -73,8 +68,14 @@ impl Pool {
             let (_seat, opening) = self.join_opening(connector, fallback, request.is_stream());
             opening.await?;
         };
-        let response = responding.await.map_err(Failure::of_stream)?;
-        Ok(exchange::with_body(response, seat, request))
+        let response = responding.await.map_err(|error| {
+            seat.is_finished = true;
+            if error.reason() == Some(h2::Reason::ENHANCE_YOUR_CALM) {
+                seat.wear_out();
+            }
+            Failure::of_stream(error)
+        })?;
+        Ok(exchange::with_body(response, seat, request.is_stream()))
     }
 
     /// `None` if no connection has room.
@@ -82,14 +83,17 @@ impl Pool {
         &self,
         connector: &Connector,
         request: &impl Outgoing,
-    ) -> Result<Option<(Seats, ResponseFuture)>, Failure> {
+    ) -> Result<Option<(Seat, ResponseFuture)>, Failure> {
         let open = &mut self.0.lock().open;
-        let has_room = |(_, link): &(usize, &mut Link)| taken(&link.seats) < link.limit();
+        open.retain(|link| !link.seats.are_worn_out());
+        let has_room = |(_, link): &(usize, &mut Link)| {
+            !link.seats.has_bulky_answer() && link.seats.taken() < link.limit()
+        };
         while let Some((position, link)) = open.iter_mut().enumerate().find(has_room) {
             let head = exchange::head_of(connector, request)?;
             if let Ok(responding) = exchange::start(&link.sender, head, request.body()) {
                 link.was_used = true;
-                return Ok(Some((link.seats.clone(), responding)));
+                return Ok(Some((link.seats.take(), responding)));
             }
             // It is closing, or has run out of stream ids. The requests that it has go on to their ends.
             open.remove(position);
@@ -103,38 +107,35 @@ impl Pool {
         connector: &Arc<Connector>,
         fallback: &Arc<http1::Pool>,
         is_for_streams: bool,
-    ) -> (Seats, Opening) {
+    ) -> (Seat, Opening) {
         let mut links = self.0.lock();
         let limit = links.known_limit.unwrap_or(USUAL_STREAM_LIMIT);
-        if let Some(shared) = links.opening.iter().find(|(seats, _)| taken(seats) < limit) {
-            return shared.clone();
+        let has_room = |(seats, _): &&(Seats, Opening)| seats.taken() < limit;
+        if let Some((seats, opening)) = links.opening.iter().find(has_room) {
+            return (seats.take(), opening.clone());
         }
         let seats = Seats::default();
         let entry = Entry {
             links: Arc::downgrade(&self.0),
-            seats: Arc::downgrade(&seats),
+            row: seats.row(),
         };
         // In a task, so that it ends even if all who wait for it leave.
         let task = tokio::spawn(entry.open(connector.clone(), fallback.clone(), is_for_streams));
         let stopped = |error| Err(Failure::Other(SendError::new(&error, false)));
         let opening = task.map(move |ended| ended.unwrap_or_else(stopped));
-        let shared = (seats, opening.boxed().shared());
-        links.opening.push(shared.clone());
-        shared
+        let (seat, opening) = (seats.take(), opening.boxed().shared());
+        links.opening.push((seats, opening.clone()));
+        (seat, opening)
     }
 }
 
 /// A connection's place in its pool, which it gives up when it is dropped.
 struct Entry {
     links: Weak<Mutex<Links>>,
-    seats: Weak<()>,
+    row: Row,
 }
 
 impl Entry {
-    fn is_for(&self, seats: &Seats) -> bool {
-        self.seats.as_ptr() == Arc::as_ptr(seats)
-    }
-
     async fn open(
         mut self,
         connector: Arc<Connector>,
@@ -164,7 +165,7 @@ impl Entry {
             sender,
             was_used: true,
         };
-        self.seats = Arc::downgrade(&link.seats);
+        self.row = link.seats.row();
         if let Some(links) = self.links.upgrade() {
             let mut links = links.lock();
             links.known_limit = Some(link.limit().max(1));
@@ -179,20 +180,20 @@ impl Keeper for Entry {
             return false;
         };
         let mut links = links.lock();
-        let link = links.open.iter_mut().find(|link| self.is_for(&link.seats));
-        link.is_some_and(|link| std::mem::take(&mut link.was_used) || taken(&link.seats) > 0)
+        let link = links.open.iter_mut().find(|link| self.row.is(&link.seats));
+        link.is_some_and(|link| std::mem::take(&mut link.was_used) || link.seats.taken() > 0)
     }
 
-    /// Only for a connection that has left its pool, which held a clone too.
+    /// Only for a connection that has left its pool, which would count too.
     fn has_requests(&self) -> bool {
-        self.seats.strong_count() > 0
+        self.row.is_in_use()
     }
 
     fn leave(&self) {
         if let Some(links) = self.links.upgrade() {
             let mut links = links.lock();
-            links.opening.retain(|(seats, _)| !self.is_for(seats));
-            links.open.retain(|link| !self.is_for(&link.seats));
+            links.opening.retain(|(seats, _)| !self.row.is(seats));
+            links.open.retain(|link| !self.row.is(&link.seats));
         }
     }
 }

@@ -11,11 +11,13 @@ use http::Version;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
 use hyper::body::Body as _;
+use listenmux_core::budget::Charge;
 use listenmux_http1::{Framing, Output};
 use listenmux_runtime::threads;
 use listenmux_upstream::Answer;
 use listenmux_upstream::body::{Body, BoxError};
 use listenmux_upstream::http_transport::into_body;
+use listenmux_upstream::payer::Payer;
 use listenmux_wire::header;
 
 use super::wire::Wire;
@@ -35,7 +37,7 @@ pub(super) fn send<T: Transport>(
     answer: Answer,
     mut terms: Terms,
 ) -> impl Future<Output = io::Result<bool>> {
-    let (head, content) = answer.into_parts();
+    let (mut head, content) = answer.into_parts();
     let body = into_body(content);
     let framing = framing_of(&head, &body, terms.version);
     terms.keeps_alive &= framing != Some(Framing::UntilClose);
@@ -48,6 +50,8 @@ pub(super) fn send<T: Transport>(
         framing: framing.unwrap_or(Framing::Length(0)),
         taken: 0,
         failure: None,
+        payer: head.extensions.remove(),
+        stall: None,
     };
     let mut turn = threads::give_way();
     poll_fn(move |cx| {
@@ -121,6 +125,8 @@ struct Pump {
     taken: u64,
     /// What came before it is still written. Then the connection closes, so the client sees that the body is cut short.
     failure: Option<BoxError>,
+    payer: Option<Payer>,
+    stall: Option<Charge>,
 }
 
 impl Pump {
@@ -136,6 +142,11 @@ impl Pump {
                 ready!(sent);
                 let failure = self.failure.take();
                 return Poll::Ready(failure.map(io::Error::other).map_or(Ok(()), Err));
+            }
+            if sent.is_ready() {
+                self.stall = None;
+            } else if let (None, Some(payer)) = (&self.stall, &self.payer) {
+                self.stall = Some(payer.charge_for_stall().map_err(io::Error::other)?);
             }
             if awaits_body || sent.is_pending() {
                 ready!(wire.poll_gone(cx));
