@@ -47,6 +47,7 @@ pub(crate) fn parse(bytes: &Bytes) -> Result<Option<(ResponseHead, usize)>, Malf
         let (name, value) = (fields::name_of(field)?, field.value);
         match name {
             CONTENT_LENGTH => length = length.and_then(|length| with_lengths(length, value)),
+            TRANSFER_ENCODING if !value.is_ascii() => return Err(Malformed::Encoding),
             TRANSFER_ENCODING => {
                 last_encoding = fields::items(value).next_back();
                 continue;

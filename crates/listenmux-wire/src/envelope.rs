@@ -1,6 +1,5 @@
 //! The members of a client's message that a proxy needs, read in one pass.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -40,6 +39,8 @@ pub(crate) struct Meta<'a> {
     pub version: Option<&'a RawValue>,
     #[serde(rename = "io.modelcontextprotocol/clientCapabilities")]
     pub capabilities: Option<&'a RawValue>,
+    #[serde(rename = "io.modelcontextprotocol/clientInfo")]
+    pub client_info: Option<&'a RawValue>,
 }
 
 /// All of a message's `params`, one level deep. Few requests need that, so it is read only when asked for.
@@ -52,32 +53,6 @@ pub(crate) fn all_params(message: &[u8]) -> crate::json::Object {
     let is_object = message.trim_ascii_start().starts_with(b"{");
     let parsed = is_object.then(|| serde_json::from_slice::<OnlyParams>(message).ok());
     parsed.flatten().map(|only| only.params).unwrap_or_default()
-}
-
-/// The name in a message's `clientInfo`.
-pub(crate) fn client_name(message: &str) -> Option<Cow<'_, str>> {
-    #[derive(Deserialize)]
-    struct Message<'a> {
-        #[serde(borrow)]
-        params: Params<'a>,
-    }
-    #[derive(Deserialize)]
-    struct Params<'a> {
-        #[serde(borrow, rename = "_meta")]
-        meta: Meta<'a>,
-    }
-    #[derive(Deserialize)]
-    struct Meta<'a> {
-        #[serde(borrow, rename = "io.modelcontextprotocol/clientInfo")]
-        info: Option<Info<'a>>,
-    }
-    #[derive(Deserialize)]
-    struct Info<'a> {
-        #[serde(borrow)]
-        name: Cow<'a, str>,
-    }
-    let message: Message<'_> = serde_json::from_str(message).ok()?;
-    Some(message.params.meta.info?.name)
 }
 
 /// Any other value counts as an empty object.

@@ -28,7 +28,7 @@ pub struct Message<'a> {
     has_id: bool,
     is_json_rpc_2: bool,
     has_capabilities: bool,
-    params: Params<'a>,
+    pub(crate) params: Params<'a>,
     text: &'a str,
     pub(crate) raw_version: Option<&'a RawValue>,
 }

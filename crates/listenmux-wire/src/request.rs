@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::json::{self, Object};
@@ -20,6 +20,7 @@ pub struct Request {
     /// Where each of these is in `body`, as JSON text.
     name: Span,
     notifications: Span,
+    client_info: Span,
     version: Span,
 }
 
@@ -41,6 +42,7 @@ impl Request {
             is_batch: message.is_batch,
             name: span(message.raw_name()).unwrap_or_default(),
             notifications: span(message.notifications()).unwrap_or_default(),
+            client_info: span(message.params.meta.client_info).unwrap_or_default(),
             version: span(message.raw_version).unwrap_or_default(),
         }
     }
@@ -115,7 +117,13 @@ impl Request {
 
     /// What the client calls itself in `_meta`.
     pub fn client_name(&self) -> Option<Cow<'_, str>> {
-        envelope::client_name(str::from_utf8(&self.body).ok()?)
+        #[derive(Deserialize)]
+        struct Info<'a> {
+            #[serde(borrow)]
+            name: Cow<'a, str>,
+        }
+        let info: Info<'_> = serde_json::from_str(self.text(&self.client_info)?).ok()?;
+        Some(info.name)
     }
 
     /// The whole message, one level deep.

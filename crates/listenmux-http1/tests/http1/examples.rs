@@ -86,6 +86,10 @@ fn a_response_ends_where_its_head_says() {
         ("200 OK\r\ncontent-length: 2, 2\r\n\r\nabc", Some("ab")),
         ("200 OK\r\ncontent-length: 2, 3\r\n\r\nabc", None),
         ("200 OK\r\ncontent-length: 4\r\n\r\nabc", None),
+        (
+            "200 OK\r\ntransfer-encoding: é, chunked\r\n\r\n0\r\n\r\n",
+            None,
+        ),
         ("200\n\nabc", Some("abc")),
         ("204 No Content\r\ncontent-length: 3\r\n\r\nabc", Some("")),
         ("103 Hints\r\n\r\nHTTP/1.1 200 OK\r\n\r\nabc", Some("abc")),
