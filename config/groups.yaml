@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# One endpoint and one stream for several servers. docs/groups.md explains each part.
+# One endpoint and one stream for several servers. docs/reference/groups.md explains each part.
 default: team
 
 servers:

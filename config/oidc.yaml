@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=schema.json
 # Users log in at an OpenID Connect provider. The gateway checks their tokens, holds one credential
-# upstream, and shares one listen among them all. docs/security.md explains the rules.
+# upstream, and shares one listen among them all. docs/reference/auth.md explains the rules.
 bind: 0.0.0.0:8080
 public_url: https://mcp.example.com # where an ingress that ends TLS serves the gateway
 

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=schema.json
-# A gateway in front of several servers. docs/configuration.md describes every key.
+# A gateway in front of several servers. docs/reference/configuration.md describes every key.
 bind: 127.0.0.1:8080
 admin_bind: 127.0.0.1:9464 # /metrics, /healthz, /readyz and the status page
 default: docs # also answers at /mcp

@@ -10,7 +10,7 @@ const NGINX = '127.0.0.1:8081';
 
 const CONFIGS = {
   'a plain proxy_pass': `events {} http { server { listen 8000; location / { proxy_pass http://127.0.0.1:8080; } } }`,
-  'the documented config': /```nginx\n([^`]*)/.exec(await readFile(inRepository('docs/operations.md'), 'utf8'))[1],
+  'the documented config': /```nginx\n([^`]*)/.exec(await readFile(inRepository('docs/guides/load-balancer.md'), 'utf8'))[1],
 };
 
 for (const [name, config] of Object.entries(CONFIGS)) {

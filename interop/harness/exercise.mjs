@@ -1,4 +1,4 @@
-// What "works" means in docs/compatibility.md.
+// What "works" means in docs/reference/clients-and-servers.md.
 import assert from 'node:assert/strict';
 
 /** @typedef {Awaited<ReturnType<typeof import('./client.mjs').connect>>} Client */

@@ -1,5 +1,5 @@
 // No check of the conformance suite that passes directly may be lost through the gateway, but for those that
-// docs/compatibility.md explains.
+// docs/reference/clients-and-servers.md explains.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { CLIENTS, connect } from '../harness/client.mjs';

@@ -1,5 +1,5 @@
 // A script gives the same transcript directly, through a route and through a group. `alike` takes out the differences
-// that docs/compatibility.md explains, and no others.
+// that docs/reference/clients-and-servers.md explains, and no others.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { startGateway } from '../harness/gateway.mjs';

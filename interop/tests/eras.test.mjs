@@ -1,4 +1,4 @@
-// The cells of the table in docs/compatibility.md, but for the one that sdk.test.mjs has.
+// The cells of the table in docs/reference/clients-and-servers.md, but for the one that sdk.test.mjs has.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { ALL_CLIENTS, CLIENTS, connect, LEGACY_CLIENTS } from '../harness/client.mjs';

@@ -1,32 +1,29 @@
-// Outside the checkout, the gateway installs from Git and from its packages, and runs its demo.
+// Outside the checkout, the gateway installs from Git and from its packages, and runs the README's config.
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { CLIENTS, connect } from '../harness/client.mjs';
-import { attach } from '../harness/gateway.mjs';
+import { runReadmeConfig } from '../harness/manual.mjs';
 import { BUILD_PATIENCE_MS, inRepository, Program, temporaryFolder } from '../harness/program.mjs';
-import { SERVERS } from '../harness/servers.mjs';
 
 // An unoptimised build in the checkout's target folder reuses the dependencies that `cargo test` compiled.
 const INSTALL = 'cargo install --locked --debug --root . --target-dir "$CHECKOUT/target"';
 const env = { CHECKOUT: inRepository('.'), CARGO_PROFILE_DEV_DEBUG: 'false' };
 
-async function installAndRunDemo(t, script) {
+async function installAndRun(t, script) {
   const cwd = await temporaryFolder(t);
   const shell = ['bash', '-euxo', 'pipefail', '-c', script];
   await new Program(t, shell, { cwd, env, patienceMs: BUILD_PATIENCE_MS }).succeed();
 
-  const demo = [join(cwd, 'bin/listenmux'), '--demo', '--bind', '127.0.0.1:0', '--admin-bind', '127.0.0.1:0'];
-  const gateway = await attach(new Program(t, demo, { cwd }));
-  const client = await connect(t, CLIENTS.typescript, gateway.url);
+  const client = await connect(t, CLIENTS.typescript, await runReadmeConfig(t, join(cwd, 'bin/listenmux')));
   const stream = await client.listen({ toolsListChanged: true });
-  await client.call(SERVERS.rust.changeTools);
+  await client.call({ name: 'docs__toggle_beta_tool' });
   assert.equal(await stream.next(), 'tools/list_changed');
 }
 
 // A new repository of the tracked files has uncommitted edits too, and works when the checkout is shallow.
 test('installs from a Git URL', (t) =>
-  installAndRunDemo(
+  installAndRun(
     t,
     `git init --quiet origin
     git -C "$CHECKOUT" ls-files -z | tar -cC "$CHECKOUT" --null --files-from - | tar -xC origin
@@ -38,7 +35,7 @@ test('installs from a Git URL', (t) =>
 // The patch stands in for the registry, which has not got the libraries. Without --touch, the archives' fixed
 // dates would let Cargo take an earlier run's build for fresh.
 test('installs from the output of cargo package', (t) =>
-  installAndRunDemo(
+  installAndRun(
     t,
     `cargo package --manifest-path "$CHECKOUT/Cargo.toml" --target-dir . --locked --allow-dirty --no-verify \\
       --workspace --exclude listenmux-testkit --exclude listenmux-bench

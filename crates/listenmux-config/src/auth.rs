@@ -14,10 +14,11 @@ use crate::values::{File, Flag, Secret, Url};
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Auth {
+    /// Fixed keys, each for one subject.
     pub api_keys: Vec<ApiKey>,
-    /// One issuer of JWTs, or a list of them.
+    /// An issuer of JWTs, or a list of them.
     pub jwt: OneOrMany<Jwt>,
-    /// For tokens that are no JWT of those issuers.
+    /// A provider that is asked about any other token (RFC 7662).
     pub introspection: Option<Introspection>,
 }
 
@@ -60,10 +61,13 @@ impl Auth {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Introspection {
+    /// The provider's introspection endpoint.
     pub url: Url,
+    /// The gateway's client id at the provider.
     pub client_id: Secret,
+    /// The secret of that client.
     pub client_secret: Secret,
-    /// Default: basic.
+    /// How the secret is sent. Default: `basic`.
     #[serde(default)]
     pub client_auth: ClientAuth,
     /// Where clients are sent to log in. Default: the first issuer of `jwt`.
@@ -71,7 +75,7 @@ pub struct Introspection {
     /// A token's `aud` must include one of these, or the URL of the route under `public_url`.
     #[serde(default)]
     pub audience: OneOrMany<String>,
-    /// Takes a token on every route if the provider names no `aud` for it.
+    /// Accepts a token on every route if the provider names no `aud` for it. Default: `false`.
     #[serde(default)]
     pub allow_no_audience: Flag,
     /// The OAuth scopes that clients are told to ask for.
@@ -84,6 +88,7 @@ pub struct Introspection {
 pub struct ApiKey {
     /// The subject, as rules and logs name it.
     pub name: String,
+    /// The key itself, or `${VAR}`.
     pub key: Option<Secret>,
     /// A file that holds the key, in place of `key`.
     pub key_file: Option<File>,
@@ -112,7 +117,7 @@ pub struct Jwt {
     pub jwks_url: Option<Url>,
     /// A file with the signing keys, in place of `jwks_url`.
     pub jwks_file: Option<File>,
-    /// Default: RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384 and EdDSA.
+    /// The signatures that are accepted. Default: all of them.
     pub algorithms: Option<Vec<Algorithm>>,
     /// The OAuth scopes that clients are told to ask for.
     #[serde(default)]
@@ -138,16 +143,20 @@ pub enum Algorithm {
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
-    /// Takes the globs away, whatever other rules grant. With only such rules, everything else is allowed.
+    /// Takes away what the rule names, whatever other rules grant. Default: `false`.
     pub deny: Flag,
-    /// Selector: the subject matches one of these globs.
+    /// Matches clients whose subject fits one of these globs.
     pub subjects: Option<Vec<String>>,
-    /// Selector: the token has one of these OAuth scopes.
+    /// Matches clients whose token has one of these in `scope` or `scp`.
     pub scopes: Option<Vec<String>>,
-    /// Selector: each of these claims has, or is a list that holds, this value. A dot reaches into an object.
+    /// Matches clients whose token has all of these claims. A claim may also be a list that holds the value. A dot in a
+    /// name reaches into an object.
     pub claims: BTreeMap<String, String>,
+    /// Globs of tool names.
     pub tools: Vec<String>,
+    /// Globs of prompt names.
     pub prompts: Vec<String>,
+    /// Globs of URIs.
     pub resources: Vec<String>,
 }
 
@@ -155,8 +164,9 @@ pub struct Rule {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServerTls {
-    /// The certificate, followed by its intermediates.
+    /// The certificate, followed by its intermediates, as PEM.
     pub cert: File,
+    /// Its private key, as PEM.
     pub key: File,
 }
 
@@ -164,10 +174,11 @@ pub struct ServerTls {
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientTls {
-    /// The authorities to trust, in place of the system's.
+    /// The authorities to trust, as PEM. Default: the system's.
     pub ca: Option<File>,
-    /// A client certificate.
+    /// A client certificate, as PEM.
     pub cert: Option<File>,
+    /// Its private key, as PEM.
     pub key: Option<File>,
 }
 

@@ -13,6 +13,7 @@ use crate::error::{InvalidKey, Refused, require};
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Discovery {
+    /// Makes a server of each selected Service, named `NAMESPACE-NAME`.
     pub kubernetes: Option<Kubernetes>,
 }
 
@@ -20,9 +21,9 @@ pub struct Discovery {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
-    /// Where to look, or ["*"] for everywhere. Default: the gateway's own namespace.
+    /// Where to look, or `["*"]` for everywhere. Default: the gateway's own namespace.
     pub namespaces: Vec<String>,
-    /// A label selector. Default: listenmux.io/expose=true.
+    /// A label selector for Services. Default: `listenmux.io/expose=true`.
     pub selector: String,
 }
 

@@ -15,17 +15,18 @@ pub struct GroupConfig {
     /// Names of servers, or globs such as team-a-*.
     #[serde(rename = "servers")]
     pub(crate) named: Vec<Member>,
-    /// The servers that those stand for at present.
+    /// The members: names of servers, or globs such as `team-a-*`.
     #[serde(skip)]
     pub servers: Vec<Name>,
-    /// The members that are reached with the caller's credential or identity, as their own routes would.
+    /// The members that get the caller's token or identity, as on their own routes. The others learn nothing about the
+    /// caller.
     #[serde(default)]
     pub as_caller: Vec<Name>,
     /// Globs of the prefixed tool names that the group offers. Default: all.
     pub tools: Option<Vec<String>>,
-    /// The same for prompts.
+    /// The same for prompts. Default: all.
     pub prompts: Option<Vec<String>>,
-    /// The same for URIs.
+    /// The same for URIs. Default: all.
     pub resources: Option<Vec<String>>,
     /// Other names for tools and prompts, each with the prefixed name that it stands for.
     #[serde(default)]

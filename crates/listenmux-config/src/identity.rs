@@ -27,10 +27,13 @@ pub(crate) struct CredentialEntry {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
+    /// The provider's token endpoint.
     pub token_url: Url,
+    /// The gateway's client id at the provider.
     pub client_id: Secret,
+    /// The secret of that client.
     pub client_secret: Secret,
-    /// Default: basic.
+    /// How the secret is sent. Default: `basic`.
     #[serde(default)]
     pub client_auth: ClientAuth,
     /// The OAuth scopes to ask for.
@@ -58,10 +61,11 @@ pub enum ClientAuth {
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "ListenAs")]
 pub(crate) struct ListenAsEntry {
-    /// Sent besides the server's `headers`.
+    /// Headers for that listen, besides the server's `headers`.
     #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
     pub headers: IndexMap<Header, HeaderText>,
-    /// Default: the server's own `credential`, unless that is an exchange or `headers` sets authorization.
+    /// The token for that listen. Default: the server's `credential`, unless that is an exchange or `headers` sets
+    /// `Authorization`.
     pub credential: Option<CredentialEntry>,
 }
 

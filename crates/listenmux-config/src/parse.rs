@@ -125,7 +125,15 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
     parsed.map_err(|error| {
-        let mut cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let mut cause = (error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+            .replace(
+                "expected sequence start",
+                "expected a list, such as [a, b],",
+            )
+            .replace(
+                "expected mapping start",
+                "expected keys with values, such as {a: b},",
+            );
         // Text pasted from a web page often has one, and no editor shows it.
         let line = error.location().and_then(|at| {
             text.lines()

@@ -116,17 +116,18 @@ pub enum CacheMode {
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum EraSetting {
+    /// The gateway finds out.
     Auto,
     /// 2026-07-28.
     Modern,
-    /// `initialize` and sessions.
+    /// The revisions with `initialize` and sessions.
     Legacy,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Http2Setting {
-    /// HTTP/2 if an https:// server offers it, and otherwise HTTP/1.1.
+    /// HTTP/2 if an `https` server offers it, and otherwise HTTP/1.1.
     Auto,
     /// Only HTTP/2, also without TLS.
     #[serde(alias = "true")]

@@ -25,54 +25,71 @@ use crate::values::{Address, Count, File, Flag, Name, Secret, Size, Span, Url};
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "listenmux")]
 pub struct Config {
-    /// Where clients connect. Default: 127.0.0.1:8080.
+    /// Where clients connect, with HTTP/1.1 or HTTP/2. Default: `127.0.0.1:8080`.
     pub bind: Address,
-    /// Where metrics, probes and the status page are served. Default: 127.0.0.1:9464.
+    /// Where the metrics, the health checks and the status page are served. Default: `127.0.0.1:9464`.
     pub admin_bind: Address,
-    /// Threads that serve clients. Default: the CPUs available to the process.
+    /// How many threads serve clients. Default: the CPUs available to the process.
     pub workers: Option<Count>,
-    /// The server or group that also answers at /mcp. Default: the only server, if there is one.
+    /// The server or group that also answers at `/mcp`. Default: the only server, if there is no group, `include` or
+    /// `discovery`.
     pub default: Option<Name>,
-    /// Each server answers at /mcp/NAME.
+    /// The servers, by name. Each answers at `/mcp/NAME`. A name has lower-case letters, digits and hyphens, and starts
+    /// with a letter.
     #[serde(rename = "servers")]
     #[schemars(with = "std::collections::BTreeMap<Name, ServerEntry>")]
     pub(crate) entries: IndexMap<Name, ServerEntry>,
-    /// Each group answers at /mcp/NAME.
+    /// Groups of servers, by name. Each answers at `/mcp/NAME`, as one server.
     #[schemars(with = "std::collections::BTreeMap<Name, GroupConfig>")]
     pub(crate) groups: IndexMap<Name, GroupConfig>,
-    /// More files of servers and groups. Paths may have globs, and are relative to this file.
+    /// More files of servers and groups. A path may have globs, and is relative to this file.
     pub(crate) include: OneOrMany<Secret>,
-    /// Keys for every server that does not have them itself.
+    /// Keys for every server that does not set them itself.
     pub(crate) defaults: Option<ServerEntry>,
+    /// Finds servers that no file names.
     pub discovery: Discovery,
+    /// Serves clients over TLS.
     pub tls: Option<ServerTls>,
+    /// Makes clients log in. The gateway checks each bearer token itself, and passes none on.
     pub auth: Option<Auth>,
-    /// The gateway's URL as clients know it, for OAuth metadata. Default: from each request's Host.
+    /// The gateway's URL as clients know it. With it, a token can be made out to one route. Set it behind a proxy.
+    /// Default: from each request's `Host`.
     pub public_url: Option<Url>,
-    /// Lets a gateway that holds credentials start on a bind that is not loopback.
+    /// Lets a gateway that has no `auth` but holds credentials or runs commands listen on an address other than
+    /// loopback. Default: `false`.
     pub allow_anonymous: Flag,
-    /// Browser origins that may call, and get CORS. `*` allows all.
+    /// The web pages that may call, such as `https://app.example`, or `*` for all. Any other `Origin` gets 403, except
+    /// a loopback one while `bind` is loopback too.
     pub allowed_origins: Vec<String>,
-    /// Host names accepted on a loopback bind, besides localhost and loopback addresses.
+    /// Host names that are accepted while `bind` is loopback, besides `localhost` and loopback addresses.
     pub allowed_hosts: Vec<String>,
-    /// Ends streams without the closing result, for clients that listen again only after a broken stream.
+    /// Ends streams without their last message, for clients that listen again only after a broken stream. Default:
+    /// `false`.
     pub abrupt_endings: Flag,
-    /// The longest silence on a stream. Default: 15s. Setting it also makes a stream of a call that takes longer.
+    /// The longest silence on a stream, for proxies that cut quiet connections. At least `500ms`. If you set it, a call
+    /// that takes longer is also answered as a stream, with comments until its result. Default: `15s`.
     pub keep_alive: Option<Span>,
-    /// Gives streams event ids, with which the official clients come back after a restart of the gateway.
+    /// Lets the official clients come back by themselves after a restart of the gateway. Default: `false`.
     pub resume: Flag,
-    /// Lets a new process listen beside the old one, which then hands the ports over when it is stopped.
+    /// Lets a new process listen beside the old one, which hands the ports over when it is stopped. Default: `false`.
     pub reuse_port: Flag,
-    /// Seals the ids that servers give out. The same on all replicas. Of a list, the first seals and all are accepted.
+    /// With `auth`, signs the ids of sessions and tasks, so that each works only for its owner. Use 16 or more random
+    /// characters, the same on all replicas. Of a list, the first signs and all are accepted.
     pub secret: OneOrMany<Secret>,
-    /// What the status page, `status.json` and `clients.json` ask for. The probes and `/metrics` stay open.
+    /// The token that the status page, `status.json` and `clients.json` ask for. The health checks and `/metrics` stay
+    /// open.
     pub admin_token: Option<Secret>,
-    /// How long a server may be silent before it is asked whether it is up, or `off`. Default: 15s.
+    /// How long a server may be silent before the gateway asks whether it is up, or `off`. Default: `15s`.
     pub probe: SpanOrOff,
+    /// A Valkey or Redis server, through which replicas of the gateway share legacy sessions and rate limits.
     pub shared_state: Option<SharedState>,
+    /// Limits on streams, calls, memory and time.
     pub limits: Limits,
+    /// What happens after SIGTERM.
     pub drain: Drain,
+    /// What is logged on standard error.
     pub log: Log,
+    /// Where traces go.
     pub traces: Traces,
     /// What became of each entry of a desktop client's file.
     #[serde(skip)]
@@ -141,43 +158,53 @@ impl Default for Config {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// Open streams. Default: 2000000. HTTP/1.1 streams are also held to 90% of the descriptor limit.
+    /// Open streams. Further ones are shed as `overloaded`. HTTP/1.1 streams are also held to 90% of the descriptor
+    /// limit. Default: 2,000,000.
     pub max_streams: Count,
-    /// Open streams of one identity. Default: no limit.
+    /// Open streams of one identity. Further ones are shed as `overloaded`. Default: no limit.
     pub max_streams_per_identity: Option<Count>,
-    /// Ends each stream after 80 to 100% of this time. Default: never.
+    /// Ends each stream as `max_age`, after 80 to 100% of this time. Default: never.
     pub max_stream_age: Option<Span>,
-    /// Resident memory, from which the budget is derived. Default: the cgroup's limit.
+    /// The memory that the process may use. The memory budget is derived from it. Default: the cgroup's limit, or half
+    /// of the machine.
     pub max_memory: Option<Size>,
-    /// Client connections, not counting HTTP/1.1 streams. Past it, idle ones are closed. Default: what descriptors allow.
+    /// Client connections, not counting HTTP/1.1 streams. Past it, idle ones are closed. Default: what the descriptor
+    /// limit allows.
     pub max_connections: Option<Count>,
     /// Asks a client to open a new connection after 80 to 100% of this time. Default: never.
     pub max_connection_age: Option<Span>,
-    /// Calls in flight. Default: 20000.
+    /// Calls in flight. Further ones get 503. Default: 20,000.
     pub max_calls: Count,
-    /// Requests a second. Default: no limit.
+    /// Requests a second. Past it, a call gets 429, and a stream is shed as `rate_limited`. Default: no limit.
     pub max_rate: Option<Count>,
-    /// Requests a second from one identity. Default: no limit.
+    /// The same for each identity. Default: no limit.
     pub max_rate_per_identity: Option<Count>,
-    /// `server/discover` requests a second, which count against no other rate. Default: no limit.
+    /// Limits `server/discover` requests a second, and legacy messages that are not requests. They do not count towards
+    /// the other rates. Default: no limit.
     pub max_discover_rate: Option<Count>,
-    /// The size of a request's body. Default: 4MiB.
+    /// The size of a request's body. A larger one gets 413. Default: `4MiB`.
     pub max_body_size: Size,
-    /// The results that `cache.mode: store` keeps, for all servers together. Default: 64MiB.
+    /// The results that `cache.mode: store` keeps, for all servers together. Past it, the least useful are dropped.
+    /// Default: `64MiB`.
     pub max_cache_size: Size,
-    /// URIs in one filter. Default: 100000.
+    /// URIs in one stream's filter. A longer filter gets 400. Default: 100,000.
     pub max_uris: Count,
-    /// Sessions of legacy clients that the gateway serves itself. Default: 200000.
+    /// Legacy sessions that the gateway serves itself. Further ones get 503. From 90%, idle ones without subscriptions
+    /// are forgotten early. Default: 200,000.
     pub max_sessions: Count,
-    /// Such sessions of one identity. Default: nine tenths of max_sessions.
+    /// The same for each identity. Default: nine tenths of `max_sessions`.
     pub max_sessions_per_identity: Option<Count>,
-    /// How long such a session or an isolated child is kept without a request or a stream. Default: 30m.
+    /// How long such a session, or an isolated instance of a server, is kept without a request or a stream. Default:
+    /// `30m`.
     pub session_timeout: Span,
-    /// The time for a request's head, and again for its body. Also closes idle connections. Default: 30s.
+    /// How long a client may take for a request's head, and again for its body. A late body gets 408. Idle connections
+    /// are closed after this time too. Default: `30s`.
     pub request_timeout: Span,
-    /// How long an upstream may take to acknowledge a listen, and a client waits for that. Default: 10s.
+    /// How long a server may take to acknowledge a listen. A client that waits for it then gets 502, 504 or the
+    /// server's last refusal. Default: `10s`.
     pub ack_timeout: Span,
-    /// How long a stream may accept no bytes. Default: 60s.
+    /// How long a client may accept no bytes before its stream is closed. A stream that is being ended gets 3 s.
+    /// Default: `60s`.
     pub stall_timeout: Span,
 }
 
@@ -211,11 +238,11 @@ impl Default for Limits {
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Drain {
-    /// How long to serve as usual while /readyz fails. Default: 0s.
+    /// How long to serve as usual while `/readyz` fails. Default: `0s`.
     pub delay: Span,
-    /// The time across which streams then end. Default: 10s.
+    /// The time over which streams then end. Default: `10s`.
     pub window: Span,
-    /// After the last stream, how long calls in flight may take. Default: 15s.
+    /// How long calls may take to finish after the last stream has ended. Default: `15s`.
     pub timeout: Span,
 }
 
@@ -233,13 +260,13 @@ impl Default for Drain {
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Log {
-    /// Default: info.
+    /// The least that is logged. Default: `info`.
     pub level: LogLevel,
-    /// Default: text.
+    /// Plain lines, or one JSON object on each. Default: `text`.
     pub format: LogFormat,
-    /// One line for each request.
+    /// Logs one line for each request. Default: `false`.
     pub access: Flag,
-    /// Also puts each call that was allowed in the audit log.
+    /// Also puts each call that was allowed in the audit log. Default: `false`.
     pub allowed_calls: Flag,
 }
 
@@ -265,7 +292,7 @@ pub enum LogFormat {
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Traces {
-    /// An OTLP/HTTP URL, such as http://collector:4318/v1/traces. Default: no export.
+    /// An OTLP/HTTP URL, such as `http://collector:4318/v1/traces`. Default: no export.
     pub endpoint: Option<Url>,
 }
 

@@ -10,10 +10,11 @@ use crate::values::Secret;
 #[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SharedState {
-    /// redis://HOST:PORT/DATABASE, or rediss:// for TLS. It may have a user and a password.
+    /// `redis://HOST:PORT/DATABASE`, or `rediss://` for TLS. It may have a user and a password.
     pub url: Secret,
-    /// In place of a password in the URL.
+    /// A password, in place of one in the URL.
     pub password: Option<Secret>,
+    /// TLS to that server.
     #[serde(default)]
     pub tls: ClientTls,
 }

@@ -44,6 +44,32 @@ impl Cause {
         }
     }
 
+    /// What its operator should do next.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Dns => "check the host's name in `url`",
+            Self::Refused | Self::Unreachable => {
+                "check that the server runs, and the host and port in `url`"
+            }
+            Self::Timeout => {
+                "check that the server runs, and that the network lets the gateway reach it"
+            }
+            Self::Certificate => {
+                "check the server's certificate, or name its authority in `tls.ca`"
+            }
+            Self::Credential => "check the server's `headers` or `credential`",
+            Self::WrongPath => "check the path in `url`, which usually ends in /mcp",
+            Self::OtherEra => "correct or remove the server's `era`",
+            Self::ServerError => "read the server's own log",
+            Self::CannotStart => {
+                "check that the program in `command` is installed, and on the gateway's PATH"
+            }
+            Self::Exited => {
+                "read the child's last lines, and check that `env` gives it what it needs"
+            }
+        }
+    }
+
     pub(crate) fn takes_no_connection(self) -> bool {
         matches!(self, Self::Dns | Self::Refused | Self::Certificate)
     }

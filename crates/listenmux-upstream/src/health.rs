@@ -182,7 +182,8 @@ impl Health {
                     .back()
                     .and_then(|spell| spell.cause.as_ref());
                 let cause = trouble.map(|trouble| trouble.words.as_str());
-                tracing::warn!(server, cause, "the server is down");
+                let advice = trouble.map(|trouble| trouble.cause.advice());
+                tracing::warn!(server, cause, advice, "the server is down");
             }
             Some(Turn::Recovered(outage)) => {
                 let down_for = Duration::from_millis(outage.as_millis() as u64);

@@ -16,6 +16,7 @@
 
 mod admin;
 mod admission;
+mod advice;
 mod bridge;
 mod cache;
 mod caller;
@@ -27,6 +28,7 @@ mod guard;
 mod handles;
 mod header_args;
 mod lifecycle;
+mod list_tools;
 mod listen;
 mod memory;
 mod metrics;
@@ -62,6 +64,9 @@ pub fn run() -> ExitCode {
         #[expect(clippy::print_stderr, reason = "nothing is being served any more")]
         Err(error) => {
             eprintln!("listenmux: {error:#}");
+            if let Some(advice) = advice::next_step(&error) {
+                eprintln!("{advice}");
+            }
             ExitCode::FAILURE
         }
     }

@@ -174,7 +174,7 @@ impl Metrics {
         }
         let denials = counters(
             "denials_total",
-            "Requests that were not authenticated or not allowed.",
+            "Requests that were not authenticated or not allowed. The server is empty if the path named none.",
             &["server", "reason"],
         )?;
         for denial in Denial::ALL {
@@ -228,7 +228,7 @@ impl Metrics {
             )?,
             calls_in_flight: gauge("calls_in_flight", "Calls that have not finished.")?,
             cache_bytes: gauge("cache_bytes", "The size of the results in the store.")?,
-            accept_errors: counter("accept_errors_total", "Failures to accept.")?,
+            accept_errors: counter("accept_errors_total", "Failures to accept a connection.")?,
             idle_connections_closed: counter(
                 "idle_connections_closed_total",
                 "Idle connections that were closed to make room.",
@@ -260,7 +260,7 @@ impl Metrics {
             )?,
             config_refused: floats(
                 "config_refused",
-                "How much of an included file, a Service or a namespace is not taken up.",
+                "How much of an included file, a Service or a namespace is not taken up. A series lasts as long as its refusal.",
                 &["origin"],
             )?,
             reload_time: add(&registry, Gauge::with_opts(reload_time))?,
@@ -278,7 +278,11 @@ impl Metrics {
             server_up,
             per_server: ServerFamilies {
                 streams: gauges("downstream_streams", "Open client streams.", server)?,
-                listens: gauges("upstream_listens", "Acknowledged upstream listens.", server)?,
+                listens: gauges(
+                    "upstream_listens",
+                    "Listens that the server has acknowledged. Streams divided by this is what the gateway saves the server.",
+                    server,
+                )?,
                 scopes: gauges(
                     "scopes",
                     "Scopes that hold listens or wait for them.",
@@ -297,13 +301,13 @@ impl Metrics {
                 )?,
                 endpoints: gauges(
                     "endpoints",
-                    "The endpoints of a server that has several.",
+                    "The endpoints of a server that has several. Both states are 0 for any other server.",
                     &["server", "state"],
                 )?,
                 streams_opened: counters("streams_opened_total", "Client streams opened.", server)?,
                 checks: counters(
                     "caller_checks_total",
-                    "Listens made as a caller, to learn what it may hear of the shared one.",
+                    "Listens made as a caller under listen_as, to learn what that caller may hear.",
                     server,
                 )?,
                 listens_opened: counters(
@@ -339,7 +343,7 @@ impl Metrics {
                 )?,
                 calls: counters(
                     "calls_total",
-                    "Finished calls, by HTTP outcome.",
+                    "Finished calls. The HTTP status decides the outcome, so a JSON-RPC error under 200 is ok, and 429 is limited.",
                     &["server", "method", "outcome"],
                 )?,
                 cache: counters(
@@ -349,7 +353,7 @@ impl Metrics {
                 )?,
                 resumes: counters(
                     "resumes_total",
-                    "Modern clients that came back with an event id.",
+                    "Modern clients that came back with an event id. Deferred ones are to try again, ended ones got the closing result, and refused ones had a bad id or a rejected token.",
                     &["server", "outcome"],
                 )?,
                 call_duration: add(&registry, HistogramVec::new(call, server))?,

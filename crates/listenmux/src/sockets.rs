@@ -17,6 +17,10 @@ const ERROR_PAUSE: Duration = Duration::from_millis(50);
 /// How long handshakes that have begun get to finish. A client sends a lost SYN again after a second.
 const LAST_HANDSHAKES: Duration = Duration::from_millis(500);
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {0}")]
+pub struct CannotListen(SocketAddr);
+
 /// With `reuses_port`, other processes of the same user may listen there too.
 pub fn bind(address: SocketAddr, reuses_port: bool) -> anyhow::Result<TcpListener> {
     let listen = || -> io::Result<_> {
@@ -30,7 +34,7 @@ pub fn bind(address: SocketAddr, reuses_port: bool) -> anyhow::Result<TcpListene
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };
-    listen().with_context(|| format!("cannot listen on {address}"))
+    listen().context(CannotListen(address))
 }
 
 /// The sockets that systemd has passed: the clients' first, and then the admin listener's.

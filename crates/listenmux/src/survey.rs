@@ -87,7 +87,12 @@ async fn visit(server: &Server, configured: &ServerConfig) -> Result<Lines, Line
     }
     if let Some(trouble) = server.health.trouble() {
         let stderr = trouble.stderr.iter().map(|line| format!("stderr: {line}"));
-        return Err([trouble.words].into_iter().chain(stderr).collect());
+        let advice = format!("advice: {}", trouble.cause.advice());
+        return Err([trouble.words]
+            .into_iter()
+            .chain(stderr)
+            .chain([advice])
+            .collect());
     }
     let credential = Credential::default();
     let greeting = match rpc::ask(

@@ -1,4 +1,4 @@
-# docs/operations.md describes the chart, and docs/configuration.md every key of `config`.
+# docs/guides/kubernetes.md describes the chart, and docs/reference/configuration.md every key of `config`.
 
 # -- One MCP server, served at /mcp. Ignored once there are `config.servers`, included files or discovery.
 upstream: http://mcp-server:3000/mcp
@@ -22,7 +22,7 @@ config:
   log:
     format: json
 
-# -- Serves each Service that has the label listenmux.io/expose=true. docs/teams.md says what that trusts.
+# -- Serves each Service that has the label listenmux.io/expose=true. docs/guides/teams.md says what that trusts.
 discovery:
   enabled: false
   # Where to look, or ["*"] for everywhere. Default: the release's namespace.
@@ -55,7 +55,7 @@ tls:
   # -- A kubernetes.io/tls Secret. The client port then speaks TLS.
   secretName: ""
 
-# -- Lets the official clients come back by themselves when a pod is replaced. See docs/upgrading.md.
+# -- Lets the official clients come back by themselves when a pod is replaced. See docs/guides/upgrade.md.
 resume: false
 
 # -- A Secret with the value of `secret`, which signs the ids of relayed legacy sessions.

@@ -27,67 +27,72 @@ use crate::values::{Count, Flag, Header, HeaderText, Proxy, Secret, Span, Url};
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "ServerConfig")]
 pub(crate) struct ServerEntry {
-    /// The server's MCP endpoint.
+    /// The server's MCP endpoint. A server has one of `url`, `endpoints` and `command`.
     pub url: Option<Url>,
-    /// In place of `url`: the URL of each replica.
+    /// The URL of each replica, in place of `url`.
     pub endpoints: Vec<Url>,
-    /// Treats each address of the URL's host as a replica, and looks them up this often. Default: off.
+    /// Treats each address of the host in `url` as a replica, and looks them up this often. Default: off.
     pub resolve: Option<Span>,
-    /// In place of `url`: a stdio server's program and its arguments. No shell is involved.
+    /// A stdio server's program and its arguments, in place of `url`. No shell reads them.
     pub command: Option<Vec<Secret>>,
-    /// The command's environment, besides PATH and HOME.
+    /// The command's environment. Of the gateway's own, it gets only `PATH` and `HOME`.
     #[schemars(with = "std::collections::BTreeMap<String, Secret>")]
     pub env: IndexMap<String, Secret>,
     /// The command's working directory. Default: the gateway's.
     pub cwd: Option<Secret>,
-    /// Default: auto, which asks with server/discover.
+    /// Which revisions of MCP the server speaks. Default: `auto`.
     pub era: EraSetting,
-    /// Serves modern clients of a legacy HTTP server from one session for each scope, whose state they then share.
+    /// Lets modern clients use a legacy HTTP server, through one session for each scope. They share whatever the server
+    /// keeps in that session. Default: `false`.
     pub share_session: Flag,
-    /// Gives each user, or each legacy session, a child or a legacy session of its own. Default: all share one.
+    /// Gives clients a child process or a legacy session of their own. Default: all share one.
     pub isolate: Option<Isolate>,
-    /// How many of those there may be. Default: 100.
+    /// How many such instances there may be. Default: 100.
     pub max_isolated: Option<Count>,
-    /// Default: http.
+    /// How the server at `url` is spoken to. Default: `http`.
     pub transport: Transport,
-    /// A forward proxy. Default: none.
+    /// The `http://` URL of a forward proxy, or `env` to follow `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
     pub proxy: Option<Proxy>,
-    /// Whether the gateway speaks HTTP/2 to the server. Default: auto.
+    /// Whether the gateway speaks HTTP/2 to the server. Default: `auto`.
     pub http2: Http2Setting,
-    /// Default: auto.
+    /// How legacy clients are served. Default: `auto`.
     pub legacy_clients: LegacyClients,
-    /// Headers sent with every request.
+    /// Headers that the gateway sends with every request.
     #[schemars(with = "std::collections::BTreeMap<String, HeaderText>")]
     pub headers: IndexMap<Header, HeaderText>,
-    /// The client's headers that reach the server. Clients share only if these are equal.
-    /// Default: [authorization], or [] if `headers` or `credential` sets it, or the gateway has `auth`.
+    /// The client's headers that reach the server. Clients share a listen only if these are equal. Default:
+    /// `[authorization]`, but none if the gateway has `auth` or sets that header itself.
     pub forward_headers: Option<Vec<Header>>,
-    /// A bearer token for the server that the gateway keeps fresh.
+    /// A bearer token for the server, which the gateway keeps fresh.
     pub credential: Option<CredentialEntry>,
     /// Headers that tell the server who is calling, each with the claim that it carries. Needs `auth`.
     #[schemars(with = "std::collections::BTreeMap<String, String>")]
     pub identity_headers: IndexMap<Header, String>,
-    /// Serves callers with credentials of their own from one listen, after the server has acknowledged each.
+    /// An identity that holds one listen for all users, in place of one listen for each.
     pub listen_as: Option<ListenAsEntry>,
-    /// How long a call may wait for the head of its response. Default: 5m.
+    /// How long a call may wait for the start of its response, before it gets 504. Default: `5m`.
     pub timeout: Span,
-    /// How often listens are renewed and watched lists are compared. Default: 5m.
+    /// How often listens are renewed, and watched lists are compared. Default: `5m`.
     pub max_listen_age: Span,
-    /// Merges bursts: a key's first event goes at once, and its last at the window's end. Default: 0s.
+    /// Merges bursts of notifications. The first about a list or a URI goes at once, and the last after this time.
+    /// Default: `0s`.
     pub merge_window: Span,
-    /// Compares watched lists and resources this often, for a server that does not notify. Default: off.
+    /// Fetches what clients listen to this often, and notifies them of a difference. It is for a server that does not
+    /// notify. Default: off.
     pub poll: Option<Span>,
-    /// How long it may be silent before it is asked whether it is up, or `off`. Default: the `probe` of the whole file.
+    /// The same as the top-level `probe`, for this server. Default: the top-level one.
     pub probe: Option<SpanOrOff>,
-    /// Whether the server has a route of its own, besides being in groups. Default: true.
+    /// `false` takes away the route of the server, so that it is reached only through groups. Default: `true`.
     pub expose: Flag,
+    /// How clients share answers to lists and reads.
     pub cache: Cache,
+    /// TLS to the server.
     pub tls: ClientTls,
-    /// With rules, whatever they do not grant is denied. Default: no rules, and everything is allowed.
+    /// Rules for who may use what. Default: everyone may use everything.
     pub access: Option<Vec<Rule>>,
-    /// Open streams on this server. Default: no limit of its own.
+    /// Like `limits.max_streams`, for this server. Default: no limit of its own.
     pub max_streams: Option<Count>,
-    /// Requests a second to this server. Default: no limit of its own.
+    /// Like `limits.max_rate`, for this server. Default: no limit of its own.
     pub max_rate: Option<Count>,
     /// The keys that the file gives it, even as null.
     #[serde(skip)]
@@ -135,7 +140,7 @@ impl Default for ServerEntry {
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Cache {
-    /// Default: collapse.
+    /// What is shared. Default: `collapse`.
     pub mode: CacheMode,
 }
 

@@ -59,10 +59,7 @@ impl Group {
         params: Object,
     ) -> Option<Object> {
         let asked = rpc::ask(member, &credential, &Method::Discover, params);
-        self.memory
-            .wait_for(member.name(), &credential, asked)
-            .await?
-            .ok()
+        self.memory.wait_for(member, &credential, asked).await?.ok()
     }
 }
 

@@ -107,11 +107,7 @@ impl Group {
                 memory.fetch(&*member, &credential, catalog, params).await
             }
         });
-        match self
-            .memory
-            .wait_for(member.name(), &credential, fetching)
-            .await
-        {
+        match self.memory.wait_for(&**member, &credential, fetching).await {
             Some(Ok(Some(part))) => part,
             _ => stand_in(),
         }

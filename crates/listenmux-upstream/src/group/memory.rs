@@ -20,6 +20,8 @@ use crate::rpc::Hints;
 
 /// How long a list waits for its slowest member.
 const DEADLINE: Duration = Duration::from_secs(3);
+/// For a child at its first start, which `npx` may take a while over. A client would otherwise begin without its tools.
+const STARTING_DEADLINE: Duration = Duration::from_secs(20);
 const STUCK_DEADLINE: Duration = Duration::from_millis(100);
 /// How many callers' failed lists are kept track of.
 const MAX_CALLERS: usize = 10_000;
@@ -110,13 +112,15 @@ impl Memory {
     /// Waits for a member's answer. One that is stuck gets only a moment, so it delays one list and not each.
     pub(super) async fn wait_for<T>(
         &self,
-        member: &str,
+        member: &dyn Member,
         credential: &Credential,
         answer: impl Future<Output = T>,
     ) -> Option<T> {
-        let key = reached(member, credential);
+        let key = reached(member.name(), credential);
         let patience = if self.stuck.lock().contains(&key) {
             STUCK_DEADLINE
+        } else if member.is_starting() {
+            STARTING_DEADLINE
         } else {
             DEADLINE
         };

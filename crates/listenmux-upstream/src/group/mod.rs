@@ -30,6 +30,9 @@ use crate::{messages, rpc};
 pub trait Member: Calls + Source {
     fn name(&self) -> &str;
 
+    /// Whether it is a child that has yet to answer for the first time.
+    fn is_starting(&self) -> bool;
+
     /// Whether the server's listen already covers a key.
     fn covers(&self, credential: &Credential, key: &Key) -> bool;
 

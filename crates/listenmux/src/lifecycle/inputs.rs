@@ -194,5 +194,7 @@ async fn discover(settings: Kubernetes) -> anyhow::Result<watch::Receiver<Findin
 
 #[cfg(not(feature = "kubernetes"))]
 async fn discover(_: Kubernetes) -> anyhow::Result<watch::Receiver<Findings>> {
-    anyhow::bail!("discovery.kubernetes needs a build with the Cargo feature `kubernetes`")
+    anyhow::bail!(
+        "discovery.kubernetes needs a build with the Cargo feature `kubernetes`: build without --no-default-features"
+    )
 }

@@ -1,5 +1,6 @@
 //! The gateway from start-up to exit.
 
+mod banner;
 mod drain;
 mod inputs;
 mod ports;
@@ -20,7 +21,7 @@ use self::reload::Reloader;
 use crate::downstream::{Downstream, Intake, Roster};
 use crate::signals::Stop;
 use crate::wiring::Parts;
-use crate::{admin, demo, sockets, telemetry, wiring};
+use crate::{admin, sockets, telemetry, wiring};
 
 /// On Linux this path works even after an upgrade has replaced the file.
 fn own_program() -> io::Result<PathBuf> {
@@ -55,15 +56,7 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     let port = Port::open(inherited, config.bind, *config.reuse_port)?;
     let admin_port = Port::open(inherited_admin, config.admin_bind, *config.reuse_port)?;
     let (address, grace) = (port.listener.local_addr()?, port.grace());
-    let mut banner = format!(
-        "listening on {}://{address}\nadmin on http://{}\n{}",
-        config.scheme(),
-        admin_port.listener.local_addr()?,
-        config.describe_routes()
-    );
-    if is_demo {
-        banner += &demo::invitation(address);
-    }
+    let banner = banner::text(&config, address, admin_port.listener.local_addr()?, is_demo);
 
     let workers = config.worker_count();
     let Parts {

@@ -248,6 +248,11 @@ impl Member for Server {
         &self.name
     }
 
+    fn is_starting(&self) -> bool {
+        let is_child = matches!(self.config.backend, Backend::Child(_));
+        is_child && self.config.isolation.is_none() && self.health.vitals().is_up().is_none()
+    }
+
     fn overhear(&self, credential: &Credential, key: Key) {
         for scope in self.audience.scopes_of(credential) {
             scope.overhear(key.clone());

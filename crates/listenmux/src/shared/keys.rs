@@ -1,4 +1,4 @@
-//! The names in the shared state. They are a stored format, described in `docs/upgrading.md`.
+//! The names in the shared state. They are a stored format, described in `docs/reference/formats.md`.
 
 use aws_lc_rs::digest::{SHA256, digest};
 

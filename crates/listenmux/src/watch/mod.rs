@@ -5,21 +5,17 @@ mod options;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use listenmux_config::Url;
 use listenmux_core::Retry;
 use listenmux_core::listen::Failure;
 use listenmux_upstream::answer::ReadError;
-use listenmux_upstream::http_client::Client;
 use listenmux_upstream::http_transport::HttpServer;
 use listenmux_upstream::messages::Reader;
-use listenmux_upstream::tokens::Keyring;
 use listenmux_upstream::{Credential, Fault, listen};
 use listenmux_wire::{Filter, Key, ListenMessage, meta};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-pub use self::options::Options;
-use self::options::printable;
+pub use self::options::{Options, printable};
 use crate::signals::Stop;
 
 const ACK_TIMEOUT: Duration = Duration::from_secs(15);
@@ -68,18 +64,8 @@ struct Watcher {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let url: Url = options.url.parse()?;
-    let headers = options.headers.parse()?.into_iter();
-    let headers = headers.map(|(name, value)| (name.0, value.0)).collect();
-    let client = Client::new(&url, &Default::default(), 1)?;
     let mut watcher = Watcher {
-        server: HttpServer::new(
-            client,
-            &url,
-            Keyring::of_headers(headers).into(),
-            ACK_TIMEOUT,
-            None,
-        ),
+        server: options.headers.server_at(&options.url, ACK_TIMEOUT)?,
         filter: options.filter(),
         options,
         event_id: None,

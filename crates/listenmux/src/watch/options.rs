@@ -8,10 +8,9 @@ use serde_json::Value;
 
 use crate::header_args::HeaderArgs;
 
-/// With no filter, all three lists are watched.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The server's MCP endpoint
+    /// A route of a gateway, or any MCP server of revision 2026-07-28
     pub(super) url: String,
     /// Watch the list of tools
     #[arg(long)]

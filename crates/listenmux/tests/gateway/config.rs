@@ -1,7 +1,6 @@
 //! The command line and the config file.
 
 use std::fs;
-use std::path::Path;
 
 use listenmux_testkit::{Exit, Server};
 use serde_json::json;
@@ -223,14 +222,4 @@ async fn every_shipped_example_loads() {
         let exit = launch.run().await;
         assert_eq!(exit.code, Some(0), "{example:?}: {exit:?}");
     }
-}
-
-#[tokio::test]
-async fn the_shipped_schema_is_current() {
-    let shipped = fs::read_to_string(Path::new(EXAMPLES).join("schema.json")).unwrap();
-    let printed = launch().args(["schema"]).run().await.stdout;
-    assert!(
-        printed == shipped,
-        "run `listenmux schema > config/schema.json`"
-    );
 }

@@ -1,4 +1,4 @@
-//! What one replica tells the others about a session. This is a stored format, described in `docs/upgrading.md`.
+//! What one replica tells the others about a session. This is a stored format, described in `docs/reference/formats.md`.
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! How a stdio server is started, watched and ended.
 
-use listenmux_testkit::{Gateway, Signal, eventually};
+use listenmux_testkit::{Gateway, Server, Signal, eventually};
 use serde_json::{Value, json};
 
 use crate::eras::peers::*;
@@ -277,4 +277,21 @@ async fn children_and_their_own_children_end_with_a_gateway_that_is_killed() {
     for process in family {
         process.ends().await;
     }
+}
+
+#[tokio::test]
+async fn a_groups_list_waits_longer_for_a_child_that_is_starting_than_for_another_member() {
+    let slow = Server::start();
+    slow.hold("tools/list");
+    let servers = json!({"local": child_entry(&["legacy", "gated"]), "slow": {"url": slow.url()}});
+    let file = json!({"servers": servers, "groups": {"all": {"servers": ["local", "slow"]}}});
+    let gateway = launch().config(&file.to_string()).start().await;
+    let client = gateway.client().at("/mcp/all");
+    let given_up_on = |name| format!(r#"over its max_rate server="{name}""#);
+    let (list, ()) = tokio::join!(client.call("tools/list", json!({})), async {
+        gateway.logged(&given_up_on("slow")).await;
+        std::fs::write(gateway.path("gate"), "").unwrap();
+    });
+    list.result();
+    assert!(!gateway.log().contains(&given_up_on("local")));
 }

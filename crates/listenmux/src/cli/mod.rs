@@ -1,23 +1,25 @@
 //! The command line.
 
+mod examples;
+
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::bail;
 use clap::builder::BoolishValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use listenmux_config::SpanOrOff;
 use listenmux_config::{Address, Config, Origin, Source};
 use listenmux_runtime::{reaper, threads};
 
 use crate::header_args::HeaderArgs;
 use crate::signals::Stop;
-use crate::survey;
-use crate::{demo, lifecycle, stdio, watch};
+use crate::{demo, lifecycle, list_tools, stdio, survey, watch};
 
-/// A reverse proxy and subscription gateway for MCP: one listen upstream, however many clients listen.
+/// A gateway for MCP servers. It holds one listen on each, however many clients listen, and relays everything else.
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = examples::GATEWAY)]
 pub struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -44,17 +46,18 @@ struct SourceArgs {
     /// Where clients connect [default: 127.0.0.1:8080]
     #[arg(long, env = "LISTENMUX_BIND", value_name = "ADDRESS")]
     bind: Option<Address>,
-    /// Where metrics, probes and the status page are served [default: 127.0.0.1:9464]
+    /// Where the metrics, the health checks and the status page are served [default: 127.0.0.1:9464]
     #[arg(long, env = "LISTENMUX_ADMIN_BIND", value_name = "ADDRESS")]
     admin_bind: Option<Address>,
-    /// Give streams event ids, with which clients come back after a restart of the gateway
+    /// Let the official clients come back by themselves after a restart of the gateway
     #[arg(long, env = "LISTENMUX_RESUME", value_parser = BoolishValueParser::new())]
     resume: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Validate a configuration and exit
+    /// Validate a config, and exit with 1 if it is wrong
+    #[command(after_help = examples::CHECK)]
     Check {
         #[command(flatten)]
         source: SourceArgs,
@@ -62,9 +65,19 @@ enum Command {
         #[arg(long)]
         probe: bool,
     },
-    /// Print the notifications of any MCP server
+    /// Print the tools that a client sees at a URL
+    #[command(after_help = examples::TOOLS)]
+    Tools {
+        /// A route of a gateway, or any MCP server of revision 2026-07-28
+        url: String,
+        #[command(flatten)]
+        headers: HeaderArgs,
+    },
+    /// Print the notifications that a client hears at a URL
+    #[command(after_help = examples::WATCH)]
     Watch(watch::Options),
     /// Serve a local client on standard input and output
+    #[command(after_help = examples::STDIO)]
     Stdio {
         /// The remote MCP server
         #[arg(
@@ -78,14 +91,22 @@ enum Command {
         headers: HeaderArgs,
     },
     /// Print the JSON Schema of the config file
+    #[command(after_help = examples::SCHEMA)]
     Schema,
+    /// Print a script that completes listenmux's commands and flags in a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell to print it for
+        shell: Shell,
+    },
     /// End the children of a gateway that has gone
     #[command(hide = true, name = reaper::COMMAND)]
     Reap,
-    /// Run the example server alone
-    #[command(hide = true)]
+    /// Run the example server alone, to have something to put the gateway in front of
+    #[command(after_help = examples::DEMO_SERVER)]
     DemoServer {
-        #[arg(long, default_value = "127.0.0.1:0")]
+        /// Where it listens. Port 0 takes any that is free
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
         bind: Address,
     },
 }
@@ -96,7 +117,10 @@ impl SourceArgs {
             (true, None, None) => Origin::Demo(demo::spawn(([127, 0, 0, 1], 0).into())?),
             (false, Some(url), None) => Origin::Upstream(url),
             (false, None, Some(path)) => Origin::File(path),
-            _ => bail!("give exactly one of --demo, --upstream URL and --config FILE (see --help)"),
+            _ => bail!(
+                "give exactly one of --demo, --upstream URL and --config FILE\n\
+                 To try it out, run `listenmux --demo`. `listenmux --help` has more examples."
+            ),
         };
         Ok(Source {
             origin,
@@ -114,11 +138,24 @@ impl Cli {
         match self.command {
             None => threads::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
             Some(Command::Watch(options)) => threads::block_on(watch::run(options))?,
+            Some(Command::Tools { url, headers }) => {
+                threads::block_on(list_tools::run(&url, &headers, &mut out))?
+            }
+            Some(Command::Completions { shell }) => {
+                // The generator panics if its reader has gone.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "listenmux", &mut script);
+                Ok(out.write_all(&script)?)
+            }
             Some(Command::Check { source, probe }) => {
                 let config = lifecycle::Inputs::load(source.into_source(false)?)?.assemble(None);
                 let errors =
                     Vec::from_iter(config.refused.iter().map(|refused| refused.error.as_str()));
-                anyhow::ensure!(errors.is_empty(), errors.join("\n"));
+                anyhow::ensure!(
+                    errors.is_empty(),
+                    "{}\nCorrect these. A running gateway leaves them out, and serves the rest.",
+                    errors.join("\n")
+                );
                 writeln!(
                     out,
                     "{}\nthe configuration is valid",

@@ -1,0 +1,52 @@
+// The commands of the README, the tutorial and the guides, run as printed, do what those say.
+// They need ports 3000, 8080 and 9464 to be free.
+import assert from 'node:assert/strict';
+import { readdir, readFile } from 'node:fs/promises';
+import { test } from 'node:test';
+import { connect, LEGACY_CLIENTS } from '../harness/client.mjs';
+import { attach, LISTENMUX, startGateway } from '../harness/gateway.mjs';
+import { blocksOf, emptyFolder, follow, runReadmeConfig } from '../harness/manual.mjs';
+import { BUILD_PATIENCE_MS, inRepository, Program } from '../harness/program.mjs';
+import { SERVERS, startServer } from '../harness/servers.mjs';
+
+const isCommand = ({ language }) => language === 'sh';
+const [demoCommand, testCommand] = (await blocksOf('README.md')).filter(isCommand).map(({ code }) => code);
+
+test("the README's test command is the one that CI runs", async () => {
+  assert((await readFile(inRepository('.ci/run'), 'utf8')).includes(`\nstep ${testCommand}\n`), testCommand);
+});
+
+test("the README's first command runs the demo, and the command that it prints opens a stream", async (t) => {
+  const options = { cwd: inRepository('.'), patienceMs: BUILD_PATIENCE_MS };
+  const { program } = await attach(new Program(t, ['bash', '-c', demoCommand], options));
+  await program.line(/^ {2}-d /);
+  await new Program(t, ['bash', '-c', /^curl .*'$/ms.exec(program.output)[0]]).line(/acknowledged/);
+  assert.equal(await program.stop('SIGINT'), 0);
+});
+
+test("the README's config serves a client at the URL that it names", async (t) => {
+  const client = await connect(t, LEGACY_CLIENTS['typescript 1.x'], await runReadmeConfig(t, LISTENMUX));
+  assert.equal(await client.call({ name: 'docs__touch_config' }), 'config updated');
+  assert.match(await client.call({ name: 'memory__read_graph' }), /entities/);
+});
+
+test('the tutorial', async (t) => follow(t, 'docs/tutorial.md', await emptyFolder(t, LISTENMUX)));
+
+/** Starts the server that the guides expect on port 3000. Returns the variables that a guide tells its reader to set. */
+async function prepare(t, guide) {
+  if (guide !== 'token-checking-server.md') return void (await startServer(t, SERVERS.rust, '3000'));
+  const tokens = { TOKEN: 'a-users-token', WATCHER_TOKEN: 'the-watchers-token' };
+  const auth = { api_keys: Object.entries(tokens).map(([name, key]) => ({ name, key })) };
+  const { url } = await startServer(t, SERVERS.rust);
+  await startGateway(t, { bind: '127.0.0.1:3000', auth, servers: { inner: { url } } });
+  return tokens;
+}
+
+for (const guide of await readdir(inRepository('docs/guides'))) {
+  const page = `docs/guides/${guide}`;
+  if (!(await blocksOf(page)).some(isCommand)) continue;
+  test(page, async (t) => {
+    const { cwd, env } = await emptyFolder(t, LISTENMUX);
+    await follow(t, page, { cwd, env: { ...env, ...(await prepare(t, guide)) } });
+  });
+}
