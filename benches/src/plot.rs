@@ -1,13 +1,13 @@
-//! Bar charts in SVG: a bar is the median, and its whisker spans the rounds.
+//! Bar charts in SVG: a bar is the median, and its whisker is the spread that tables give.
 
 use crate::{
     peers::Peer,
     table::{Samples, figure},
 };
 
-const PANEL_WIDTH: usize = 450;
-const PANEL_HEIGHT: usize = 160;
-const BAR_START: f64 = 125.0;
+const PANEL_WIDTH: usize = 540;
+const PANEL_HEIGHT: usize = 190;
+const BAR_START: f64 = 215.0;
 const BAR_SPAN: f64 = 250.0;
 
 pub struct Panel {
@@ -38,7 +38,7 @@ impl Panel {
         let scale = BAR_SPAN
             / bars
                 .iter()
-                .map(|(_, samples)| samples.max())
+                .map(|(_, samples)| samples.spread().1)
                 .fold(f64::MIN_POSITIVE, f64::max);
         let bars: String = bars
             .iter()
@@ -56,9 +56,9 @@ impl Panel {
 }
 
 fn bar(row: usize, name: &str, samples: &Samples, scale: f64) -> String {
-    let [low, median, high] =
-        [samples.min(), samples.median(), samples.max()].map(|value| value.max(0.0) * scale);
-    let colour = if name == Peer::Listenmux.to_string() {
+    let (low, high) = samples.spread();
+    let [low, median, high] = [low, samples.median(), high].map(|value| value.max(0.0) * scale);
+    let colour = if name.starts_with(&Peer::Listenmux.to_string()) {
         "royalblue"
     } else {
         "darkgray"

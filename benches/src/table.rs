@@ -42,7 +42,7 @@ impl Samples {
     }
 
     /// With few values, the lowest and the highest. With many, where the true median lies with 95% confidence.
-    fn spread(&self) -> (f64, f64) {
+    pub fn spread(&self) -> (f64, f64) {
         if self.0.len() < MANY_VALUES {
             return (self.min(), self.max());
         }

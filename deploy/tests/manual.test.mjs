@@ -11,8 +11,7 @@ import { run } from './support.mjs';
 async function checkConfig(t, manifests) {
   const folder = await temporaryFolder(t);
   const config = parse(manifests).find(({ data }) => data?.['listenmux.yaml']).data['listenmux.yaml'];
-  await writeFile(`${folder}/secret`, 'a-secret');
-  await writeFile(`${folder}/listenmux.yaml`, config.replaceAll(/\/etc\/listenmux\/secrets\/\S+/g, `${folder}/secret`));
+  await writeFile(`${folder}/listenmux.yaml`, config);
   const variables = [...config.matchAll(/\$\{(\w+)\}/g)].map(([, name]) => `${name}=a-value`);
   await run(['env', ...variables, LISTENMUX, 'check', `--config=${folder}/listenmux.yaml`, '--bind=0.0.0.0:8080']);
 }
