@@ -128,12 +128,15 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
         let mut cause = (error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
             .replace(
                 "expected sequence start",
-                "expected a list, such as [a, b],",
+                "expected a list, such as [first, second],",
             )
             .replace(
                 "expected mapping start",
                 "expected keys with values, such as {a: b},",
             );
+        if cause.contains("unexpected character") {
+            cause.push_str("; put text that starts with such a character in quotes");
+        }
         // Text pasted from a web page often has one, and no editor shows it.
         let line = error.location().and_then(|at| {
             text.lines()

@@ -386,4 +386,28 @@ impl Config {
         lines.extend(self.notes.iter().cloned());
         lines.join("\n")
     }
+
+    /// What is valid, but probably not what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (name, server) in &self.servers {
+            let prefixes = [format!("{name}__"), format!("{name}+")];
+            let rules = server.access.iter().flatten();
+            let mut globs = rules.flat_map(|rule| {
+                rule.tools
+                    .iter()
+                    .chain(&rule.prompts)
+                    .chain(&rule.resources)
+            });
+            if let Some(glob) =
+                globs.find(|glob| prefixes.iter().any(|prefix| glob.starts_with(prefix)))
+            {
+                warnings.push(format!(
+                    "servers.{name}.access: {glob:?} has a group's prefix, so it probably matches nothing: \
+                     write the server's own name for it, without the prefix"
+                ));
+            }
+        }
+        warnings
+    }
 }

@@ -80,7 +80,7 @@ fn expand(text: &str) -> Result<Expanded, String> {
                 .filter(|value| !value.is_empty())
                 .unwrap_or_else(|| default.to_owned()),
             None => std::env::var(name)
-                .map_err(|_| format!("the environment variable {name} is not set: export it, or write ${{{name}:-default}}"))?,
+                .map_err(|_| format!("the environment variable {name} is not set: set it, and then start or restart the gateway"))?,
         };
         // A secret that was read from a file often ends in a line break.
         let value = value.trim_end_matches(['\r', '\n']);

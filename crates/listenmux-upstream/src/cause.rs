@@ -52,7 +52,8 @@ impl Cause {
                 "check that the server runs, and the host and port in `url`"
             }
             Self::Timeout => {
-                "check that the server runs, and that the network lets the gateway reach it"
+                "check that the server runs and can be reached. A `command` gets only PATH, HOME and its `env`, \
+                 so pass on any proxy, CA or registry setting that it needs"
             }
             Self::Certificate => {
                 "check the server's certificate, or name its authority in `tls.ca`"

@@ -161,6 +161,9 @@ impl Cli {
                     "{}\nthe configuration is valid",
                     config.describe_routes()
                 )?;
+                for warning in config.warnings() {
+                    writeln!(out, "warning: {warning}")?;
+                }
                 if probe {
                     threads::block_on(survey::run(config, &mut out))??;
                 }

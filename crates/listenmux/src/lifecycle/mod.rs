@@ -50,6 +50,9 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     inputs.start_discovery().await?;
     let config = inputs.assemble(None);
     inputs.follow();
+    for warning in config.warnings() {
+        tracing::warn!("{warning}");
+    }
     let mut stop = Stop::new()?;
     let hangup = signal(SignalKind::hangup())?;
     telemetry::start_traces(&config.traces)?;

@@ -87,6 +87,7 @@ impl Reloader {
         self.factory.metrics.reload_time.set(clock::unix_seconds());
         let after = self.current.load_full();
         log_refusals(&before.config, &after.config);
+        log_warnings(&before.config, &after.config);
         log_routes(&before.config, &after.config);
         Ok(())
     }
@@ -101,6 +102,23 @@ impl Reloader {
         self.factory.metrics.reload_success.set(0);
         *self.last_error.lock() = Some(error.clone());
         error!(error, "reload failed: the old configuration stays in force");
+    }
+}
+
+fn log_warnings(before: &Config, after: &Config) {
+    let known: HashSet<_> = before.warnings().into_iter().collect();
+    for warning in after
+        .warnings()
+        .iter()
+        .filter(|warning| !known.contains(*warning))
+    {
+        warn!("{warning}");
+    }
+    if let (Some(lost), None) = (before.default_route(), after.default_route()) {
+        warn!(
+            server = lost.as_str(),
+            "nothing answers at /mcp any more: set `default` to keep its clients"
+        );
     }
 }
 
@@ -120,6 +138,7 @@ fn log_routes(before: &Config, after: &Config) {
     let (old, new) = (before.describe_routes(), after.describe_routes());
     let old: HashSet<_> = old.lines().collect();
     let routes = Vec::from_iter(new.lines().filter(|line| !old.contains(line))).join("\n");
+    let routes = (!routes.is_empty()).then_some(routes);
     info!(routes, "configuration reloaded");
 }
 

@@ -48,7 +48,7 @@ fn find(snapshot: &Snapshot, path: &str) -> Option<Route> {
 }
 
 fn unknown_path() -> Refusal {
-    let problem = "unknown path: servers answer at /mcp/<name>, and the default at /mcp";
+    let problem = "unknown path: servers answer at /mcp/<name>, and at /mcp only if there is just one, or `default` is set";
     Refusal::new(StatusCode::NOT_FOUND, problem)
 }
 

@@ -26,6 +26,8 @@ const STEADY: Duration = Duration::from_secs(5);
 /// Why a stream ended, and how long the server asked us to wait.
 struct End {
     reason: String,
+    /// Why no connection could be made, if that is the reason.
+    trouble: Option<String>,
     hint: Option<Duration>,
     is_clean: bool,
 }
@@ -34,6 +36,7 @@ impl End {
     fn broken(reason: impl Into<String>) -> Self {
         Self {
             reason: reason.into(),
+            trouble: None,
             hint: None,
             is_clean: false,
         }
@@ -42,6 +45,7 @@ impl End {
     fn of_fault(fault: &Fault) -> Self {
         Self {
             hint: fault.retry_after,
+            trouble: (fault.cause.and(fault.trouble())).map(|trouble| trouble.words),
             ..Self::broken(fault.to_string())
         }
     }
@@ -104,7 +108,16 @@ impl Watcher {
             }
             let delay = retry.next_delay().max(end.least_delay());
             let seconds = delay.as_secs_f64();
-            let line = format!("ended: {}; listening again in {seconds:.1} s", end.reason);
+            let what = match &end.trouble {
+                Some(trouble) => format!("cannot connect: {trouble}"),
+                None => format!("ended: {}", end.reason),
+            };
+            let next = if self.event_id.is_some() {
+                "resuming"
+            } else {
+                "listening again"
+            };
+            let line = format!("{what}; {next} in {seconds:.1} s");
             let fields = json!({"clean": end.is_clean, "reason": end.reason, "retryInMs": delay.as_millis()});
             self.options.print("ended", &line, fields)?;
             tokio::time::sleep(delay).await;
@@ -186,6 +199,7 @@ impl Watcher {
                         reason: reason.unwrap_or_else(|| "closed by the server".to_owned()),
                         hint: result.get(meta::RETRY_AFTER_MS).map(Duration::from_millis),
                         is_clean: true,
+                        trouble: None,
                     });
                 }
                 Some(ListenMessage::Error(error)) => {

@@ -70,10 +70,17 @@ async fn a_failure_to_start_says_what_to_do_next() {
             "choose another with --bind",
         ),
         (with_file("servers: {a: {uri: x}}"), "listenmux check"),
-        (with_file("servers: {a: {url: '${UNSET}'}}"), "export it"),
+        (
+            with_file("servers: {a: {url: '${UNSET}'}}"),
+            "start or restart",
+        ),
         (
             with_file("servers: {a: {command: npx -y a}}"),
-            "a list, such as [a, b]",
+            "a list, such as [first, second]",
+        ),
+        (
+            with_file("servers:\n  a:\n    command: [npx, @scope/a]"),
+            "in quotes",
         ),
     ] {
         let exit = launch.run().await;
@@ -93,4 +100,33 @@ async fn start_up_names_a_url_that_works_and_advises_on_a_server_that_is_down() 
     assert_mentions(&gateway.stdout(), &[&format!("such as {url}\n")]);
     assert_eq!(launch().args(["tools", &url]).run().await.code, Some(0));
     gateway.logged("on the gateway's PATH").await;
+}
+
+#[tokio::test]
+async fn a_rule_with_a_groups_prefix_is_warned_of_by_check_at_start_up_and_at_a_reload() {
+    let (server, gateway, _) =
+        start("access: [{deny: true, resources: ['docs+file:///a']}]", "").await;
+    gateway
+        .logged(r#""docs+file:///a" has a group's prefix"#)
+        .await;
+    let file = config(&server, "access: [{deny: true, tools: [docs__drop]}]", "");
+    gateway.reload(&file);
+    gateway.logged(r#""docs__drop" has a group's prefix"#).await;
+    let checked = launch().args(["check"]).config(&file).run().await;
+    assert_mentions(
+        &checked.stdout,
+        &["is valid", "warning: servers.docs.access"],
+    );
+}
+
+#[tokio::test]
+async fn a_second_server_that_takes_the_default_route_away_is_warned_of() {
+    let (server, gateway, client) = start("", "").await;
+    gateway.reload(&config(
+        &server,
+        "",
+        &format!("  other: {{url: '{}'}}", server.url()),
+    ));
+    gateway.logged("nothing answers at /mcp any more").await;
+    assert_mentions(client.call_tool("search").await.cause(), &["`default`"]);
 }
