@@ -32,7 +32,10 @@ const SERVER_REQUESTS = [
   ),
 ];
 
-/** Runs the suite directly, and then through a gateway for each case of {settings, cannotPass, isOverHttp2AndTls}. */
+// These cannot reach any TLS server: they send cleartext whatever the URL says, or a Host that no certificate has.
+const NEEDS_CLEARTEXT = /^(http-header-validation|http-custom-header-server-validation|dns-rebinding-protection):/;
+
+/** Runs the suite directly, and then through a gateway for each case of {settings, cannotPass, hasHttp2, hasTls}. */
 async function compare(t, server, revision, cases) {
   const { url } = await startServer(t, server);
   const direct = await runSuite(t, url, revision);
@@ -44,14 +47,16 @@ async function compare(t, server, revision, cases) {
     assert.deepEqual(failed, []);
   }
 
-  for (const { settings, cannotPass = [], isOverHttp2AndTls } of cases) {
-    await t.test(JSON.stringify({ ...settings, isOverHttp2AndTls }), async (t) => {
-      const [peer, tls] = isOverHttp2AndTls ? [await behindHttp2(t, url), await makeCertificate(t)] : [{ url }];
+  for (const { settings, cannotPass = [], hasHttp2, hasTls } of cases) {
+    await t.test(JSON.stringify({ ...settings, hasHttp2, hasTls }), async (t) => {
+      const peer = hasHttp2 ? await behindHttp2(t, url) : { url };
+      const tls = hasTls ? await makeCertificate(t) : undefined;
       const gateway = await startGateway(t, { servers: { peer: { ...peer, ...settings } }, tls });
       if (settings.cache?.mode === 'store') await (await connect(t, CLIENTS.rust, gateway.url)).listen(COVERING_FILTER);
       const indirect = await runSuite(t, gateway.url, revision, tls?.cert);
       t.diagnostic(`through the gateway, ${passed(indirect).length} of ${indirect.size} checks pass`);
-      const losses = lost(direct, indirect);
+      const comparable = new Map([...direct].filter(([key]) => !(hasTls && NEEDS_CLEARTEXT.test(key))));
+      const losses = lost(comparable, indirect);
       const ids = Object.keys(losses).map((key) => key.split(' ')[1]);
       assert.deepEqual(ids.sort(), cannotPass.toSorted(), `lost: ${JSON.stringify(losses, null, 2)}`);
     });
@@ -63,7 +68,13 @@ const relayed = { settings: { legacy_clients: 'relay' } };
 const shared = { era: 'legacy', share_session: true, legacy_clients: 'bridge' };
 
 for (const [name, server] of Object.entries({ conformance: CONFORMANCE_SERVER, ...SERVERS })) {
-  const otherPaths = server === CONFORMANCE_SERVER ? [{ settings: {}, isOverHttp2AndTls: true }] : [];
+  const otherPaths =
+    server === CONFORMANCE_SERVER
+      ? [
+          { settings: {}, hasHttp2: true },
+          { settings: {}, hasTls: true },
+        ]
+      : [];
   test(`${name} server, ${MODERN}`, (t) => compare(t, server, MODERN, [...inEachCacheMode(), ...otherPaths]));
   // The other servers do not pass these directly.
   const bridged = inEachCacheMode(server === SERVERS.rust ? [PRIMING, RETRY] : []);
