@@ -100,7 +100,7 @@ async fn it_waits_for_a_server_that_is_down() {
     let mut server = Server::start();
     server.go_down().await;
     let watch = launch().args(["watch", &server.url()]).spawn();
-    assert_mentions(&lines(&watch, 1).await[0], &["unreachable"]);
+    assert_mentions(&lines(&watch, 1).await[0], &["cannot connect", "refused"]);
     server.come_back();
     server.arrival(LISTEN, 1).await;
 }

@@ -23,7 +23,9 @@ async fn errors_of(config: &str, included: &str) -> Vec<String> {
         .file("servers.d/team.yaml", included);
     let exit = launch.config(config).run().await;
     assert_eq!(exit.code, Some(1), "{}", exit.stdout);
-    exit.stderr.lines().map(str::to_owned).collect()
+    let mut lines: Vec<_> = exit.stderr.lines().map(str::to_owned).collect();
+    assert_mentions(&lines.pop().unwrap(), &["Correct the file"]);
+    lines
 }
 
 #[tokio::test]
