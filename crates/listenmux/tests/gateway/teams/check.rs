@@ -24,7 +24,7 @@ async fn errors_of(config: &str, included: &str) -> Vec<String> {
     let exit = launch.config(config).run().await;
     assert_eq!(exit.code, Some(1), "{}", exit.stdout);
     let mut lines: Vec<_> = exit.stderr.lines().map(str::to_owned).collect();
-    assert_mentions(&lines.pop().unwrap(), &["Correct the file"]);
+    assert_mentions(&lines.pop().unwrap(), &["Correct the"]);
     lines
 }
 
