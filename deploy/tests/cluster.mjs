@@ -68,8 +68,8 @@ export async function startApiServer(test, address) {
 }
 
 /** Returns a function that dry-runs manifests in a namespace that warns on the `restricted` policy. */
-export async function startCluster(test) {
-  const server = await startApiServer(test, '127.0.0.1');
+export async function startCluster(test, address) {
+  const server = await startApiServer(test, address);
   const kubectl = (args, input) => server.kubectl([`--namespace=${NAMESPACE}`, ...args], input);
   const labels = { 'pod-security.kubernetes.io/warn': 'restricted' };
   const namespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name: NAMESPACE, labels } };

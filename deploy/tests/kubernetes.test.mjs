@@ -38,7 +38,7 @@ async function ending(stream) {
 }
 
 test('a real API server', async (t) => {
-  const dryRun = await startCluster(t);
+  const dryRun = await startCluster(t, '127.0.0.1');
   await t.test('accepts the chart with its default values', async () => dryRun(await helm()));
   await t.test('accepts the chart with every option', async () => dryRun(await helm(EVERY_OPTION)));
   await t.test('accepts the chart with discovery and included files', async () =>

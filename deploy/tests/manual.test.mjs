@@ -17,7 +17,7 @@ async function checkConfig(t, manifests) {
 }
 
 test("the guides' values and manifests", async (t) => {
-  const dryRun = await startCluster(t);
+  const dryRun = await startCluster(t, '127.0.0.9');
   const tried = [];
   for (const guide of await readdir(inRepository('docs/guides'))) {
     for (const { title, code } of await blocksOf(`docs/guides/${guide}`)) {
