@@ -8,4 +8,4 @@ images:
   # Build deploy/Dockerfile, push it, and name it here.
   - name: listenmux
     newName: listenmux
-    newTag: 0.1.0
+    newTag: 0.2.0
