@@ -10,6 +10,7 @@ use http::header::AUTHORIZATION;
 use listenmux_call::{User, Users};
 use listenmux_config::{Auth, Config, Introspection, InvalidKey};
 use listenmux_runtime::clock;
+use listenmux_wire::header;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
@@ -377,7 +378,7 @@ fn bearer_token(headers: &HeaderMap) -> Result<&str, Check> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
     let value = values.next().ok_or(Check::Missing)?;
     let is_repeated = values.next().is_some();
-    match value.to_str().ok().and_then(|value| value.split_once(' ')) {
+    match header::ascii(value).and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && !is_repeated => {
             Ok(token.trim())
         }

@@ -11,6 +11,7 @@ pub(crate) struct Memo {
     /// On the route that it used last. Rights are built on clients, so their type is not named here.
     rights: Mutex<Option<Weak<dyn Any + Send + Sync>>>,
     pub(crate) claims: OnceLock<Box<Datum>>,
+    pub(crate) client_id: OnceLock<Option<Box<str>>>,
 }
 
 impl Memo {

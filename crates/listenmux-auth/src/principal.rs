@@ -7,6 +7,7 @@ use std::time::Duration;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderName, HeaderValue};
 use listenmux_config::{Datum, OneOrMany};
+use listenmux_runtime::fingerprint;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -134,6 +135,14 @@ impl Principal {
         }
     }
 
+    /// Stands for the identity within this process.
+    pub fn fingerprint(&self) -> u64 {
+        match &self.proof {
+            Proof::ApiKey(_) => fingerprint::of(&("key", &self.subject)),
+            Proof::Token(Token { issuer, sub, .. }) => fingerprint::of(&("token", issuer, sub)),
+        }
+    }
+
     pub fn remembered(&self) -> Remembered {
         match &self.proof {
             Proof::ApiKey(digest) => Remembered::ApiKey { digest: *digest },
@@ -193,10 +202,12 @@ impl Principal {
 
     /// The application that its token was issued to.
     pub fn client_id(&self) -> Option<&str> {
-        let claims = self.claims_as_facts()?.json();
-        ["client_id", "azp", "cid", "appid"]
-            .iter()
-            .find_map(|name| claims.get(name)?.as_str())
+        let find = || {
+            let claims = self.claims();
+            let mut names = ["client_id", "azp", "cid", "appid"].into_iter();
+            names.find_map(|name| Some(claims.get(name)?.as_str()?.into()))
+        };
+        self.memo.client_id.get_or_init(find).as_deref()
     }
 
     /// Its claims, for expressions. `None` for an API key.

@@ -73,6 +73,9 @@ impl Hash for InstanceName {
 impl Credential {
     /// A request's values of these headers.
     pub fn of(headers: &HeaderMap, forwarded: &[HeaderName]) -> Self {
+        if !forwarded.iter().any(|name| headers.contains_key(name)) {
+            return Self::default();
+        }
         let values_of = |name: &HeaderName| {
             let values = headers.get_all(name).iter();
             Vec::from_iter(values.map(|value| (name.clone(), value.clone())))

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, DATE, HOST};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use listenmux_wire::json::Object;
 use listenmux_wire::{Era, Method, Request, RpcError, VERSION, header, meta};
@@ -30,6 +30,10 @@ pub fn set_usual_fields() {
         header::NAME,
         CONTENT_LENGTH,
         CONTENT_TYPE,
+        ACCEPT,
+        HOST,
+        AUTHORIZATION,
+        DATE,
     ];
     let values = [
         header::JSON,

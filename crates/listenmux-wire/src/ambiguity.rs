@@ -1,8 +1,10 @@
 //! Bodies that two JSON parsers could read differently, so that a check on one reading would not bind the other.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use crate::RpcError;
@@ -57,11 +59,48 @@ fn check_as(body: &[u8], is_envelope: bool) -> Result<(), RpcError> {
     if nests_too_deep(body) {
         return Err(RpcError::invalid_request("JSON nesting is too deep"));
     }
-    let mut json = serde_json::Deserializer::from_slice(body);
+    let ambiguous = |why: &dyn fmt::Display| {
+        RpcError::invalid_request(format!("the message is ambiguous: {why}"))
+    };
+    let text = str::from_utf8(body).map_err(|error| ambiguous(&error))?;
+    let mut json = serde_json::Deserializer::from_str(text);
     // The depth is already bounded, more generously than `serde_json` would.
     json.disable_recursion_limit();
     let checked = Unambiguous { is_envelope }.deserialize(&mut json);
-    checked.map_err(|error| RpcError::invalid_request(format!("the message is ambiguous: {error}")))
+    checked.map_err(|error| ambiguous(&error))
+}
+
+/// Borrowed unless it has escapes.
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The keys of one object. Most have so few that comparing them is cheaper than hashing them.
+#[derive(Default)]
+struct Keys<'a> {
+    first: [Option<&'a str>; 8],
+    others: Option<HashSet<Cow<'a, str>>>,
+}
+
+impl<'a> Keys<'a> {
+    /// Returns whether the key is new.
+    fn insert(&mut self, key: Cow<'a, str>) -> bool {
+        if self.first.contains(&Some(&*key)) {
+            return false;
+        }
+        let free = self.first.iter_mut().find(|place| place.is_none());
+        match (key, free, &mut self.others) {
+            (Cow::Borrowed(key), Some(free), None) => free.replace(key).is_none(),
+            (key, _, others) => others.get_or_insert_default().insert(key),
+        }
+    }
+}
+
+/// The key that decides access which this one could be taken for.
+fn decisive_lookalike(key: &str) -> Option<&'static str> {
+    let is_ascii = key.is_ascii();
+    let mut candidates =
+        (DECISIVE.into_iter()).filter(|decisive| !is_ascii || decisive.len() == key.len());
+    candidates.find(|decisive| differ_only_by_case(key, decisive))
 }
 
 #[derive(Clone, Copy)]
@@ -106,13 +145,14 @@ impl<'de> Visitor<'de> for Unambiguous {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let mut seen = HashSet::new();
-        while let Some(key) = members.next_key::<String>()? {
+        let mut seen = Keys::default();
+        while let Some(Key(key)) = members.next_key()? {
             if key == READ_AS_ITS_VALUE {
                 return Err(A::Error::custom("a key is reserved"));
             }
-            let mut decisive = DECISIVE.iter().filter(|_| self.is_envelope);
-            if let Some(decisive) = decisive.find(|decisive| differ_only_by_case(&key, decisive)) {
+            if self.is_envelope
+                && let Some(decisive) = decisive_lookalike(&key)
+            {
                 return Err(A::Error::custom(format_args!(
                     "a key differs from `{decisive}` only by case"
                 )));

@@ -48,7 +48,14 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
+    ascii(headers.get(name)?)
+}
+
+/// As `HeaderValue::to_str`, which checks one byte at a time. A token has a thousand.
+pub fn ascii(value: &HeaderValue) -> Option<&str> {
+    str::from_utf8(value.as_bytes())
+        .ok()
+        .filter(|text| text.is_ascii())
 }
 
 pub fn is_event_stream(headers: &HeaderMap) -> bool {

@@ -136,10 +136,8 @@ pub(crate) fn present<'de, D: Deserializer<'de>>(
 
 /// Whether it is deeper than [`MAX_DEPTH`]. `serde_json` puts no limit on the depth of a value that it skips.
 pub fn nests_too_deep(json: &[u8]) -> bool {
-    if memchr::memchr2_iter(b'{', b'[', json)
-        .nth(MAX_DEPTH)
-        .is_none()
-    {
+    let mut openings = memchr::memchr2_iter(b'{', b'[', json);
+    if json.len() <= MAX_DEPTH || openings.nth(MAX_DEPTH).is_none() {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);

@@ -52,7 +52,7 @@ pub struct Caller {
 }
 
 pub fn account_of(budget: &Arc<Budget>, principal: &Principal) -> Account {
-    budget.account(fingerprint::of(&principal.identity()))
+    budget.account(principal.fingerprint())
 }
 
 /// An identity is a subject, or else a forwarded credential. A client without one is known by its address.

@@ -9,27 +9,32 @@ use httparse::Header;
 
 use super::Malformed;
 
-static USUAL_NAMES: OnceLock<Vec<HeaderName>> = OnceLock::new();
+/// Each with its text, which a standard name would otherwise look up every time.
+static USUAL_NAMES: OnceLock<Vec<(String, HeaderName)>> = OnceLock::new();
 static USUAL_VALUES: OnceLock<Vec<HeaderValue>> = OnceLock::new();
 
 /// Names and values that nearly every head has. They are then read with no allocation, and no check of each byte.
 /// Only the first call counts, and it changes nothing but the speed.
 pub fn set_usual_fields(names: Vec<HeaderName>, values: Vec<HeaderValue>) {
+    let names = Vec::from_iter(names.into_iter().map(|name| (name.to_string(), name)));
     let _ = (USUAL_NAMES.set(names), USUAL_VALUES.set(values));
 }
 
 pub(crate) fn name_of(field: &Header<'_>) -> Result<HeaderName, Malformed> {
-    let mut usual = USUAL_NAMES.get().into_iter().flatten();
-    let is_same = |name: &str| name == field.name || name.eq_ignore_ascii_case(field.name);
-    match usual.find(|name| is_same(name.as_str())) {
-        Some(name) => Ok(name.clone()),
+    let usual = USUAL_NAMES.get().map_or(&[][..], Vec::as_slice);
+    let is_same = |text: &str| {
+        text.len() == field.name.len()
+            && (text == field.name || text.eq_ignore_ascii_case(field.name))
+    };
+    match usual.iter().find(|(text, _)| is_same(text)) {
+        Some((_, name)) => Ok(name.clone()),
         None => HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Malformed::Syntax),
     }
 }
 
 fn value_of(value: &[u8], head: &Bytes) -> Result<HeaderValue, Malformed> {
-    let mut usual = USUAL_VALUES.get().into_iter().flatten();
-    match usual.find(|usual| usual.as_bytes() == value) {
+    let usual = USUAL_VALUES.get().map_or(&[][..], Vec::as_slice);
+    match usual.iter().find(|usual| usual.as_bytes() == value) {
         Some(usual) => Ok(usual.clone()),
         None => {
             HeaderValue::from_maybe_shared(head.slice_ref(value)).map_err(|_| Malformed::Syntax)
@@ -115,10 +120,13 @@ impl Persistence {
 
 /// `httparse` ends a line at a lone line feed, where a proxy in front may have seen part of a value.
 pub(crate) fn check_line_ends(lines: &[u8]) -> Result<(), Malformed> {
-    let follows_return = |at: usize| lines.get(at.wrapping_sub(1)) == Some(&b'\r');
-    if memchr::memchr_iter(b'\n', lines).all(follows_return) {
-        Ok(())
-    } else {
-        Err(Malformed::BareLineFeed)
+    let mut has_bare_one = lines.starts_with(b"\n");
+    // With no early exit, the compiler checks many bytes at once.
+    for (before, byte) in lines.iter().zip(lines.get(1..).unwrap_or_default()) {
+        has_bare_one |= (*byte == b'\n') & (*before != b'\r');
+    }
+    match has_bare_one {
+        true => Err(Malformed::BareLineFeed),
+        false => Ok(()),
     }
 }

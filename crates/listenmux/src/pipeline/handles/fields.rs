@@ -24,19 +24,21 @@ pub(super) type Convert<'a> = dyn FnMut(Kind, &str) -> Option<String> + 'a;
 
 /// False only if no JSON parser could find a handle in the body, whatever it makes of case and escapes.
 pub(super) fn may_be_in_request(body: &[u8]) -> bool {
-    // The first bytes of the long s and of the Kelvin sign, which some parsers take for letters of ASCII.
-    const FOLDING: [&[u8]; 2] = [b"\xc5\xbf", b"\xe2\x84\xaa"];
+    // An escape, and the long s and the Kelvin sign, which some parsers take for letters of ASCII.
+    const DISGUISES: [&[u8]; 3] = [br"\u", b"\xc5\xbf", b"\xe2\x84\xaa"];
     let has = |word: &[u8], first: u8| {
         let mut starts = memchr::memchr2_iter(first, first.to_ascii_uppercase(), body);
         starts.any(|at| {
             (body.get(at..at + word.len())).is_some_and(|text| text.eq_ignore_ascii_case(word))
         })
     };
-    let has_exactly = |bytes: &[u8]| memchr::memmem::find(body, bytes).is_some();
+    let is_disguise = |at| {
+        let rest = body.get(at..).unwrap_or_default();
+        DISGUISES.iter().any(|bytes| rest.starts_with(bytes))
+    };
     has(b"kid", b'k')
         || has(b"queststate", b'q')
-        || has_exactly(br"\u")
-        || FOLDING.into_iter().any(has_exactly)
+        || memchr::memchr3_iter(b'\\', 0xc5, 0xe2, body).any(is_disguise)
 }
 
 /// Converts the handles in `params` or in a `result`. `Err` names a field whose handle has no other form.
