@@ -29,6 +29,7 @@ pub(crate) struct Params<'a> {
     #[serde(rename = "taskId")]
     pub task_id: Option<&'a RawValue>,
     pub notifications: Option<&'a RawValue>,
+    pub arguments: Option<&'a RawValue>,
     #[serde(borrow, rename = "_meta", default, deserialize_with = "if_object")]
     pub meta: Meta<'a>,
 }

@@ -20,6 +20,7 @@ pub struct Request {
     /// Where each of these is in `body`, as JSON text.
     name: Span,
     notifications: Span,
+    arguments: Span,
     client_info: Span,
     version: Span,
 }
@@ -42,6 +43,7 @@ impl Request {
             is_batch: message.is_batch,
             name: span(message.raw_name()).unwrap_or_default(),
             notifications: span(message.notifications()).unwrap_or_default(),
+            arguments: span(message.params.arguments).unwrap_or_default(),
             client_info: span(message.params.meta.client_info).unwrap_or_default(),
             version: span(message.params.meta.version).unwrap_or_default(),
         }
@@ -121,20 +123,32 @@ impl Request {
 
     /// The arguments of a tool or a prompt, as they were written.
     pub fn arguments(&self) -> Option<&RawValue> {
-        #[derive(Deserialize)]
-        struct Whole<'a> {
-            #[serde(borrow)]
-            params: Params<'a>,
-        }
-        #[derive(Deserialize)]
-        struct Params<'a> {
-            #[serde(borrow)]
-            arguments: Option<&'a RawValue>,
-        }
-        serde_json::from_slice::<Whole<'_>>(&self.body)
-            .ok()?
-            .params
-            .arguments
+        serde_json::from_str(self.text(&self.arguments)?).ok()
+    }
+
+    /// The same request about another tool, prompt or URI. All its other bytes stay, and none is parsed again.
+    ///
+    /// `None` if it names nothing.
+    pub fn renamed(&self, name: &str) -> Option<Self> {
+        let old = Some(&self.name).filter(|span| !span.is_empty())?;
+        let quoted = serde_json::to_vec(name).ok()?;
+        let (before, after) = (self.body.get(..old.start)?, self.body.get(old.end..)?);
+        let new = old.start..old.start + quoted.len();
+        let moved = |span: &Span| match span.start >= old.end {
+            true => span.start - old.end + new.end..span.end - old.end + new.end,
+            false => span.clone(),
+        };
+        Some(Self {
+            body: [before, &quoted, after].concat().into(),
+            id: self.id.clone(),
+            method: self.method.clone(),
+            is_batch: false,
+            notifications: moved(&self.notifications),
+            arguments: moved(&self.arguments),
+            client_info: moved(&self.client_info),
+            version: moved(&self.version),
+            name: new,
+        })
     }
 
     /// The same request, with changed `params`.

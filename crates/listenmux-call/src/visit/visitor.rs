@@ -44,12 +44,32 @@ impl Outcome {
     }
 }
 
-/// The words that mark a message. They must come before any bulk, since only a message's start is searched.
-pub struct Marks(Vec<Finder<'static>>);
+/// The words that mark a message. Only its start is searched.
+pub struct Marks {
+    words: Vec<Finder<'static>>,
+    may_follow_bulk: bool,
+}
 
 impl Marks {
+    /// For words that come before any bulk.
     pub fn new(words: &[&'static str]) -> Self {
-        Self(words.iter().map(|word| Finder::new(*word)).collect())
+        Self {
+            words: words.iter().map(|word| Finder::new(*word)).collect(),
+            may_follow_bulk: false,
+        }
+    }
+
+    /// For words that may stand anywhere. A message that is too long to be searched whole counts as marked.
+    pub fn anywhere(words: &[&'static str]) -> Self {
+        Self {
+            may_follow_bulk: true,
+            ..Self::new(words)
+        }
+    }
+
+    fn are_in(&self, start: &[u8]) -> bool {
+        (self.may_follow_bulk && start.len() >= SEARCHED_BYTES)
+            || self.words.iter().any(|word| word.find(start).is_some())
     }
 }
 
@@ -126,9 +146,7 @@ impl Visitor {
 /// Whether some editor has a mark in these bytes.
 pub(super) fn is_marked(editors: &[Visitor], bytes: &[u8]) -> bool {
     editors.iter().any(|editor| match editor.0 {
-        Interest::Edit(Some(Marks(words)), _) => {
-            words.iter().any(|word| word.find(bytes).is_some())
-        }
+        Interest::Edit(Some(marks), _) => marks.are_in(bytes),
         _ => false,
     })
 }

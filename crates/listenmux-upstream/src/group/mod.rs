@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use listenmux_call::home::Home;
 use listenmux_call::visit::{Visitor, visit};
 use listenmux_call::{
@@ -21,7 +22,7 @@ use listenmux_catalog::ServerCatalog;
 use listenmux_config::{Naming, outer_uri};
 use listenmux_core::budget::Account;
 use listenmux_wire::json::Object;
-use listenmux_wire::{Key, List, Method, RpcError, code};
+use listenmux_wire::{Era, Key, List, Method, Request, RpcError, code, header};
 
 pub use self::stand_ins::StandIns;
 use crate::upstream::{Context, Upstream};
@@ -98,6 +99,17 @@ impl Group {
         self.members.get(at).ok_or_else(unknown)
     }
 
+    /// A tool's call, as its member is to get it. That is most requests, and only the name differs, so none is taken apart.
+    fn for_owner_of_tool(&self, call: &Call) -> Option<(&Arc<dyn Member>, Request)> {
+        let request = &call.request;
+        let is_usual = request.is(&Method::CallTool)
+            && request.id().is_some()
+            && request.check_version().is_ok()
+            && call.home.member.is_none();
+        let (at, own) = self.resolve(List::Tools, &request.name().filter(|_| is_usual)?)?;
+        Some((self.members.get(at)?, request.renamed(&own)?))
+    }
+
     async fn serve(&self, call: Call) -> Result<Answer, Fault> {
         let Some(request) = call.parts()? else {
             self.notify_isolated(&call).await;
@@ -171,21 +183,32 @@ impl Group {
         }
     }
 
-    async fn route(&self, mut request: RequestParts, call: Call) -> Result<Answer, Fault> {
-        let member = self.member_for(&mut request, &call)?.clone();
-        let (credential, owner) = (call.credential.of_member(member.name()), call.owner);
-        let own = Call {
-            credential: credential.clone(),
-            payer: call.payer,
-            owner,
-            home: call.home,
-            lacks_param_headers: call.lacks_param_headers,
-            ..rpc::modern(call.headers, request.id, &request.method, request.params)
-        };
-        let mut answer = member.call(own).await?;
+    async fn route(&self, mut request: RequestParts, mut call: Call) -> Result<Answer, Fault> {
+        let member = self.member_for(&mut request, &call)?;
+        let headers = std::mem::take(&mut call.headers);
+        let own = rpc::modern(headers, request.id, &request.method, request.params);
+        (call.headers, call.request) = (own.headers, own.request);
+        pass_to(member, call).await
+    }
+}
+
+/// Sends a call that has lost its prefixes to a member, and gives the answer its prefixes.
+fn pass_to(
+    member: &Arc<dyn Member>,
+    mut call: Call,
+) -> impl Future<Output = Result<Answer, Fault>> {
+    call.credential = call.credential.of_member(member.name());
+    (call.era, call.is_direct) = (Era::Modern, false);
+    let (credential, owner) = (call.credential.clone(), call.owner);
+    let answering = member.call(call);
+    async move {
+        let mut answer = answering.await?;
         let home = answer.extensions_mut().get_or_insert_default::<Home>();
         home.member = Some(member.name().into());
 
+        // A stream is always read, so that the ids of its events, which only the member could resume, stay behind.
+        let marks = (!header::is_event_stream(answer.headers())).then(|| &*prefixes::MARKS);
+        let member = member.clone();
         let add_prefixes = move |mut message: Object| {
             if let Some(key) = messages::announced_in(&message) {
                 if let Some(uri) = key.uri() {
@@ -199,7 +222,7 @@ impl Group {
             }
             std::future::ready(Some(message))
         };
-        Ok(visit(answer, vec![Visitor::editing(None, add_prefixes)]).await?)
+        Ok(visit(answer, vec![Visitor::editing(marks, add_prefixes)]).await?)
     }
 }
 
@@ -208,8 +231,16 @@ impl Calls for Group {
         Some(&self.account)
     }
 
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        Box::pin(self.serve(call))
+    fn call(&self, mut call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        let Some((member, request)) = self.for_owner_of_tool(&call) else {
+            return Box::pin(self.serve(call));
+        };
+        let name = header::encode(&request.name().unwrap_or_default());
+        call.headers.insert(header::NAME, name);
+        // Another charset would make the member read another name.
+        call.headers.insert(CONTENT_TYPE, header::JSON);
+        call.request = request;
+        Box::pin(pass_to(member, call))
     }
 }
 

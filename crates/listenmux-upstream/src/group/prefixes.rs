@@ -1,8 +1,15 @@
 //! Giving the URIs in a member's results their prefix.
 
+use std::sync::LazyLock;
+
+use listenmux_call::visit::Marks;
 use listenmux_config::outer_uri;
 use listenmux_wire::json::Object;
 use serde_json::value::RawValue;
+
+/// A message without any of these has nothing to prefix, and announces nothing. The last could spell one of the others.
+pub(super) static MARKS: LazyLock<Marks> =
+    LazyLock::new(|| Marks::anywhere(&["ri\"", "outputTemplate", "\"method\"", "\\u00"]));
 
 /// Prefixes a member of an object that holds a URI.
 fn prefix(member: &str, object: &mut Object, field: &str) {

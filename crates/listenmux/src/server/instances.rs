@@ -21,8 +21,11 @@ fn caller_id(identity: &[u8]) -> Arc<str> {
 impl Server {
     /// Its own, or its members'.
     fn all_instances(&self) -> impl Iterator<Item = &Arc<Isolated>> {
-        let of_members = self.members.iter().flat_map(|member| &member.instances);
-        self.instances.iter().chain(of_members)
+        self.instances.iter().chain(self.instances_of_members())
+    }
+
+    fn instances_of_members(&self) -> impl Iterator<Item = &Arc<Isolated>> {
+        (self.isolating_members.iter()).flat_map(|member| &member.instances)
     }
 
     /// Whether some of the owner's calls run on an instance that nobody else uses.
@@ -32,8 +35,8 @@ impl Server {
 
     /// Whether a member might run the owner's call on such an instance, so that its answer is for nobody else.
     pub fn has_members_that_isolate(&self, owner: Owner) -> bool {
-        let mut of_members = self.members.iter().flat_map(|member| &member.instances);
-        of_members.any(|all| all.tells_apart(owner))
+        self.instances_of_members()
+            .any(|all| all.tells_apart(owner))
     }
 
     /// The credential with the instances that the owner has just now, and no others.
@@ -82,7 +85,12 @@ impl Server {
         for name in former {
             credential = credential.with_member(&name, Credential::default());
         }
-        for member in &self.members {
+        // A credential that is kept may name an instance of a member that no longer has any.
+        let concerned = match credential.instance_count() {
+            0 => &self.isolating_members,
+            _ => &self.members,
+        };
+        for member in concerned {
             let before = credential.of_member(&member.name);
             let after = member.with_instances_named(before.clone(), owner, caller_id);
             if after != before {

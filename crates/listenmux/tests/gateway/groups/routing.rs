@@ -177,3 +177,28 @@ async fn a_members_rate_binds_its_calls_through_the_group_and_no_others() {
     assert_eq!(burst("wiki__search").await, [200; 60]);
     assert_eq!(tools(&team.client).await, ["docs__search", "wiki__search"]);
 }
+
+#[tokio::test]
+async fn a_uri_is_prefixed_however_it_is_spelled_and_wherever_it_stands() {
+    let team = Team::start().await;
+    let answer_to = async |result: String| {
+        let text = format!(r#"{{"jsonrpc": "2.0", "id": 1, "result": {result}}}"#);
+        let reply = Reply::new(200, text).header("content-type", "application/json");
+        team.wiki.intercept(move |_| Some(reply.clone()));
+        team.client.call_tool("wiki__search").await.result().clone()
+    };
+    for length in [0, 30_000, 40_000, 300_000] {
+        let bulk = json!({"type": "text", "text": "x".repeat(length)});
+        for key in ["uri", r"ur\u0069"] {
+            let link = format!(r#"{{"type": "resource_link", "{key}" : "a:b"}}"#);
+            let result = answer_to(format!(r#"{{"content": [{bulk}, {link}]}}"#)).await;
+            assert_eq!(result["content"][1]["uri"], "wiki+a:b", "{length} {key}");
+        }
+        for key in [r"ui\/resourceUri", "openai/outputTemplate"] {
+            let meta = format!(r#"{{"{key}": "ui://app"}}"#);
+            let result = answer_to(format!(r#"{{"content": [{bulk}], "_meta": {meta}}}"#)).await;
+            let own = key.replace('\\', "");
+            assert_eq!(result["_meta"][own], "ui://wiki+app", "{length} {key}");
+        }
+    }
+}
