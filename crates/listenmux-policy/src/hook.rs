@@ -2,17 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
-use http::{Method, StatusCode};
+use http::StatusCode;
 use listenmux_auth::Denial;
 use listenmux_config::{Http2Setting, PolicyHook};
 use listenmux_http::body;
-use listenmux_http::client::{BadOrigin, Client, Connector, OWN_AGENT};
-use listenmux_http::inflate::inflate;
+use listenmux_http::client::{BadOrigin, Client, Connector};
 use listenmux_runtime::{start_of, timeout};
 use listenmux_wire::json::{self, Object};
-use listenmux_wire::{List, Request, header};
+use listenmux_wire::{List, Request};
 use serde_json::json;
 
 use crate::objection::Objection;
@@ -124,24 +121,15 @@ impl Hook {
 
     /// The decision and its context, or why there is none.
     async fn exchange(&self, body: String) -> Result<(bool, Object), String> {
-        let mut request = http::Request::new(Bytes::from(body));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.config.url.0.clone();
-        let headers = request.headers_mut();
-        headers.extend([
-            (CONTENT_TYPE, header::JSON),
-            (ACCEPT, header::JSON),
-            (USER_AGENT, OWN_AGENT),
-        ]);
-        for (name, value) in &self.config.headers {
-            headers.insert(name.0.clone(), value.0.clone());
-        }
-        let sent = self.client.send_repeatable(&request).await;
-        let mut response = sent.map_err(|error| format!("it is unreachable: {error}"))?;
+        let Self { client, config, .. } = self;
+        let headers =
+            (config.headers.iter()).map(|(name, value)| (name.0.clone(), value.0.clone()));
+        let headers = Vec::from_iter(headers);
+        let sent = client.ask_in_json(&config.url.0, headers, body).await;
+        let response = sent.map_err(|error| format!("it is unreachable: {error}"))?;
         if response.status() != StatusCode::OK {
             return Err(format!("it answered {}", response.status()));
         }
-        inflate(&mut response);
         let text = body::collect(response.into_body(), MAX_ANSWER_BYTES).await;
         let answer = text
             .ok()

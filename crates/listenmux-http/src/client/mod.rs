@@ -10,8 +10,5 @@ pub mod public;
 
 pub use self::connect::{BadOrigin, Connector};
 pub use self::error::{SendError, SendErrorKind};
-pub use self::origin::Client;
+pub use self::origin::{Client, OWN_AGENT};
 pub use self::outgoing::Outgoing;
-
-pub const OWN_AGENT: http::HeaderValue =
-    http::HeaderValue::from_static(concat!("listenmux/", env!("CARGO_PKG_VERSION")));

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use http::{Response, Uri};
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderName, HeaderValue, Method, Request, Response, Uri};
 use listenmux_config::{ClientTls, Http2Setting};
 use listenmux_runtime::threads;
 
@@ -11,6 +13,10 @@ use super::connect::{BadOrigin, Connector};
 use super::outgoing::head_size;
 use super::{Outgoing, SendError, http1, http2};
 use crate::body::Body;
+use crate::inflate::inflate;
+
+pub const OWN_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("listenmux/", env!("CARGO_PKG_VERSION")));
 
 /// How often a request is made while the server turns it away unread, as it does when it closes a connection.
 const MAX_HTTP2_TRIES: usize = 4;
@@ -78,6 +84,30 @@ impl Client {
             Err(error) if error.was_pooled => self.send_afresh(request).await,
             outcome => outcome,
         }
+    }
+
+    /// Asks a question that does no harm twice, in JSON. `headers` replace the usual ones of the same names.
+    pub async fn ask_in_json(
+        &self,
+        url: &Uri,
+        headers: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
+        question: String,
+    ) -> Result<Response<Body>, SendError> {
+        const JSON: HeaderValue = HeaderValue::from_static("application/json");
+        let mut request = Request::new(Bytes::from(question));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = url.clone();
+        let usual = [
+            (CONTENT_TYPE, JSON),
+            (ACCEPT, JSON),
+            (USER_AGENT, OWN_AGENT),
+        ];
+        for (name, value) in usual.into_iter().chain(headers) {
+            request.headers_mut().insert(name, value);
+        }
+        let mut response = self.send_repeatable(&request).await?;
+        inflate(&mut response);
+        Ok(response)
     }
 
     /// Sends after a connection has failed, without one that may have failed unnoticed.

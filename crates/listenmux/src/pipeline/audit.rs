@@ -2,11 +2,11 @@
 
 use http::header::USER_AGENT;
 use http_body_util::BodyExt;
-use listenmux_auth::{Arguments, Attempt, Audit, Denial, target};
+use listenmux_auth::{Arguments, Attempt, Audit, Denial, check_one_reading, target};
 use listenmux_call::visit::Visitor;
 use listenmux_call::{Content, Fault};
 use listenmux_config::Rule;
-use listenmux_wire::{Method, Request, header};
+use listenmux_wire::{Method, Request, RpcError, header};
 
 use crate::record::{Ending, Record};
 use crate::refusals::{self, Refused};
@@ -121,6 +121,23 @@ pub fn note_denial(
     with_attempt(client, request, rule, |attempt| {
         audit.denied(attempt, denial)
     });
+}
+
+/// Refuses a request that the gateway and its server could read differently, and notes that.
+pub fn refuse_if_ambiguous(
+    audit: &Audit,
+    client: &Client,
+    request: &Request,
+) -> Result<(), RpcError> {
+    check_one_reading(request).inspect_err(|error| {
+        note_denial(
+            audit,
+            client,
+            request,
+            (Denial::Ambiguous, &error.message),
+            None,
+        );
+    })
 }
 
 pub fn note_dry_run(client: &Client, request: &Request, rule: &Rule) {

@@ -1,12 +1,12 @@
 //! The step that applies access rules to a request's body.
 
-use listenmux_auth::{Audit, Denial, check_one_reading, metadata, target};
+use listenmux_auth::{Audit, Denial, metadata, target};
 use listenmux_call::{Call, Refusal};
 use listenmux_config::Search;
 use listenmux_wire::events::errors;
 use listenmux_wire::{Era, Method};
 
-use super::audit::note_denial;
+use super::audit::{note_denial, refuse_if_ambiguous};
 use super::links::reached_only_for_linking;
 use crate::bridge;
 use crate::events::webhooks;
@@ -59,15 +59,7 @@ pub fn check(audit: &Audit, client: &Client, call: &Call) -> Result<(), Refusal>
     if rights.is_banned() {
         return Err(deny(None));
     }
-    check_one_reading(request).inspect_err(|error| {
-        note_denial(
-            audit,
-            client,
-            request,
-            (Denial::Ambiguous, &error.message),
-            None,
-        )
-    })?;
+    refuse_if_ambiguous(audit, client, request)?;
     // A search finds only what the rules allow.
     let is_search = caller.server.is_own_tool(request, Search::SEARCH_TOOLS);
     if is_search

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use listenmux_auth::{Audit, Denial, check_one_reading, target};
+use listenmux_auth::{Audit, Denial, target};
 use listenmux_call::visit::Visitor;
 use listenmux_call::{Answer, Call, Fault, Refusal};
 use listenmux_config::{Override, Rule, Variable};
@@ -12,7 +12,7 @@ use listenmux_policy::{
 use listenmux_runtime::clock;
 use listenmux_wire::{List, Request, RpcError};
 
-use super::audit::{is_judged, note_denial, note_dry_run};
+use super::audit::{is_judged, note_denial, note_dry_run, refuse_if_ambiguous};
 use crate::caller::Caller;
 use crate::server::Server;
 use crate::step::{Answered, Answering, Client, Next, RoutedCall, finish};
@@ -54,15 +54,8 @@ pub fn judge(
     };
     // With rights, the rules have done this.
     if client.caller.rights.is_none()
-        && let Err(error) = check_one_reading(&call.request)
+        && let Err(error) = refuse_if_ambiguous(audit, client, &call.request)
     {
-        note_denial(
-            audit,
-            client,
-            &call.request,
-            (Denial::Ambiguous, &error.message),
-            None,
-        );
         return finish(Err(error));
     }
     if !is_judged(&call.request) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use listenmux_auth::{Audit, Denial, check_one_reading};
+use listenmux_auth::{Audit, Denial};
 use listenmux_call::rpc::Hints;
 use listenmux_call::{Answer, Call, Fault, answer, messages};
 use listenmux_config::Search;
@@ -13,7 +13,7 @@ use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Era, List, Method, Request, header};
 use serde_json::{Value, json};
 
-use super::audit::note_denial;
+use super::audit::{note_denial, refuse_if_ambiguous};
 use super::authorize;
 use super::policy::replace_arguments;
 use crate::admission::Allowance;
@@ -120,14 +120,7 @@ pub fn unwrap_call(audit: &Audit, mut routed: Box<RoutedCall>, next: Next) -> An
         return next.run(routed);
     };
     // Rewriting would settle an ambiguity, in a way that a proxy in front may not have.
-    if let Err(error) = check_one_reading(&call.request) {
-        note_denial(
-            audit,
-            client,
-            &call.request,
-            (Denial::Ambiguous, &error.message),
-            None,
-        );
+    if let Err(error) = refuse_if_ambiguous(audit, client, &call.request) {
         return finish(Err(error));
     }
     let (name, inner) = match inner_request(&call.request) {

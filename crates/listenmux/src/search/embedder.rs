@@ -3,16 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
-use http::{Method, StatusCode};
+use http::StatusCode;
 use listenmux_config::{ClientTls, Embeddings, Http2Setting};
 use listenmux_http::body;
-use listenmux_http::client::{BadOrigin, Client, Connector, OWN_AGENT};
-use listenmux_http::inflate::inflate;
+use listenmux_http::client::{BadOrigin, Client, Connector};
 use listenmux_runtime::{Recent, fingerprint, start_of, timeout};
 use listenmux_search::Vector;
-use listenmux_wire::header;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
@@ -145,23 +141,17 @@ impl Embedder {
 
     async fn exchange(&self, texts: &[&str]) -> Result<Vec<Vector>, Failure> {
         let body = json!({"model": self.config.model, "input": texts});
-        let mut request = http::Request::new(Bytes::from(body.to_string()));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.config.url.0.clone();
-        let headers = request.headers_mut();
-        headers.extend([
-            (CONTENT_TYPE, header::JSON),
-            (ACCEPT, header::JSON),
-            (USER_AGENT, OWN_AGENT),
-        ]);
-        for (name, value) in &self.config.headers {
-            headers.insert(name.0.clone(), value.0.clone());
-        }
-        let sent = self.client.send_repeatable(&request).await;
-        let mut response =
+        let Self { client, config, .. } = self;
+        let headers =
+            (config.headers.iter()).map(|(name, value)| (name.0.clone(), value.0.clone()));
+        let headers = Vec::from_iter(headers);
+        let sent = client
+            .ask_in_json(&config.url.0, headers, body.to_string())
+            .await;
+        let response =
             sent.map_err(|error| Failure::Outage(format!("it is unreachable: {error}")))?;
         match response.status() {
-            StatusCode::OK => _ = inflate(&mut response),
+            StatusCode::OK => {}
             StatusCode::BAD_REQUEST
             | StatusCode::PAYLOAD_TOO_LARGE
             | StatusCode::UNPROCESSABLE_ENTITY => {

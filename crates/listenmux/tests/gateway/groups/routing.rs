@@ -183,8 +183,9 @@ async fn a_uri_is_prefixed_however_it_is_spelled_and_wherever_it_stands() {
     let team = Team::start().await;
     let answer_to = async |result: String| {
         let text = format!(r#"{{"jsonrpc": "2.0", "id": 1, "result": {result}}}"#);
-        let reply = Reply::new(200, text).header("content-type", "application/json");
-        team.wiki.intercept(move |_| Some(reply.clone()));
+        let reply =
+            move || Reply::new(200, text.clone()).header("content-type", "application/json");
+        team.wiki.intercept(move |_| Some(reply()));
         team.client.call_tool("wiki__search").await.result().clone()
     };
     for length in [0, 30_000, 40_000, 300_000] {
