@@ -76,8 +76,8 @@ impl Naming {
         let (member, own) = match list {
             List::Resources => split_uri(name)?,
             _ => {
-                let (member, own) = self.unaliased(list, name).split_once("__")?;
-                (member, own.to_owned())
+                let (member, rest) = self.unaliased(list, name).split_once('_')?;
+                (member, rest.strip_prefix('_')?.to_owned())
             }
         };
         Some((self.members.get(member)?, own))

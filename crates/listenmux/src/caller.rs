@@ -146,6 +146,14 @@ impl Caller {
             .with_instances(credential, self.owner, principal);
     }
 
+    /// The same for one modern request, with only the instances that it can reach.
+    pub fn find_instances_for(&mut self, request: &Request) {
+        let credential = std::mem::take(&mut self.credential);
+        let principal = self.principal.as_deref();
+        self.credential =
+            (self.server).with_instances_for(request, credential, self.owner, principal);
+    }
+
     /// The request as the server may see it.
     pub fn outgoing(&self, head: &Parts, request: Request, era: Era) -> Call {
         // The limit on a request's head keeps it far below the size at which a map is full.

@@ -24,7 +24,7 @@ impl Front {
     ) -> impl Future<Output = Outcome> {
         // A legacy client's instances depend on its session, which the bridge reads.
         if call.era == Era::Modern {
-            client.caller.find_instances(None);
+            client.caller.find_instances_for(&call.request);
             call.lacks_param_headers = client.head.extensions.get::<Headerless>().is_some();
         }
         let is_stream =

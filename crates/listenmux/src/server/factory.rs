@@ -129,7 +129,6 @@ impl Factory {
             connection: before.map_or(0, |it| {
                 it.connection.wrapping_add(same_backend.is_none().into())
             }),
-            isolating_members: with_instances(&members),
             members,
             naming,
             stand_ins,
@@ -228,11 +227,6 @@ fn kept_connection(before: &Server, after: &ServerConfig) -> Result<Connection, 
     }
     let reached = (before.upstream.clone(), before.instances.clone());
     Ok((before.context.clone(), before.links.clone(), reached))
-}
-
-fn with_instances(members: &[Arc<Server>]) -> Vec<Arc<Server>> {
-    let isolating = members.iter().filter(|member| member.instances.is_some());
-    isolating.cloned().collect()
 }
 
 /// A part that outlives reloads.

@@ -8,6 +8,7 @@ use listenmux_auth::Principal;
 use listenmux_call::{Credential, Owner};
 use listenmux_hub::{Audience, Hubs};
 use listenmux_upstream::isolated::{ANONYMOUS_ID, Isolated, Listeners, note_subject};
+use listenmux_wire::{List, Method, Request};
 
 use super::Server;
 
@@ -19,24 +20,25 @@ fn caller_id(identity: &[u8]) -> Arc<str> {
 }
 
 impl Server {
-    /// Its own, or its members'.
-    fn all_instances(&self) -> impl Iterator<Item = &Arc<Isolated>> {
-        self.instances.iter().chain(self.instances_of_members())
-    }
-
-    fn instances_of_members(&self) -> impl Iterator<Item = &Arc<Isolated>> {
-        (self.isolating_members.iter()).flat_map(|member| &member.instances)
+    /// Its own, or those of these members.
+    fn instances_with<'a>(
+        &'a self,
+        members: &'a [Arc<Self>],
+    ) -> impl Iterator<Item = &'a Arc<Isolated>> {
+        let of_members = members.iter().flat_map(|member| &member.instances);
+        self.instances.iter().chain(of_members)
     }
 
     /// Whether some of the owner's calls run on an instance that nobody else uses.
     pub fn has_private_instance_for(&self, owner: Owner) -> bool {
-        self.all_instances().any(|all| all.is_private_for(owner))
+        self.instances_with(&self.members)
+            .any(|all| all.is_private_for(owner))
     }
 
     /// Whether a member might run the owner's call on such an instance, so that its answer is for nobody else.
     pub fn has_members_that_isolate(&self, owner: Owner) -> bool {
-        self.instances_of_members()
-            .any(|all| all.tells_apart(owner))
+        let mut of_members = self.members.iter().flat_map(|member| &member.instances);
+        of_members.any(|all| all.tells_apart(owner))
     }
 
     /// The credential with the instances that the owner has just now, and no others.
@@ -46,8 +48,40 @@ impl Server {
         owner: Owner,
         principal: Option<&Principal>,
     ) -> Credential {
+        self.with_instances_of(&self.members, credential, owner, principal)
+    }
+
+    /// The same for one request. A tool's call concerns one member, and a group may have thousands.
+    pub fn with_instances_for(
+        &self,
+        request: &Request,
+        credential: Credential,
+        owner: Owner,
+        principal: Option<&Principal>,
+    ) -> Credential {
+        let member = self.member_called_by(request);
+        let concerned = member.map_or(&self.members[..], std::slice::from_ref);
+        self.with_instances_of(concerned, credential, owner, principal)
+    }
+
+    fn member_called_by(&self, request: &Request) -> Option<&Arc<Self>> {
+        let is_of_member = request.is(&Method::CallTool) && self.search.is_none();
+        let naming = self.naming.as_ref().filter(|_| is_of_member)?;
+        let (member, _) = naming.inner(List::Tools, &request.name()?)?;
+        self.members.get(naming.members.get_index_of(member)?)
+    }
+
+    fn with_instances_of(
+        &self,
+        members: &[Arc<Self>],
+        credential: Credential,
+        owner: Owner,
+        principal: Option<&Principal>,
+    ) -> Credential {
         if let Some(principal) = principal
-            && self.all_instances().any(|all| all.may_start_instances())
+            && self
+                .instances_with(members)
+                .any(|all| all.may_start_instances())
         {
             note_subject(owner, &principal.subject);
         }
@@ -57,11 +91,12 @@ impl Server {
             None if shown.size() > 0 => caller_id(&shown.to_bytes()),
             None => ANONYMOUS_ID.into(),
         };
-        self.with_instances_named(credential, owner, &id)
+        self.with_instances_named(members, credential, owner, &id)
     }
 
     fn with_instances_named(
         &self,
+        members: &[Arc<Self>],
         mut credential: Credential,
         owner: Owner,
         caller_id: &dyn Fn() -> Arc<str>,
@@ -85,14 +120,9 @@ impl Server {
         for name in former {
             credential = credential.with_member(&name, Credential::default());
         }
-        // A credential that is kept may name an instance of a member that no longer has any.
-        let concerned = match credential.instance_count() {
-            0 => &self.isolating_members,
-            _ => &self.members,
-        };
-        for member in concerned {
+        for member in members {
             let before = credential.of_member(&member.name);
-            let after = member.with_instances_named(before.clone(), owner, caller_id);
+            let after = member.with_instances_named(&[], before.clone(), owner, caller_id);
             if after != before {
                 credential = credential.with_member(&member.name, after);
             }

@@ -67,8 +67,6 @@ pub struct Server {
     pub connection: u16,
     /// Empty unless it is a group.
     pub members: Vec<Arc<Server>>,
-    /// Those that have instances. Each call looks at these, and a group may have thousands of others.
-    isolating_members: Vec<Arc<Server>>,
     pub naming: Option<Arc<Naming>>,
     /// `None` unless it is a group with `search`.
     pub search: Option<Arc<Indexes>>,
