@@ -11,6 +11,7 @@ mod client;
 mod credentials;
 mod login;
 mod mcp;
+mod neighbourhood;
 mod noise;
 mod peers;
 mod plot;

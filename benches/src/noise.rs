@@ -47,7 +47,7 @@ impl std::fmt::Display for Noise {
 
 struct Tenant {
     server: Endpoint,
-    group: Endpoint,
+    group: Option<Endpoint>,
     large_call: String,
     attempts: AtomicUsize,
 }
@@ -57,7 +57,7 @@ impl Noise {
     pub fn make(
         self,
         server: &Endpoint,
-        group: &Endpoint,
+        group: Option<&Endpoint>,
         duration: Duration,
     ) -> impl Future<Output = Result<usize>> + use<> {
         let elsewhere = |endpoint: &Endpoint| Endpoint {
@@ -69,7 +69,7 @@ impl Noise {
         let tenant = Arc::new(Tenant {
             large_call: server.post(&large_call),
             server: elsewhere(server),
-            group: elsewhere(group),
+            group: group.map(elsewhere),
             attempts: 0.into(),
         });
         wait::on_thread(async move || {
@@ -87,6 +87,11 @@ impl Noise {
             let _ = tokio::join!(timeout(duration, join_all(clients)), sleep(duration));
             Ok(tenant.attempts.load(Relaxed))
         })
+    }
+
+    /// A proxy that knows nothing of MCP keeps no sessions.
+    pub fn needs_a_gateway(self) -> bool {
+        self == Self::ManySessions
     }
 
     fn clients(self) -> usize {
@@ -117,10 +122,12 @@ impl Noise {
                 drop(call);
                 send_and_wait(server, half).await
             }
-            Self::UnreadAnswers if client.is_multiple_of(4) => {
-                leave_unread(&tenant.group, &format!("upstream__{LARGE_TOOL}")).await
-            }
-            Self::UnreadAnswers => leave_unread(server, LARGE_TOOL).await,
+            Self::UnreadAnswers => match &tenant.group {
+                Some(group) if client.is_multiple_of(4) => {
+                    leave_unread(group, &format!("upstream__{LARGE_TOOL}")).await
+                }
+                _ => leave_unread(server, LARGE_TOOL).await,
+            },
             Self::HugeFilters => {
                 let uri = |number| Key::uri(&format!("file:///noise/{attempt}/{number}"));
                 let mut stream = Stream::listen(server, (0..20_000).map(uri).collect()).await?;

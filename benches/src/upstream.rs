@@ -1,5 +1,6 @@
 //! A lean MCP server on a thread of the harness. It answers at every path, and counts what it is asked.
 
+mod bulk;
 mod events;
 
 use std::{
@@ -16,7 +17,7 @@ use futures_util::stream;
 use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
-    body::{Frame, Incoming},
+    body::{Body as _, Frame, Incoming},
     server::conn::{http1, http2},
     service::service_fn,
 };
@@ -31,6 +32,7 @@ use tokio::{
     task::JoinSet,
 };
 
+use self::bulk::{BulkThread, Exchange};
 use crate::{
     client::{Endpoint, Fleet},
     mcp::{ACK, Event, Filter, Key, LISTEN, SUBSCRIPTION_ID, VERSION},
@@ -47,6 +49,9 @@ const HTTP2_STREAMS: u32 = 250;
 
 /// As with the official SDKs. A gateway closes a listen that it has replaced at the next one.
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
+
+/// A request with a longer body is bulky.
+const SMALL_BODY: u64 = 64 << 10;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -87,6 +92,7 @@ struct State {
     connections: JoinSet<()>,
     /// `None` if the server does not offer the Events extension.
     last_tick: Option<watch::Sender<Tick>>,
+    bulk_thread: Option<Arc<BulkThread>>,
 }
 
 pub struct Upstream {
@@ -128,6 +134,12 @@ impl Upstream {
         let upstream = Self::start()?;
         upstream.state.lock().last_tick = Some(watch::Sender::default());
         Ok(upstream)
+    }
+
+    /// From now on, listens, large requests and large answers over HTTP/1.1 cannot delay small calls.
+    pub fn with_bulk_thread(self) -> Result<Self> {
+        self.state.lock().bulk_thread = Some(BulkThread::start()?.into());
+        Ok(self)
     }
 
     /// Emits every tick that is still to come, up to `last`.
@@ -243,9 +255,19 @@ async fn accept(listener: TcpListener, state: Arc<Mutex<State>>) -> Result<()> {
 async fn serve(socket: TcpStream, state: Arc<Mutex<State>>) -> Result<()> {
     let mut start = [0; 3];
     socket.peek(&mut start).await?;
+    let (socket, is_http2) = (TokioIo::new(socket), start == *b"PRI");
+    let bulk_thread = state.lock().bulk_thread.clone();
+    if let Some(bulk_thread) = bulk_thread.filter(|_| !is_http2) {
+        let exchange = Exchange::default();
+        let marked = exchange.clone();
+        let service =
+            service_fn(move |request| respond_by_size(state.clone(), request, marked.clone()));
+        let connection = http1::Builder::new().serve_connection(socket, service);
+        bulk_thread.share(connection, exchange).await;
+        return Ok(());
+    }
     let service = service_fn(move |request| respond(state.clone(), request));
-    let socket = TokioIo::new(socket);
-    if start == *b"PRI" {
+    if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.max_concurrent_streams(HTTP2_STREAMS);
         Ok(builder.serve_connection(socket, service).await?)
@@ -273,6 +295,23 @@ struct Params {
     arguments: Value,
     cursor: Option<String>,
     max_events: Option<u64>,
+}
+
+async fn respond_by_size(
+    state: Arc<Mutex<State>>,
+    request: Request<Incoming>,
+    exchange: Exchange,
+) -> Result<Response<Body>> {
+    let has = |name, value| (request.headers().get(name)).is_some_and(|found| found == value);
+    let is_bulky = request.body().size_hint().lower() > SMALL_BODY
+        || has("mcp-method", LISTEN)
+        || has("mcp-name", LARGE_TOOL);
+    if !is_bulky {
+        return respond(state, request).await;
+    }
+    let bulky = exchange.become_bulky().await;
+    let response = respond(state, request).await?;
+    Ok(response.map(|body| bulky.until_the_end_of(body)))
 }
 
 async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result<Response<Body>> {
@@ -373,7 +412,8 @@ struct Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.state.lock().listens.remove(self.slot);
+        // A large filter takes long to free, so that happens outside the lock.
+        let _listen = self.state.lock().listens.remove(self.slot);
     }
 }
 

@@ -4,11 +4,13 @@ pub mod calls;
 mod fleet;
 mod http1;
 mod http2;
+mod pacer;
 mod poller;
 mod stream;
 
 pub use fleet::{Fleet, JOINING_AT_ONCE, concurrently};
 pub use http1::{Connection, Endpoint};
 pub use http2::Multiplexer;
+pub use pacer::Pacer;
 pub use poller::Poller;
 pub use stream::Stream;

@@ -194,6 +194,17 @@ impl Peer {
         .await
     }
 
+    /// Starts nginx with a config for noisy clients and for streams.
+    pub async fn relay_noise(
+        setup: &Setup,
+        address: SocketAddr,
+        upstream: SocketAddr,
+    ) -> Result<Process> {
+        let config = nginx_config(include_str!("../../peers/nginx-noisy.conf"), "")
+            .replace("@UPSTREAM@", &upstream.to_string());
+        Self::Nginx.configured(setup, address, &config).await
+    }
+
     async fn configured(self, setup: &Setup, address: SocketAddr, config: &str) -> Result<Process> {
         let mut command = Command::new(self.locate(setup)?.0);
         let config = config

@@ -8,18 +8,18 @@ use serde_json::{Value, json};
 
 use crate::{
     Setup,
-    client::{Endpoint, Fleet, calls::Callers},
-    mcp::Key,
+    client::Endpoint,
+    neighbourhood::{Neighbourhood, Routes},
     noise::Noise,
-    peers::Gateway,
+    peers::{Gateway, Peer},
+    process::{self, Process},
     report::Report,
     table::{MIB, Samples, Table},
     upstream::Upstream,
 };
 
 const LIMIT_MIB: f64 = 256.0;
-const STREAMS: usize = 1_000;
-const CALLS_PER_SECOND: u32 = 200;
+const P99: &str = "99th percentile, ms";
 const CALM: Duration = Duration::from_secs(5);
 const RESIDENT: &str = "Resident MiB";
 const DESCRIPTORS: &str = "Descriptors";
@@ -32,22 +32,15 @@ pub struct Each {
     /// Default: all
     #[arg(long, value_delimiter = ',')]
     noises: Vec<Noise>,
+    /// Leaves out the runs with nginx in the gateway's place
+    #[arg(long)]
+    no_control: bool,
 }
 
 #[derive(Args)]
 pub struct Soak {
     #[arg(long, default_value_t = 1_200)]
     seconds: u64,
-}
-
-/// A gateway with its polite clients. Any failure of theirs is an error.
-struct Neighbourhood {
-    upstream: Upstream,
-    gateway: Gateway,
-    server: Endpoint,
-    residents: Fleet,
-    callers: Callers,
-    visits: usize,
 }
 
 fn config(upstream: &Upstream, timeout: &str) -> Value {
@@ -59,101 +52,103 @@ fn config(upstream: &Upstream, timeout: &str) -> Value {
     })
 }
 
-fn keys() -> [Key; 2] {
-    [Key::Tools, Key::uri("file:///common")]
+async fn behind_gateway(setup: &Setup) -> Result<(Neighbourhood, Gateway)> {
+    let upstream = Upstream::start()?.with_bulk_thread()?;
+    let gateway = Gateway::start(setup, config(&upstream, "1m")).await?;
+    let routes = Routes {
+        polite: gateway.route("upstream"),
+        noisy: gateway.route("upstream"),
+        noisy_group: Some(gateway.route("team")),
+    };
+    let mut all = Neighbourhood::start(upstream, routes).await?;
+    all.live(CALM).await?;
+    Ok((all, gateway))
 }
 
-impl Neighbourhood {
-    async fn start(setup: &Setup) -> Result<Self> {
-        let upstream = Upstream::start()?;
-        let gateway = Gateway::start(setup, config(&upstream, "1m")).await?;
-        let (server, residents) = (gateway.route("upstream"), Fleet::default());
-        residents.join(&server, STREAMS, |_| keys().into()).await?;
-        let mut all = Self {
-            callers: Callers::connect(&server, 8).await?,
-            upstream,
-            gateway,
-            server,
-            residents,
-            visits: 0,
-        };
-        all.live(CALM).await?;
-        Ok(all)
-    }
+async fn behind_nginx(setup: &Setup) -> Result<(Neighbourhood, Process)> {
+    let upstream = Upstream::start()?.with_bulk_thread()?;
+    let endpoint = Endpoint::new(process::free_address()?, "/mcp");
+    let nginx = Peer::relay_noise(setup, endpoint.address, upstream.address).await?;
+    let routes = Routes {
+        polite: endpoint.clone(),
+        noisy: endpoint,
+        noisy_group: None,
+    };
+    let mut all = Neighbourhood::start(upstream, routes).await?;
+    all.live(Duration::from_secs(1)).await?;
+    Ok((all, nginx))
+}
 
-    /// Calls at a steady pace. Each second brings an event, and a newcomer with a URI of its own. Returns the latencies.
-    async fn live(&mut self, duration: Duration) -> Result<Vec<Duration>> {
-        let end = Instant::now() + duration;
-        let listening = async {
-            while let Some(left) = end.checked_duration_since(Instant::now()) {
-                self.visits += 1;
-                let own = Key::uri(&format!("file:///visitor/{}", self.visits));
-                let visitor = Fleet::default();
-                let joined = visitor.join(&self.server, 1, |_| vec![own.clone()]).await;
-                joined.context("a polite newcomer")?;
-                self.upstream.notify(&visitor, own).await?;
-                self.upstream.notify(&self.residents, Key::Tools).await?;
-                tokio::time::sleep(left.min(Duration::from_secs(1))).await;
-            }
-            Ok(())
-        };
-        let calling = self.callers.pace(CALLS_PER_SECOND, duration);
-        let calling = async { calling.await.context("a polite call") };
-        Ok(tokio::try_join!(calling, listening)?.0)
-    }
-
-    /// Returns the polite latencies, and the noise's attempts.
-    async fn endure(&mut self, noise: Noise, duration: Duration) -> Result<(Vec<Duration>, usize)> {
-        let noisy = noise.make(&self.server, &self.gateway.route("team"), duration);
-        let outcome = tokio::try_join!(self.live(duration), noisy);
-        outcome.with_context(|| format!("during {noise}"))
-    }
-
-    async fn restart_server(&mut self) -> Result<()> {
-        for key in keys() {
-            self.residents.expect(key);
-        }
-        self.upstream.drop_connections();
-        self.residents.settle().await.map(drop)
-    }
-
-    fn resident_mib(&self) -> Result<f64> {
-        Ok(self.gateway.process.resident_bytes()? / MIB)
-    }
+fn resident_mib(process: &Process) -> Result<f64> {
+    Ok(process.resident_bytes()? / MIB)
 }
 
 impl Each {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Beside a noisy tenant for {} s", self.seconds));
-        let mut table = Table::new([
+        let mut latency = Table::new([
             "Noisy attempts",
             "Median of polite calls, ms",
-            "99th percentile, ms",
-            "MiB before",
-            "MiB at the peak",
-            "MiB 5 s after",
+            P99,
+            "Slowest, ms",
+            "% of a CPU that it used",
         ]);
+        let mut memory = Table::new(["MiB before", "MiB at the peak", "MiB 5 s after"]);
         let noises = match self.noises.as_slice() {
             [] => Noise::value_variants(),
             chosen => chosen,
         };
+        let has_control = !self.no_control && !report.installed(setup, &[Peer::Nginx]).is_empty();
         for &noise in noises {
-            let mut all = Neighbourhood::start(setup).await?;
-            let before = all.resident_mib()?;
-            let (latencies, attempts) =
-                all.endure(noise, Duration::from_secs(self.seconds)).await?;
-            all.live(CALM).await?;
-            let after = all.resident_mib()?;
-            let peak = all.gateway.process.peak_resident_bytes()? / MIB;
-            let latencies = Samples::milliseconds(&latencies);
-            let (median, tail) = (latencies.median(), latencies.quantile(0.99));
-            table.record(noise, [attempts as f64, median, tail, before, peak, after]);
+            let (figures, [before, peak, after]) = self.beside_gateway(setup, noise).await?;
+            latency.record(noise, figures);
+            memory.record(noise, [before, peak, after]);
+            let what = format!("{noise}: 99th percentile of polite calls, ms");
+            report.at_most(&what, latency.cell(noise, P99), 25.0);
             report.at_most(&format!("{noise}: peak MiB"), Some(peak.into()), LIMIT_MIB);
             let ratio = Some((after / before).into());
             report.at_most(&format!("{noise}: memory after ÷ before"), ratio, 1.2);
+
+            if has_control && !noise.needs_a_gateway() {
+                let (mut all, nginx) = behind_nginx(setup).await?;
+                let figures = self.endure(&mut all, &nginx, noise).await;
+                let figures = figures.context("the control with nginx")?;
+                latency.record(format!("{noise}, with nginx"), figures);
+            }
         }
-        print!("{table}");
+        print!("{latency}\n{memory}");
         Ok(())
+    }
+
+    async fn beside_gateway(&self, setup: &Setup, noise: Noise) -> Result<([f64; 5], [f64; 3])> {
+        let (mut all, Gateway { process, .. }) = behind_gateway(setup).await?;
+        let before = resident_mib(&process)?;
+        let figures = self.endure(&mut all, &process, noise).await?;
+        all.live(CALM).await?;
+        let (after, peak) = (
+            resident_mib(&process)?,
+            process.peak_resident_bytes()? / MIB,
+        );
+        Ok((figures, [before, peak, after]))
+    }
+
+    async fn endure(
+        &self,
+        all: &mut Neighbourhood,
+        relay: &Process,
+        noise: Noise,
+    ) -> Result<[f64; 5]> {
+        let (cpu, start) = (relay.cpu()?, Instant::now());
+        let (latencies, attempts) = all.endure(noise, Duration::from_secs(self.seconds)).await?;
+        let busy_share = relay.cpu_micros_since(cpu)? / 1e6 / start.elapsed().as_secs_f64();
+        let latencies = Samples::milliseconds(&latencies);
+        Ok([
+            attempts as f64,
+            latencies.median(),
+            latencies.quantile(0.99),
+            latencies.max(),
+            100.0 * busy_share,
+        ])
     }
 }
 
@@ -163,7 +158,7 @@ impl Soak {
             "Noise, restarts and reloads for {} s",
             self.seconds
         ));
-        let mut all = Neighbourhood::start(setup).await?;
+        let (mut all, gateway) = behind_gateway(setup).await?;
         let mut table = Table::new([RESIDENT, DESCRIPTORS]);
         let (start, mut rounds, mut calls) = (Instant::now(), 0, 0);
         // The sessions come first, so that they have expired by the end of the round.
@@ -177,17 +172,17 @@ impl Soak {
             rounds += 1;
             all.restart_server().await?;
             let timeout = format!("{}s", 60 + rounds);
-            all.gateway
+            gateway
                 .reload(setup, config(&all.upstream, &timeout))
                 .await?;
             calls += all.live(2 * CALM).await?.len();
-            let descriptors = all.gateway.process.descriptors()? as f64;
+            let descriptors = gateway.process.descriptors()? as f64;
             table.record(
                 format!("round {rounds}"),
-                [all.resident_mib()?, descriptors],
+                [resident_mib(&gateway.process)?, descriptors],
             );
         }
-        let deliveries = all.residents.counts().deliveries;
+        let deliveries = all.deliveries();
         println!("{table}\n{calls} polite calls and {deliveries} deliveries, all checked.");
 
         ensure!(rounds >= 4, "a soak needs at least four rounds");
@@ -200,7 +195,7 @@ impl Soak {
             let what = format!("{column}, last quarter ÷ second");
             report.at_most(&what, Some(growth.into()), limit);
         }
-        let peak = all.gateway.process.peak_resident_bytes()? / MIB;
+        let peak = gateway.process.peak_resident_bytes()? / MIB;
         report.at_most("Peak MiB", Some(peak.into()), LIMIT_MIB);
         Ok(())
     }
