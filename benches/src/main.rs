@@ -51,7 +51,7 @@ struct Setup {
     /// Another build of the gateway, which `fanout` and `calls` measure as the peer `baseline`
     #[arg(long, global = true)]
     baseline: Option<PathBuf>,
-    /// Workers of the gateway, nginx and HAProxy
+    /// Workers of the gateway, nginx, HAProxy and Envoy
     #[arg(long, global = true, default_value_t = 1)]
     workers: usize,
     /// Rounds of each comparison

@@ -6,7 +6,9 @@ use crate::{
 };
 
 const PANEL_WIDTH: usize = 540;
-const PANEL_HEIGHT: usize = 190;
+const HEADING_HEIGHT: usize = 52;
+const ROW_HEIGHT: usize = 24;
+const MARGIN: usize = 18;
 const BAR_START: f64 = 215.0;
 const BAR_SPAN: f64 = 250.0;
 
@@ -17,11 +19,13 @@ pub struct Panel {
 }
 
 pub fn svg(panels: &[Panel]) -> String {
-    let (width, height) = (PANEL_WIDTH * 2, PANEL_HEIGHT * panels.len().div_ceil(2));
+    let most_bars = panels.iter().map(|panel| panel.bars.len()).max();
+    let panel_height = HEADING_HEIGHT + most_bars.unwrap_or(0) * ROW_HEIGHT + MARGIN;
+    let (width, height) = (PANEL_WIDTH * 2, panel_height * panels.len().div_ceil(2));
     let panels: String = panels
         .iter()
         .enumerate()
-        .map(|(index, panel)| panel.draw(index))
+        .map(|(index, panel)| panel.draw(index % 2 * PANEL_WIDTH, index / 2 * panel_height))
         .collect();
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
@@ -32,9 +36,8 @@ pub fn svg(panels: &[Panel]) -> String {
 }
 
 impl Panel {
-    fn draw(&self, index: usize) -> String {
+    fn draw(&self, left: usize, top: usize) -> String {
         let Self { title, unit, bars } = self;
-        let (left, top) = (index % 2 * PANEL_WIDTH, index / 2 * PANEL_HEIGHT);
         let scale = BAR_SPAN
             / bars
                 .iter()
@@ -63,7 +66,7 @@ fn bar(row: usize, name: &str, samples: &Samples, scale: f64) -> String {
     } else {
         "darkgray"
     };
-    let (top, label) = (52 + row * 24, figure(samples.median()));
+    let (top, label) = (HEADING_HEIGHT + row * ROW_HEIGHT, figure(samples.median()));
     format!(
         r#"<g transform="translate({BAR_START} {top})">
 <text x="-8" y="13" text-anchor="end">{name}</text>

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     net::{SocketAddr, TcpListener},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
 };
@@ -14,6 +14,9 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use crate::wait;
+
+/// In its directory. It has both standard output and standard error.
+const OUTPUT: &str = "log";
 
 /// Dropping it kills it and its descendants.
 pub struct Process {
@@ -28,7 +31,7 @@ impl Process {
         let directory = TempDir::with_prefix("listenmux-bench-")?;
         let mut command = command(directory.path())?;
         let name = command.get_program().display().to_string();
-        let log = File::create(directory.path().join("log"))?;
+        let log = File::create(directory.path().join(OUTPUT))?;
         command
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -45,11 +48,15 @@ impl Process {
     /// Everything that it has printed. It is an error if it has exited.
     pub fn output(&mut self) -> Result<String> {
         let status = self.child.try_wait()?;
-        let output = fs::read_to_string(self.directory.path().join("log"))?;
+        let output = fs::read_to_string(self.output_file())?;
         match status {
             Some(status) => bail!("{} ended with {status}: {}", self.name, output.trim()),
             None => Ok(output),
         }
+    }
+
+    pub fn output_file(&self) -> PathBuf {
+        self.directory.path().join(OUTPUT)
     }
 
     pub async fn accepting(mut self, address: SocketAddr) -> Result<Self> {

@@ -2,14 +2,9 @@
 
 mod bulk;
 mod events;
+mod large;
 
-use std::{
-    collections::HashSet,
-    convert::Infallible,
-    net::SocketAddr,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashSet, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -33,6 +28,7 @@ use tokio::{
 };
 
 use self::bulk::{BulkThread, Exchange};
+pub use self::large::Shape;
 use crate::{
     client::{Endpoint, Fleet},
     mcp::{ACK, Event, Filter, Key, LISTEN, SUBSCRIPTION_ID, VERSION},
@@ -42,7 +38,7 @@ use crate::{
 
 /// A tool that takes a second.
 pub const SLOW_TOOL: &str = "slow";
-/// A tool that answers with as many MiB as its argument `mib` says, and with 8 by default.
+/// A tool that answers with as many MiB as its argument `mib` says, and with 8 by default. `shape` is a [`Shape`].
 pub const LARGE_TOOL: &str = "large";
 /// On one connection. It is what Go's servers allow, and so what a gateway can count on.
 const HTTP2_STREAMS: u32 = 250;
@@ -62,6 +58,8 @@ pub struct Counts {
     pub listens: usize,
     pub uris_named: usize,
     pub tool_lists: usize,
+    /// The different paths that got a `server/discover`.
+    pub paths_probed: usize,
     /// Every `events/stream` so far, also those that have ended.
     pub event_streams: usize,
     pub event_polls: usize,
@@ -86,6 +84,7 @@ struct Listen {
 struct State {
     listens: Slab<Listen>,
     counts: Counts,
+    probed: HashSet<String>,
     tool_list: ToolList,
     /// Listed in place of `echo`.
     tools: Option<Vec<Value>>,
@@ -169,6 +168,7 @@ impl Upstream {
         let state = self.state.lock();
         Counts {
             open_listens: state.listens.len(),
+            paths_probed: state.probed.len(),
             ..state.counts
         }
     }
@@ -325,7 +325,7 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
         ticks::POLL => events::poll(&mut state.lock(), &params)?,
         "events/list" => events::list(),
         "tools/call" if params.name == LARGE_TOOL => {
-            return large_answer(&id, params.arguments["mib"].as_u64().unwrap_or(8));
+            return large::answer(&id, &params.arguments);
         }
         "tools/call" if params.name == SLOW_TOOL => {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -336,7 +336,7 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
         "prompts/list" => json!({"prompts": []}),
         "resources/list" => json!({"resources": []}),
         "resources/templates/list" => json!({"resourceTemplates": []}),
-        "server/discover" => discover(&state.lock()),
+        "server/discover" => discover(&mut state.lock(), head.uri.path()),
         _ => {
             return answer(
                 &json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "unknown method"}}),
@@ -347,7 +347,8 @@ async fn respond(state: Arc<Mutex<State>>, request: Request<Incoming>) -> Result
     answer(&json!({"jsonrpc": "2.0", "id": id, "result": result}))
 }
 
-fn discover(state: &State) -> Value {
+fn discover(state: &mut State, path: &str) -> Value {
+    state.probed.insert(path.to_owned());
     let mut capabilities = json!({
         "tools": {"listChanged": true},
         "prompts": {"listChanged": true},
@@ -356,7 +357,7 @@ fn discover(state: &State) -> Value {
     if state.last_tick.is_some() {
         capabilities["extensions"] = json!({"io.modelcontextprotocol/events": {}});
     }
-    json!({"supportedVersions": [VERSION], "capabilities": capabilities})
+    json!({"supportedVersions": [VERSION], "capabilities": capabilities, "ttlMs": 0, "cacheScope": "private"})
 }
 
 fn event_stream(frames: Body) -> Result<Response<Body>> {
@@ -370,21 +371,6 @@ fn answer(message: &Value) -> Result<Response<Body>> {
     Ok(Response::builder()
         .header(CONTENT_TYPE, "application/json")
         .body(body)?)
-}
-
-fn large_answer(id: &Value, mib: u64) -> Result<Response<Body>> {
-    // Prose, with the escapes that a reader of JSON has to stop at.
-    const LINE: &[u8; 64] = br#"A line of a long file, with a \"quotation\" and with an ending\n"#;
-    static TEXT: LazyLock<Bytes> = LazyLock::new(|| LINE.repeat((1 << 20) / LINE.len()).into());
-    let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"text":""#);
-    let pieces = [start.into()]
-        .into_iter()
-        .chain((0..mib).map(|_| TEXT.clone()))
-        .chain([Bytes::from_static(br#""}}"#)]);
-    let frames = stream::iter(pieces.map(|piece| Ok(Frame::data(piece))));
-    Ok(Response::builder()
-        .header(CONTENT_TYPE, "application/json")
-        .body(StreamBody::new(frames).boxed_unsync())?)
 }
 
 async fn list_tools(state: &Mutex<State>) -> Value {

@@ -34,11 +34,12 @@ impl Call {
         })
     }
 
-    async fn echo(endpoint: &Endpoint, id: u64) -> Result<Self> {
+    /// A call of a tool that answers with its argument.
+    pub async fn echo(endpoint: &Endpoint, tool: &str, id: u64) -> Result<Self> {
         let text = format!("from caller {id}.");
         Self::prepare(
             endpoint,
-            &Request::tool(id, "echo", json!({"text": text})),
+            &Request::tool(id, tool, json!({"text": text})),
             &text,
         )
         .await
@@ -57,6 +58,12 @@ impl Call {
             self.expected
         );
         Ok(())
+    }
+
+    /// Sends it, and tells whether the response has this HTTP status.
+    pub async fn is_refused_with(&mut self, status: u16) -> bool {
+        let start = format!("HTTP {status}:");
+        (self.send().await).is_err_and(|error| error.to_string().starts_with(&start))
     }
 }
 
@@ -83,12 +90,13 @@ fn answer_in(body: &str) -> Result<Message<'_>> {
     serde_json::from_str(json).with_context(|| format!("the answer {body:.400}"))
 }
 
-/// Connections that each call the `echo` tool.
-pub struct Callers(Vec<Call>);
+/// Connections that each repeat one request.
+pub struct Callers(pub Vec<Call>);
 
 impl Callers {
+    /// Each calls the `echo` tool.
     pub async fn connect(endpoint: &Endpoint, connections: u64) -> Result<Self> {
-        try_join_all((0..connections).map(|id| Call::echo(endpoint, id)))
+        try_join_all((0..connections).map(|id| Call::echo(endpoint, "echo", id)))
             .await
             .map(Self)
     }

@@ -30,6 +30,9 @@ use crate::{
 
 pub const DEMO_RESOURCE: &str = "file:///project/config.json";
 
+const INSTALL_FROM_PYPI: &str = "python3 -m venv benches/peers/.venv && \
+    benches/peers/.venv/bin/pip install -r benches/peers/requirements.txt";
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Peer {
     Listenmux,
@@ -41,6 +44,8 @@ pub enum Peer {
     Nchan,
     Nginx,
     Haproxy,
+    Envoy,
+    Fastmcp,
     McpProxy,
     Typescript,
     Python,
@@ -58,6 +63,8 @@ impl fmt::Display for Peer {
             Self::Nchan => "Nchan",
             Self::Nginx => "nginx",
             Self::Haproxy => "HAProxy",
+            Self::Envoy => "Envoy",
+            Self::Fastmcp => "FastMCP's proxy",
             Self::McpProxy => "mcp-proxy",
             Self::Typescript => "TypeScript SDK",
             Self::Python => "Python SDK",
@@ -96,6 +103,17 @@ impl Peer {
             Self::Floor | Self::Hyper => return Ok((env::current_exe()?, None)),
             Self::Nginx => (alone(on_path("nginx")), "apt-get install nginx"),
             Self::Haproxy => (alone(on_path("haproxy")), "apt-get install haproxy"),
+            Self::Envoy => (
+                alone(in_checkout("benches/peers/.venv/bin/envoy").or_else(|| on_path("envoy"))),
+                INSTALL_FROM_PYPI,
+            ),
+            Self::Fastmcp => (
+                with(
+                    in_checkout("benches/peers/.venv/bin/python"),
+                    in_checkout("benches/peers/fastmcp_proxy.py"),
+                ),
+                INSTALL_FROM_PYPI,
+            ),
             Self::Nchan => (
                 with(
                     on_path("nginx"),
@@ -160,16 +178,12 @@ impl Peer {
     ) -> Result<Process> {
         let (_, module) = Self::Nchan.locate(setup)?;
         let modules = format!("load_module {};", module.unwrap_or_default().display());
-        let tls = tls.map(|tls| {
-            let (cert, key) = (&tls["cert"], &tls["key"]);
-            format!("ssl; ssl_protocols TLSv1.3; ssl_certificate {cert}; ssl_certificate_key {key}")
-        });
         let config = nginx_config(include_str!("../../peers/nchan.conf"), &modules)
-            .replace("@TLS@", &tls.unwrap_or_default());
+            .replace("@TLS@", &tls.map(nginx_tls).unwrap_or_default());
         Self::Nchan.configured(setup, address, &config).await
     }
 
-    /// Starts a general-purpose proxy.
+    /// Starts a proxy other than the gateway.
     pub async fn relay(
         self,
         setup: &Setup,
@@ -179,6 +193,16 @@ impl Peer {
         let config = match self {
             Self::Nginx => nginx_config(include_str!("../../peers/nginx.conf"), ""),
             Self::Haproxy => include_str!("../../peers/haproxy.cfg").to_owned(),
+            Self::Envoy => include_str!("../../peers/envoy.yaml")
+                .replace("@PORT@", &address.port().to_string())
+                .replace("@UPSTREAM_PORT@", &upstream.port().to_string()),
+            Self::Fastmcp => {
+                let (python, script) = self.locate(setup)?;
+                let mut command = Command::new(python);
+                command.args(script).arg(address.port().to_string());
+                command.arg(Endpoint::new(upstream, "/mcp").url());
+                return Process::spawn(|_| Ok(command))?.accepting(address).await;
+            }
             Self::Hyper => {
                 let mut command = Command::new(self.locate(setup)?.0);
                 command.args(["serve-hyper", &address.to_string(), &upstream.to_string()]);
@@ -205,16 +229,37 @@ impl Peer {
         Self::Nginx.configured(setup, address, &config).await
     }
 
+    /// Starts nginx with TLS, and with `access.log` in its directory. `tls` is as for `serve_nchan`.
+    pub async fn relay_tls(
+        setup: &Setup,
+        address: SocketAddr,
+        upstream: SocketAddr,
+        tls: &Value,
+    ) -> Result<Process> {
+        let config = nginx_config(include_str!("../../peers/nginx-tls.conf"), "")
+            .replace("@UPSTREAM@", &upstream.to_string())
+            .replace("@TLS@", &nginx_tls(tls));
+        Self::Nginx.configured(setup, address, &config).await
+    }
+
     async fn configured(self, setup: &Setup, address: SocketAddr, config: &str) -> Result<Process> {
         let mut command = Command::new(self.locate(setup)?.0);
         let config = config
             .replace("@ADDRESS@", &address.to_string())
             .replace("@WORKERS@", &setup.workers.to_string());
         let process = Process::spawn(|directory: &Path| {
-            let file = directory.join("config");
+            // Envoy tells the format by the name.
+            let file = directory.join(match self {
+                Self::Envoy => "config.yaml",
+                _ => "config",
+            });
             fs::write(&file, config)?;
             match self {
                 Self::Haproxy => command.args(["-db", "-f"]).arg(file),
+                Self::Envoy => command
+                    .args(["--disable-hot-restart", "--log-level", "error"])
+                    .args(["--concurrency", &setup.workers.to_string(), "-c"])
+                    .arg(file),
                 _ => command
                     .args(["-e", "stderr", "-p"])
                     .arg(directory)
@@ -237,6 +282,12 @@ impl Peer {
         };
         Call::prepare(endpoint, &Request::tool(1, tool, arguments), "content").await
     }
+}
+
+/// The end of a `listen` directive, and the directives that go with it.
+fn nginx_tls(tls: &Value) -> String {
+    let (cert, key) = (&tls["cert"], &tls["key"]);
+    format!("ssl; ssl_protocols TLSv1.3; ssl_certificate {cert}; ssl_certificate_key {key}")
 }
 
 fn nginx_config(site: &str, modules: &str) -> String {

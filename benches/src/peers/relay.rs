@@ -1,4 +1,4 @@
-//! A program that relays calls to a server: the gateway, or a general-purpose proxy.
+//! A program that relays calls to a server: the gateway, or another proxy.
 
 use anyhow::Result;
 use serde_json::json;

@@ -1,29 +1,21 @@
 //! What a small relayed `tools/call` costs.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::in_turns;
+use super::load::{CPU, Load, Row};
 use crate::{
     Setup,
-    client::calls::{Call, Callers},
+    client::calls::Call,
     credentials::Credentials,
     login::Login,
     mcp::Request,
     peers::{Gateway, Peer, Relay},
     report::Report,
-    table::{Samples, Table},
     upstream::Upstream,
     wait,
 };
-
-const CPU: &str = "CPU µs per call";
-const COLUMNS: [&str; 4] = [CPU, "Calls a second", "Median, ms", "99th percentile, ms"];
-/// Fills the pool of upstream connections, and the processor's caches.
-const WARM_UP: Duration = Duration::from_millis(30);
 
 #[derive(Args)]
 pub struct BesideProxies {
@@ -32,7 +24,7 @@ pub struct BesideProxies {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "listenmux,nginx,listenmux-http2,haproxy,hyper"
+        default_value = "listenmux,nginx,listenmux-http2,haproxy,envoy,hyper"
     )]
     peers: Vec<Peer>,
 }
@@ -41,16 +33,16 @@ impl BesideProxies {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Calls on {} connections", self.load.connections));
         let upstream = Upstream::start()?;
-        let mut relays = Vec::new();
+        let mut rows = Vec::new();
         for peer in report.installed(setup, &self.peers) {
-            relays.push(Relay::start(peer, setup, &upstream).await?);
+            rows.push(Row::echoing(Relay::start(peer, setup, &upstream).await?));
         }
-        let mut table = self.load.compare(setup, &relays).await?;
+        let mut table = self.load.compare(setup, &rows).await?;
         report.plot(&table, CPU);
         table.add_ratios_to(Peer::Nginx);
         table.add_ratios_to(Peer::Baseline);
         print!("{table}");
-        for (peer, limit) in [(Peer::Listenmux, 1.15), (Peer::ListenmuxHttp2, 0.8)] {
+        for (peer, limit) in [(Peer::Listenmux, 0.9), (Peer::ListenmuxHttp2, 0.7)] {
             let ratio = table.ratio(peer, Peer::Nginx, CPU);
             report.at_most(&format!("CPU per call ÷ nginx's, of {peer}"), ratio, limit);
         }
@@ -58,19 +50,10 @@ impl BesideProxies {
     }
 }
 
-#[derive(Args)]
-pub struct Load {
-    #[arg(long, default_value_t = 64)]
-    connections: u64,
-    /// The length of each turn
-    #[arg(long, default_value_t = 200)]
-    milliseconds: u64,
-}
-
 impl Load {
     pub async fn run_with_two_workers(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Two workers, on {} connections", self.connections));
-        let (upstream, mut relays) = (Upstream::start()?, Vec::new());
+        let (upstream, mut rows) = (Upstream::start()?, Vec::new());
         let [one, two] = ["one worker", "two workers"];
         for (name, workers) in [(one, 1), (two, 2)] {
             let setup = Setup {
@@ -78,9 +61,9 @@ impl Load {
                 ..setup.clone()
             };
             let gateway = Gateway::before(&setup, &upstream.endpoint(), json!({})).await?;
-            relays.push(Relay::of_gateway(name, gateway));
+            rows.push(Row::echoing(Relay::of_gateway(name, gateway)));
         }
-        let table = self.compare(setup, &relays).await?;
+        let table = self.compare(setup, &rows).await?;
         print!("{table}");
         let what = "Calls for each CPU-second ÷ one worker's";
         report.at_least(what, table.ratio(one, two, CPU), 0.9);
@@ -113,7 +96,7 @@ impl Load {
             authenticated(jwt_row, with_jwt, token).await?,
             authenticated(login_row, with_login, login_token).await?,
         ];
-        let mut table = self.compare(setup, &relays).await?;
+        let mut table = self.compare(setup, &relays.map(Row::echoing)).await?;
         table.add_ratios_to("no auth");
         print!("{table}");
         let what = "CPU per call with a login token ÷ with a JWT";
@@ -146,49 +129,19 @@ impl Load {
             authenticated("JWT", with_jwt, token).await?,
             judged,
         ];
-        let mut table = self.compare(setup, &relays).await?;
+        let mut table = self.compare(setup, &relays.map(Row::echoing)).await?;
         table.add_ratios_to(plain_row);
         print!("{table}");
         let what = "CPU per call under a policy ÷ a plain call's";
         report.at_most(what, table.ratio(policy_row, plain_row, CPU), 1.35);
         Ok(())
     }
-
-    async fn compare(&self, setup: &Setup, relays: &[Relay]) -> Result<Table<4>> {
-        let mut table = Table::new(COLUMNS);
-        for relay in in_turns(setup, relays) {
-            table.record(&relay.name, self.measure(relay).await?);
-        }
-        Ok(table)
-    }
-
-    async fn measure(&self, relay: &Relay) -> Result<[f64; 4]> {
-        let process = &relay.process;
-        let mut callers = Callers::connect(&relay.endpoint, self.connections).await?;
-        callers.saturate(WARM_UP).await?;
-        let (cpu, start) = (process.cpu()?, Instant::now());
-        let latencies = (callers.saturate(Duration::from_millis(self.milliseconds))).await?;
-        let (cpu, seconds) = (
-            process.cpu_micros_since(cpu)?,
-            start.elapsed().as_secs_f64(),
-        );
-        let (calls, latencies) = (latencies.len() as f64, Samples::milliseconds(&latencies));
-        Ok([
-            cpu / calls,
-            calls / seconds,
-            latencies.median(),
-            latencies.quantile(0.99),
-        ])
-    }
 }
 
 /// A row that calls with `bearer`, once the gateway has shown that it wants one.
 async fn authenticated(row: &str, mut gateway: Gateway, bearer: String) -> Result<Relay> {
-    let anonymous = Callers::connect(&gateway.endpoint, 1)
-        .await?
-        .saturate(Duration::from_millis(100))
-        .await;
-    let refused = anonymous.is_err_and(|error| error.to_string().starts_with("HTTP 401"));
+    let mut anonymous = Call::echo(&gateway.endpoint, "echo", 1).await?;
+    let refused = anonymous.is_refused_with(401).await;
     ensure!(refused, "{row}: a call with no credential did not get 401");
     gateway.endpoint.bearer = Some(bearer);
     Ok(Relay::of_gateway(row, gateway))

@@ -35,12 +35,7 @@ impl BesideNchan {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Fan-out to {} streams", self.streams));
         let table = compare(setup, report, &self.peers, self.streams, self.events).await?;
-        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 750.0);
-        report.at_most(
-            "CPU per delivery ÷ Nchan's",
-            table.ratio(Peer::Listenmux, Peer::Nchan, CPU),
-            0.8,
-        );
+        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 512.0);
         report.at_most(
             "Time to the last client ÷ Nchan's",
             table.ratio(Peer::Listenmux, Peer::Nchan, LAST),
@@ -96,7 +91,7 @@ impl OverTls {
         report.plot(&table, RESIDENT);
         table.add_ratios(Peer::Listenmux);
         print!("{table}");
-        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 5000.0);
+        report.at_most(RESIDENT, table.cell(Peer::Listenmux, RESIDENT), 2500.0);
         Ok(())
     }
 }
@@ -104,9 +99,9 @@ impl OverTls {
 #[derive(Args)]
 pub struct BesideFloor {
     /// For each peer. The harness holds them all at once
-    #[arg(long, default_value_t = 9000)]
+    #[arg(long, default_value_t = 6000)]
     streams: usize,
-    #[arg(long, value_delimiter = ',', default_value = "listenmux,floor")]
+    #[arg(long, value_delimiter = ',', default_value = "listenmux,nchan,floor")]
     peers: Vec<Peer>,
 }
 
@@ -126,8 +121,10 @@ impl BesideFloor {
         }
         table.add_ratios(Peer::Listenmux);
         print!("{table}");
-        let ratio = table.ratio(Peer::Listenmux, Peer::Floor, CPU);
-        report.at_most("CPU per delivery ÷ the write loop's", ratio, 1.1);
+        let ratio_to = |base| table.ratio(Peer::Listenmux, base, CPU);
+        report.at_most("CPU per delivery ÷ Nchan's", ratio_to(Peer::Nchan), 0.7);
+        let what = "CPU per delivery ÷ the write loop's";
+        report.at_most(what, ratio_to(Peer::Floor), 1.0);
         Ok(())
     }
 }
@@ -172,7 +169,7 @@ impl Joins {
         table.add_ratios(Peer::Listenmux);
         print!("{table}");
         let ratio = table.ratio(Peer::Listenmux, Peer::Nchan, JOIN);
-        report.at_most("CPU per join ÷ Nchan's", ratio, 1.0);
+        report.at_most("CPU per join ÷ Nchan's", ratio, 0.95);
         Ok(())
     }
 }

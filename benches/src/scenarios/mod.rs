@@ -7,10 +7,13 @@ mod events;
 mod fanout;
 mod flood;
 mod group;
+mod group_calls;
 mod growth;
 mod http2;
 mod idle;
 mod large;
+mod load;
+mod mcp_calls;
 mod mixed;
 mod neighbours;
 mod overload;
@@ -20,6 +23,8 @@ mod rules;
 mod scale;
 mod scopes;
 mod search;
+mod secured;
+mod servers;
 mod soak;
 mod stampede;
 mod teams;
@@ -37,7 +42,7 @@ pub enum Scenario {
     Fanout(fanout::BesideNchan),
     /// The same beside mcp-proxy and the SDK servers, at a size that they accept
     McpFanout(fanout::BesideMcp),
-    /// CPU per delivery beside the bare write loop, event by event
+    /// CPU per delivery beside Nchan and the bare write loop, event by event
     Delivery(fanout::BesideFloor),
     /// CPU for a client to join, beside Nchan
     Joins(fanout::Joins),
@@ -49,22 +54,30 @@ pub enum Scenario {
     Events(events::Options),
     /// The latency and CPU of webhooks, with and without dead receivers
     Webhooks(webhooks::Options),
-    /// CPU per relayed call, beside nginx, HAProxy and a minimal hyper proxy
+    /// CPU per relayed call, beside nginx, HAProxy, Envoy and a minimal hyper proxy
     Calls(calls::BesideProxies),
+    /// CPU per call and per list, beside FastMCP's proxy and nginx
+    McpCalls(mcp_calls::Options),
+    /// CPU per call with TLS, a JWT, rules and an audit line, beside nginx with TLS and an access log
+    Secured(load::Load),
+    /// CPU per call through a group, beside a direct one
+    GroupCalls(group_calls::Options),
     /// Calls for each CPU-second, with two workers and with one
-    Workers(calls::Load),
+    Workers(load::Load),
     /// CPU and memory for a large answer, beside nginx
     Large(large::Options),
     /// CPU per call with an API key, a JWT and a login token
-    Auth(calls::Load),
+    Auth(load::Load),
     /// CPU per call with a JWT, 100 rules, a quota and an audit line, beside a plain call
-    Policy(calls::Load),
+    Policy(load::Load),
     /// The latency of calls during a fan-out
     BusyCalls(busy_calls::Options),
     /// Upstream calls when every client lists again at once
     Stampede(stampede::Options),
     /// Ten times the streams, URIs, scopes and servers
     Scale(scale::Options),
+    /// Memory and bytes of /metrics for each idle server
+    Servers(servers::Options),
     /// CPU and keep-alives while nothing happens
     Idle(idle::Options),
     /// Mixed filters on one listen to the TypeScript server
@@ -109,6 +122,10 @@ impl Scenario {
             Self::Events(options) => options.run(setup, report).await,
             Self::Webhooks(options) => options.run(setup, report).await,
             Self::Calls(options) => options.run(setup, report).await,
+            Self::McpCalls(options) => options.run(setup, report).await,
+            Self::Secured(load) => secured::run(load, setup, report).await,
+            Self::GroupCalls(options) => options.run(setup, report).await,
+            Self::Servers(options) => options.run(setup, report).await,
             Self::Delivery(options) => options.run(setup, report).await,
             Self::Joins(options) => options.run(setup, report).await,
             Self::Workers(load) => load.run_with_two_workers(setup, report).await,

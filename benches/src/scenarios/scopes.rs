@@ -34,7 +34,7 @@ impl Options {
             table.record(peer, self.measure(setup, peer).await?);
         }
         print!("{table}");
-        for (peer, limit) in [(Peer::Listenmux, 16_000.0), (Peer::ListenmuxHttp2, 6000.0)] {
+        for (peer, limit) in [(Peer::Listenmux, 4000.0), (Peer::ListenmuxHttp2, 6000.0)] {
             report.at_most(
                 &format!("{RESIDENT}, of {peer}"),
                 table.cell(peer, RESIDENT),

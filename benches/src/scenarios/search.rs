@@ -44,7 +44,7 @@ fn words(number: usize) -> (&'static str, &'static str) {
     (VERBS[number % VERBS.len()], NOUNS[number % NOUNS.len()])
 }
 
-fn tool(number: usize) -> Value {
+pub fn tool(number: usize) -> Value {
     let (verb, noun) = words(number);
     let text = |about: &str| json!({"type": "string", "description": format!("The {about} of the {noun}")});
     json!({
