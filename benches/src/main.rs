@@ -7,8 +7,10 @@
     reason = "it serves nobody"
 )]
 
+mod churn;
 mod client;
 mod credentials;
+mod levels;
 mod login;
 mod mcp;
 mod neighbourhood;

@@ -1,6 +1,9 @@
 //! Polite clients and a noisy tenant, who reach one server through the same proxy.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 
@@ -29,7 +32,7 @@ pub struct Neighbourhood {
     routes: Routes,
     residents: Fleet,
     callers: Pacer,
-    visits: usize,
+    visits: Cell<usize>,
 }
 
 fn keys() -> [Key; 2] {
@@ -45,17 +48,17 @@ impl Neighbourhood {
             callers: Pacer::start(routes.polite.clone(), CALLERS),
             routes,
             residents,
-            visits: 0,
+            visits: Cell::new(0),
         })
     }
 
     /// Calls at a steady pace. Each second brings a change, and a newcomer with a URI of its own. Returns the latencies.
-    pub async fn live(&mut self, duration: Duration) -> Result<Vec<Duration>> {
+    pub async fn live(&self, duration: Duration) -> Result<Vec<Duration>> {
         let end = Instant::now() + duration;
         let listening = async {
             while let Some(left) = end.checked_duration_since(Instant::now()) {
-                self.visits += 1;
-                let own = Key::uri(&format!("file:///visitor/{}", self.visits));
+                self.visits.set(self.visits.get() + 1);
+                let own = Key::uri(&format!("file:///visitor/{}", self.visits.get()));
                 let visitor = Fleet::default();
                 let joining = visitor.join(&self.routes.polite, 1, |_| vec![own.clone()]);
                 joining.await.context("a polite newcomer")?;
@@ -71,11 +74,7 @@ impl Neighbourhood {
     }
 
     /// Returns the polite latencies, and the noise's attempts.
-    pub async fn endure(
-        &mut self,
-        noise: Noise,
-        duration: Duration,
-    ) -> Result<(Vec<Duration>, usize)> {
+    pub async fn endure(&self, noise: Noise, duration: Duration) -> Result<(Vec<Duration>, usize)> {
         let group = self.routes.noisy_group.as_ref();
         let noisy = noise.make(&self.routes.noisy, group, duration);
         let outcome = tokio::try_join!(self.live(duration), noisy);

@@ -13,7 +13,10 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::ticks::{Occurrence, Tick};
+use crate::{
+    ticks::{Occurrence, Tick},
+    wait,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Behaviour {
@@ -41,11 +44,13 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn start(behaviour: Behaviour) -> Result<Self> {
+    /// Its first tick must be the one after `last`.
+    pub fn start(behaviour: Behaviour, last: Tick) -> Result<Self> {
         let socket = TcpSocket::new_v4()?;
         socket.bind(([127, 0, 0, 1], 0).into())?;
         let address = socket.local_addr()?;
         let (record, mut serving) = (Rc::<RefCell<Record>>::default(), JoinSet::new());
+        record.borrow_mut().last_tick = last;
         let refusing = if behaviour == Behaviour::RefusesConnections {
             Some(socket)
         } else {
@@ -83,6 +88,21 @@ impl Receiver {
     pub fn arrivals(&self) -> Vec<Instant> {
         self.record.borrow().arrivals.clone()
     }
+}
+
+/// Waits until every receiver that answers has every tick up to `last`.
+pub async fn all_have(receivers: &[Receiver], last: Tick) -> Result<()> {
+    let what = format!("the live receivers to get tick {}", last.number);
+    wait::until(&what, async || {
+        let mut behind = false;
+        for receiver in receivers {
+            if receiver.behaviour == Behaviour::Answers {
+                behind |= receiver.last_tick()? < last;
+            }
+        }
+        Ok((!behind).then_some(()))
+    })
+    .await
 }
 
 async fn accept(

@@ -80,6 +80,13 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// For push streams whose first tick is the one after `last`.
+    pub fn after(last: Tick) -> Self {
+        let fleet = Self::default();
+        fleet.shared.ledger.borrow_mut().last_tick = last;
+        fleet
+    }
+
     /// Adds `count` HTTP/1.1 streams, each with the filter that `keys` gives for its index.
     pub async fn join(
         &self,

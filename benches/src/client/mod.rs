@@ -7,6 +7,7 @@ mod http2;
 mod pacer;
 mod poller;
 mod stream;
+pub mod webhook;
 
 pub use fleet::{Fleet, JOINING_AT_ONCE, concurrently};
 pub use http1::{Connection, Endpoint};

@@ -31,11 +31,11 @@ pub struct Poller {
 }
 
 impl Poller {
-    /// Gets a cursor for "now", which must be before the first tick.
-    pub async fn start(endpoint: &Endpoint) -> Result<Self> {
+    /// Gets a cursor for "now", which must be between `last` and the next tick.
+    pub async fn start(endpoint: &Endpoint, last: Tick) -> Result<Self> {
         let mut poller = Self {
             polls: 0,
-            last_tick: Tick::default(),
+            last_tick: last,
             endpoint: endpoint.clone(),
             connection: endpoint.connect().await?,
             cursor: None,
@@ -52,6 +52,12 @@ impl Poller {
             self.poll().await?;
         }
         Ok(())
+    }
+
+    /// The same, but it begins without a pause.
+    pub async fn catch_up(&mut self, last: Tick) -> Result<()> {
+        self.pause = Duration::ZERO;
+        self.follow(last).await
     }
 
     async fn poll(&mut self) -> Result<()> {

@@ -13,6 +13,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
 use super::PUBLIC_URL;
+use crate::wait;
 
 pub const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -46,7 +47,11 @@ impl Browser {
         self.send(request.body(body)?).await
     }
 
-    async fn send(&mut self, mut request: Request<String>) -> Result<Response<String>> {
+    async fn send(&mut self, request: Request<String>) -> Result<Response<String>> {
+        wait::patiently("a step of a login", self.exchange(request)).await
+    }
+
+    async fn exchange(&mut self, mut request: Request<String>) -> Result<Response<String>> {
         let path = request.uri().path().to_owned();
         let cookies: Vec<_> = self.cookies.values().map(String::as_str).collect();
         let headers = request.headers_mut();

@@ -1,6 +1,6 @@
-//! The least of an OpenID provider that `auth.login` needs. It has one user, and no pages.
+//! The least of an OpenID provider that `auth.login` needs. Each login is a new user's, and it has no pages.
 
-use std::rc::Rc;
+use std::{cell::Cell, rc::Rc};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -31,6 +31,7 @@ impl Provider {
             issuer: issuer.clone(),
             keys: credentials.new_signing_key()?,
             credentials,
+            users: Cell::new(0),
         };
         let mut serving = JoinSet::new();
         serving.spawn_local(accept(listener, Rc::new(endpoints)));
@@ -47,6 +48,7 @@ async fn accept(listener: TcpListener, endpoints: Rc<Endpoints>) -> Result<()> {
         let (socket, _) = listener.accept().await?;
         let endpoints = endpoints.clone();
         let service = service_fn(move |request| endpoints.clone().respond(request));
+        while connections.try_join_next().is_some() {}
         connections
             .spawn_local(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     }
@@ -56,6 +58,7 @@ struct Endpoints {
     issuer: String,
     keys: Value,
     credentials: Credentials,
+    users: Cell<u64>,
 }
 
 impl Endpoints {
@@ -87,9 +90,17 @@ impl Endpoints {
     }
 
     fn tokens(&self, form: &str) -> Result<Value> {
-        let nonce = parameter(form, "code")?;
-        let claims = json!({"iss": self.issuer, "aud": CLIENT_ID, "sub": "bench", "nonce": nonce});
-        let id_token = self.credentials.sign(claims)?;
-        Ok(json!({"access_token": "unused", "token_type": "Bearer", "id_token": id_token}))
+        let mut tokens =
+            json!({"access_token": "unused", "token_type": "Bearer", "refresh_token": "unchecked"});
+        if parameter(form, "grant_type")? == "authorization_code" {
+            self.users.set(self.users.get() + 1);
+            let (user, nonce) = (
+                format!("u{:04}", self.users.get()),
+                parameter(form, "code")?,
+            );
+            let claims = json!({"iss": self.issuer, "aud": CLIENT_ID, "sub": user, "nonce": nonce});
+            tokens["id_token"] = self.credentials.sign(claims)?.into();
+        }
+        Ok(tokens)
     }
 }

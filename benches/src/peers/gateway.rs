@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 use super::Peer;
 use crate::{Setup, client::Endpoint, process::Process, wait};
 
+const STATE_FOLDER: &str = "state";
+
 pub struct Gateway {
     pub process: Process,
     pub endpoint: Endpoint,
@@ -48,7 +50,7 @@ impl Gateway {
             let file = write_config(directory, setup, config)?;
             let mut command = Command::new(build.locate(setup)?.0);
             command.arg("--config").arg(file);
-            command.env("STATE_DIRECTORY", directory.join("state"));
+            command.env("STATE_DIRECTORY", directory.join(STATE_FOLDER));
             Ok(command)
         })?;
         let (address, admin) = wait::until("the gateway's addresses", async || {
@@ -78,6 +80,15 @@ impl Gateway {
     /// The route of one server or group.
     pub fn route(&self, name: &str) -> Endpoint {
         Endpoint::new(self.endpoint.address, &format!("/mcp/{name}"))
+    }
+
+    /// The size of the state file, with its journal or whatever else lies beside it.
+    pub fn state_bytes(&self) -> Result<f64> {
+        let folder = self.process.directory().join(STATE_FOLDER);
+        let files = fs::read_dir(folder).context("the gateway has no state")?;
+        // A journal may go at any moment.
+        let sizes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
+        Ok(sizes.sum::<u64>() as f64)
     }
 
     /// What the admin listener answers at a path.

@@ -1,5 +1,7 @@
 //! What a small relayed `tools/call` costs.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
@@ -86,9 +88,9 @@ impl Load {
         let open = start(json!({})).await?;
         let with_key = start(json!({"auth": {"api_keys": api_keys}})).await?;
         let with_jwt = start(json!({"auth": {"jwt": jwt}})).await?;
-        let with_login = start(login.config()).await?;
-        let logging_in = login.token(with_login.endpoint.address);
-        let login_token = wait::patiently("a login", logging_in).await?;
+        let with_login = start(login.config(Duration::from_secs(3600))).await?;
+        let mut client = login.register(with_login.endpoint.address).await?;
+        let login_token = client.log_in().await?.access_token;
         let [jwt_row, login_row] = ["RS256 JWT", "login token"];
         let relays = [
             Relay::of_gateway("no auth", open),

@@ -90,7 +90,7 @@ impl Options {
         }))
         .await?;
         concurrently(self.pollers, JOINING_AT_ONCE, async |_| {
-            let poller = Poller::start(&gateway.endpoint).await?;
+            let poller = Poller::start(&gateway.endpoint, Tick::default()).await?;
             pollers.borrow_mut().push(poller);
             Ok(())
         })

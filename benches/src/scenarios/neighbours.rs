@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use crate::{
     Setup,
+    churn::{self, Churn},
     client::Endpoint,
+    levels::Levels,
+    login::Login,
     neighbourhood::{Neighbourhood, Routes},
     noise::Noise,
     peers::{Gateway, Peer},
@@ -21,8 +24,8 @@ use crate::{
 const LIMIT_MIB: f64 = 256.0;
 const P99: &str = "99th percentile, ms";
 const CALM: Duration = Duration::from_secs(5);
-const RESIDENT: &str = "Resident MiB";
-const DESCRIPTORS: &str = "Descriptors";
+const POLITE: &str = "polite";
+const NOISY: &str = "noisy";
 
 #[derive(Args)]
 pub struct Each {
@@ -41,6 +44,9 @@ pub struct Each {
 pub struct Soak {
     #[arg(long, default_value_t = 1_200)]
     seconds: u64,
+    /// How long each noise lasts in each round. There must be time for four rounds
+    #[arg(long, default_value_t = 8)]
+    noise_seconds: u64,
 }
 
 fn config(upstream: &Upstream, timeout: &str) -> Value {
@@ -60,7 +66,7 @@ async fn behind_gateway(setup: &Setup) -> Result<(Neighbourhood, Gateway)> {
         noisy: gateway.route("upstream"),
         noisy_group: Some(gateway.route("team")),
     };
-    let mut all = Neighbourhood::start(upstream, routes).await?;
+    let all = Neighbourhood::start(upstream, routes).await?;
     all.live(CALM).await?;
     Ok((all, gateway))
 }
@@ -74,7 +80,7 @@ async fn behind_nginx(setup: &Setup) -> Result<(Neighbourhood, Process)> {
         noisy: endpoint,
         noisy_group: None,
     };
-    let mut all = Neighbourhood::start(upstream, routes).await?;
+    let all = Neighbourhood::start(upstream, routes).await?;
     all.live(Duration::from_secs(1)).await?;
     Ok((all, nginx))
 }
@@ -110,8 +116,8 @@ impl Each {
             report.at_most(&format!("{noise}: memory after ÷ before"), ratio, 1.2);
 
             if has_control && !noise.needs_a_gateway() {
-                let (mut all, nginx) = behind_nginx(setup).await?;
-                let figures = self.endure(&mut all, &nginx, noise).await;
+                let (all, nginx) = behind_nginx(setup).await?;
+                let figures = self.endure(&all, &nginx, noise).await;
                 let figures = figures.context("the control with nginx")?;
                 latency.record(format!("{noise}, with nginx"), figures);
             }
@@ -121,9 +127,9 @@ impl Each {
     }
 
     async fn beside_gateway(&self, setup: &Setup, noise: Noise) -> Result<([f64; 5], [f64; 3])> {
-        let (mut all, Gateway { process, .. }) = behind_gateway(setup).await?;
+        let (all, Gateway { process, .. }) = behind_gateway(setup).await?;
         let before = resident_mib(&process)?;
-        let figures = self.endure(&mut all, &process, noise).await?;
+        let figures = self.endure(&all, &process, noise).await?;
         all.live(CALM).await?;
         let (after, peak) = (
             resident_mib(&process)?,
@@ -132,12 +138,7 @@ impl Each {
         Ok((figures, [before, peak, after]))
     }
 
-    async fn endure(
-        &self,
-        all: &mut Neighbourhood,
-        relay: &Process,
-        noise: Noise,
-    ) -> Result<[f64; 5]> {
+    async fn endure(&self, all: &Neighbourhood, relay: &Process, noise: Noise) -> Result<[f64; 5]> {
         let (cpu, start) = (relay.cpu()?, Instant::now());
         let (latencies, attempts) = all.endure(noise, Duration::from_secs(self.seconds)).await?;
         let busy_share = relay.cpu_micros_since(cpu)? / 1e6 / start.elapsed().as_secs_f64();
@@ -158,45 +159,56 @@ impl Soak {
             "Noise, restarts and reloads for {} s",
             self.seconds
         ));
-        let (mut all, gateway) = behind_gateway(setup).await?;
-        let mut table = Table::new([RESIDENT, DESCRIPTORS]);
+        let upstream = Upstream::with_ticks()?.with_bulk_thread()?;
+        let login = Login::start().await?;
+        let config_of_round = |upstream: &Upstream, round: u64| {
+            let config = config(upstream, &format!("{}s", 60 + round));
+            churn::configure(config, &login, &[POLITE, NOISY])
+        };
+        let gateway = Gateway::start(setup, config_of_round(&upstream, 0)).await?;
+        let routes = Routes {
+            polite: churn::as_user(&gateway.endpoint, POLITE),
+            noisy: churn::as_user(&gateway.endpoint, NOISY),
+            noisy_group: Some(churn::as_user(&gateway.route("team"), NOISY)),
+        };
+        let mut churn = Churn::start(routes.polite.clone(), &login).await?;
+        let all = Neighbourhood::start(upstream, routes).await?;
+
+        let mut levels = Levels::default();
         let (start, mut rounds, mut calls) = (Instant::now(), 0, 0);
+        while start.elapsed().as_secs() < self.seconds {
+            calls += self.endure_each_noise(&all, &mut churn).await?;
+            rounds += 1;
+            all.restart_server().await?;
+            (gateway.reload(setup, config_of_round(&all.upstream, rounds))).await?;
+            let churning = churn.run_for(&all.upstream, 2 * CALM);
+            calls += tokio::try_join!(all.live(2 * CALM), churning)?.0.len();
+            levels.read(&gateway, churn.retained_bytes())?;
+        }
+        println!(
+            "All checked, in {rounds} rounds: {calls} polite calls; {} deliveries; {}.\n",
+            all.deliveries(),
+            churn.summary()
+        );
+        levels.check(report)?;
+        let peak = gateway.process.peak_resident_bytes()? / MIB;
+        report.at_most("Peak MiB", Some(peak.into()), LIMIT_MIB);
+        Ok(())
+    }
+
+    /// Returns the number of polite calls.
+    async fn endure_each_noise(&self, all: &Neighbourhood, churn: &mut Churn<'_>) -> Result<usize> {
         // The sessions come first, so that they have expired by the end of the round.
         let mut noises = Noise::value_variants().to_vec();
         noises.retain(|noise| *noise != Noise::None);
         noises.sort_by_key(|noise| *noise != Noise::ManySessions);
-        while start.elapsed().as_secs() < self.seconds {
-            for &noise in &noises {
-                calls += all.endure(noise, Duration::from_secs(8)).await?.0.len();
-            }
-            rounds += 1;
-            all.restart_server().await?;
-            let timeout = format!("{}s", 60 + rounds);
-            gateway
-                .reload(setup, config(&all.upstream, &timeout))
-                .await?;
-            calls += all.live(2 * CALM).await?.len();
-            let descriptors = gateway.process.descriptors()? as f64;
-            table.record(
-                format!("round {rounds}"),
-                [resident_mib(&gateway.process)?, descriptors],
-            );
+        let (duration, mut calls) = (Duration::from_secs(self.noise_seconds), 0);
+        for noise in noises {
+            let churning = churn.run_for(&all.upstream, duration);
+            let churning = async { churning.await.with_context(|| format!("during {noise}")) };
+            let ((latencies, _), ()) = tokio::try_join!(all.endure(noise, duration), churning)?;
+            calls += latencies.len();
         }
-        let deliveries = all.deliveries();
-        println!("{table}\n{calls} polite calls and {deliveries} deliveries, all checked.");
-
-        ensure!(rounds >= 4, "a soak needs at least four rounds");
-        for (column, limit) in [(RESIDENT, 1.1), (DESCRIPTORS, 1.02)] {
-            let by_round = table.column(column);
-            let by_round: Vec<f64> = by_round.iter().map(|(_, cell)| cell.median()).collect();
-            let quarter = rounds / 4;
-            let median = |from: usize| Samples(by_round[from..][..quarter].to_vec()).median();
-            let growth = median(rounds - quarter) / median(quarter);
-            let what = format!("{column}, last quarter ÷ second");
-            report.at_most(&what, Some(growth.into()), limit);
-        }
-        let peak = gateway.process.peak_resident_bytes()? / MIB;
-        report.at_most("Peak MiB", Some(peak.into()), LIMIT_MIB);
-        Ok(())
+        Ok(calls)
     }
 }

@@ -1,30 +1,25 @@
-//! Nothing piles up while clients, URIs and scopes come and go.
+//! Nothing piles up while clients, URIs, scopes, webhooks and logins come and go.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
 use super::mixed;
 use crate::{
     Setup,
-    client::{Endpoint, Fleet, Stream, calls::Callers},
+    churn::{self, Churn},
+    client::{Fleet, Stream, calls::Callers},
+    levels::Levels,
+    login::Login,
     mcp::{Event, Key},
     peers::Gateway,
     report::Report,
-    table::{MIB, Table},
     upstream::Upstream,
 };
 
-const MEMORY: &str = "Resident MiB";
-const DESCRIPTORS: &str = "Descriptors";
-const QUARTERS: [&str; 4] = [
-    "first quarter",
-    "second quarter",
-    "third quarter",
-    "last quarter",
-];
+const USER: &str = "resident";
 
 #[derive(Args)]
 pub struct Options {
@@ -41,76 +36,50 @@ pub struct Options {
 impl Options {
     pub async fn run(self, setup: &Setup, report: &mut Report) -> Result<()> {
         report.section(format!("Soak for {} s", self.seconds));
-        ensure!(self.seconds >= 8, "a soak needs at least 8 s");
-        let upstream = Upstream::start()?;
-        let Gateway {
-            process, endpoint, ..
-        } = Gateway::before(setup, &upstream.endpoint(), json!({})).await?;
+        let (upstream, login) = (Upstream::with_ticks()?, Login::start().await?);
+        let config = json!({"servers": {"upstream": {"url": upstream.endpoint().url()}}});
+        let gateway = Gateway::start(setup, churn::configure(config, &login, &[USER])).await?;
+        let endpoint = churn::as_user(&gateway.endpoint, USER);
         let (residents, common) = (Fleet::default(), Key::uri("file:///common"));
         residents
             .join(&endpoint, self.streams, |index| {
                 mixed::filter(index, &common)
             })
             .await?;
+        let mut churn = Churn::start(endpoint.clone(), &login).await?;
         let mut callers = Callers::connect(&endpoint, 16).await?;
 
-        let mut table = Table::new([MEMORY, DESCRIPTORS, "Listens"]);
+        let mut levels = Levels::default();
         let (start, mut visits, mut deliveries, mut calls) = (Instant::now(), 0, 0, 0);
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
-        while let Some(quarter) = QUARTERS.get(usize::try_from(
-            start.elapsed().as_secs() * 4 / self.seconds,
-        )?) {
+        while start.elapsed().as_secs() < self.seconds {
             ticks.tick().await;
             let visitors = Fleet::default();
             let visit = async |index: usize| {
                 let number = visits + index;
-                let bearer = number
-                    .is_multiple_of(20)
-                    .then(|| format!("visitor-{number}"));
                 let keys = vec![Key::Tools, Key::uri(&format!("file:///visitor/{number}"))];
-                Stream::listen(
-                    &Endpoint {
-                        bearer,
-                        ..endpoint.clone()
-                    },
-                    keys,
-                )
-                .await
+                if number.is_multiple_of(20) {
+                    Stream::listen(&churn::in_scope(&endpoint, &number.to_string()), keys).await
+                } else {
+                    Stream::listen(&endpoint, keys).await
+                }
             };
             let events = async {
                 visitors.join_with(self.visitors, visit).await?;
                 change_everything(&upstream, [&residents, &visitors]).await
             };
-            let (heard, answered) =
-                tokio::try_join!(events, callers.pace(1000, Duration::from_millis(500)))?;
+            let calling = callers.pace(1000, Duration::from_millis(500));
+            let (heard, answered, ()) = tokio::try_join!(events, calling, churn.step(&upstream))?;
             visits += self.visitors;
             deliveries += heard;
             calls += answered.len();
-            let listens = upstream.counts().open_listens as f64;
-            table.record(
-                quarter,
-                [
-                    process.resident_bytes()? / MIB,
-                    process.descriptors()? as f64,
-                    listens,
-                ],
-            );
+            levels.read(&gateway, churn.retained_bytes())?;
         }
         println!(
-            "{table}\n{visits} joins and leaves, {deliveries} deliveries and {calls} calls, all checked."
+            "All checked: {visits} joins and leaves; {deliveries} deliveries; {calls} calls; {}.\n",
+            churn.summary()
         );
-
-        // The first quarter is the allocator's and the pools' warm-up.
-        for (column, limit) in [(MEMORY, 1.1), (DESCRIPTORS, 1.02)] {
-            let median = |quarter| table.cell(quarter, column).unwrap_or_default().median();
-            let growth = median(QUARTERS[3]) / median(QUARTERS[1]);
-            report.at_most(
-                &format!("{column}, last quarter ÷ second"),
-                Some(growth.into()),
-                limit,
-            );
-        }
-        Ok(())
+        levels.check(report)
     }
 }
 

@@ -2,24 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use anyhow::{Result, ensure};
 use clap::Args;
-use rustls::crypto::aws_lc_rs;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::alternating;
 use crate::{
     Setup,
-    client::{Endpoint, JOINING_AT_ONCE, calls::result_of, concurrently},
+    client::{Endpoint, JOINING_AT_ONCE, concurrently, webhook::subscribe},
     peers::Gateway,
-    receivers::{Behaviour, Receiver},
+    receivers::{Behaviour, Receiver, all_have},
     report::Report,
     table::{Samples, Table},
-    ticks::{self, Tick},
+    ticks::Tick,
     upstream::Upstream,
-    wait,
 };
 
 const NONE_DEAD: &str = "none dead";
@@ -115,7 +111,7 @@ impl Options {
             }
         };
         let receivers = (0..self.subscriptions)
-            .map(|index| Receiver::start(behaviour(index)))
+            .map(|index| Receiver::start(behaviour(index), Tick::default()))
             .collect::<Result<Vec<_>>>()?;
         let upstream = Upstream::with_ticks()?;
         let gateway = Gateway::before(setup, &upstream.endpoint(), self.config(&receivers)).await?;
@@ -124,7 +120,7 @@ impl Options {
                 bearer: Some(key_of(index * self.keys / receivers.len())),
                 ..gateway.endpoint.clone()
             };
-            subscribe(&as_user, &receivers[index]).await
+            subscribe(&as_user, &receivers[index].url(), None).await
         })
         .await?;
 
@@ -198,37 +194,4 @@ impl Options {
         );
         Ok(())
     }
-}
-
-async fn subscribe(gateway: &Endpoint, receiver: &Receiver) -> Result<()> {
-    let mut secret = [0; 32];
-    let random = aws_lc_rs::default_provider().secure_random;
-    (random.fill(&mut secret)).map_err(|_| anyhow!("no random bytes for a secret"))?;
-    let delivery = json!({
-        "mode": "webhook",
-        "url": receiver.url(),
-        "secret": format!("whsec_{}", BASE64.encode(secret)),
-    });
-    let request = ticks::request(
-        1,
-        "events/subscribe",
-        json!({"delivery": delivery, "cursor": null}),
-    );
-    let mut connection = gateway.connect().await?;
-    (result_of::<IgnoredAny>(&mut connection, gateway, &request).await).map(drop)
-}
-
-/// Waits until every receiver that answers has every tick up to `last`.
-async fn all_have(receivers: &[Receiver], last: Tick) -> Result<()> {
-    let what = format!("the live receivers to get tick {}", last.number);
-    wait::until(&what, async || {
-        let mut behind = false;
-        for receiver in receivers {
-            if receiver.behaviour == Behaviour::Answers {
-                behind |= receiver.last_tick()? < last;
-            }
-        }
-        Ok((!behind).then_some(()))
-    })
-    .await
 }
