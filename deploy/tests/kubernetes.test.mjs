@@ -78,7 +78,7 @@ test('the chart refuses values that it would not honour', async () => {
   await assert.rejects(helm(VOLUME, '--set=shared_state.url=redis://valkey'), /no effect/);
 });
 
-test('with login, the chart needs a state, and routes the paths of OAuth', async () => {
+test('with login the chart needs a state, and it routes the paths of each feature that is on', async () => {
   const login = '--set=config.auth.login.issuer=https://login.example.com';
   await assert.rejects(helm(login), /keeps logins in the state/);
   const paths = async (...args) => {
@@ -87,6 +87,8 @@ test('with login, the chart needs a state, and routes the paths of OAuth', async
   };
   const expected = [...(await paths(AUTH)), '/.well-known/oauth-authorization-server', '/oauth'];
   for (const state of [VOLUME, '--set=shared_state.url=redis://valkey']) assert.deepEqual(await paths(login, state), expected);
+  assert.deepEqual(await paths('--set=config.portal=true'), [...(await paths()), '/portal', '/v0.1']);
+  assert.deepEqual(await paths('--set=config.public_url=https://mcp.example.com'), [...(await paths()), '/events']);
 });
 
 test('the chart generates a secret only where the gateway needs one and has none', async () => {

@@ -17,6 +17,13 @@ spec:
         - path: {type: PathPrefix, value: /.well-known/oauth-authorization-server}
         - path: {type: PathPrefix, value: /oauth}
         {{- end }}
+        {{- if .Values.config.portal }}
+        - path: {type: PathPrefix, value: /portal}
+        - path: {type: PathPrefix, value: /v0.1}
+        {{- end }}
+        {{- if .Values.config.public_url }}
+        - path: {type: PathPrefix, value: /events}
+        {{- end }}
       # A stream is one response that never ends.
       timeouts: {request: 0s}
       backendRefs:
