@@ -41,7 +41,7 @@ test('installs from the output of cargo package', (t) =>
       --workspace --exclude=listenmux-{testkit,bench,retrieval}
     for archive in package/*.crate; do tar --touch -xzf "$archive"; done
     mkdir .cargo
-    libraries=$(echo listenmux-{wire,core,config,runtime,http,call,catalog,upstream,auth,discovery,hub,events,state,oauth,policy,search})
+    libraries=$(printf '%s\\n' listenmux-[a-z]* | sed 's/-[0-9].*//')
     for library in $libraries; do
       echo "patch.crates-io.$library.path = '$(echo "$library"-[0-9]*)'" >> .cargo/config.toml
     done
