@@ -17,7 +17,7 @@ use listenmux_upstream::tokens::Keyring;
 
 use super::login;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct HeaderArgs {
     /// Send this header; may be repeated. ${VAR} in single quotes reads the environment, which keeps a token out of the process list
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]

@@ -2,6 +2,7 @@
 
 mod advice;
 mod examples;
+mod first_events;
 mod header_args;
 mod login;
 mod pins;
@@ -34,7 +35,7 @@ use crate::{demo, lifecycle};
 pub struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Run in front of a built-in example server
+    /// Run in front of a built-in example server, and print three of its events
     #[arg(long, env = "LISTENMUX_DEMO", value_parser = BoolishValueParser::new())]
     demo: bool,
     #[command(flatten)]
@@ -186,7 +187,14 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         let mut out = std::io::stdout();
         match self.command {
-            None => threads::block_on(lifecycle::serve(self.source.into_source(self.demo)?))?,
+            None => {
+                let source = self.source.into_source(self.demo)?;
+                threads::block_on(lifecycle::serve(source, move |address| {
+                    if self.demo {
+                        first_events::show(address);
+                    }
+                }))?
+            }
             Some(Command::Watch(options)) => threads::block_on(watch::run(options))?,
             Some(Command::Tools { url, headers }) => {
                 threads::block_on(tools::run(&url, &headers, &mut out))?

@@ -7,7 +7,7 @@ use rmcp::ErrorData;
 use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
 
-const NAME: &str = "clock.tick";
+pub const NAME: &str = "clock.tick";
 /// How far back it replays.
 const KEPT_SECONDS: u64 = 600;
 

@@ -18,6 +18,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::sync::watch;
 
+pub use self::clock::NAME as TICK;
 use crate::sockets;
 
 const CONFIG_URI: &str = "file:///project/config.json";

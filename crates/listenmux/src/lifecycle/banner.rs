@@ -37,7 +37,7 @@ pub(super) fn text(
 }
 
 /// Nobody can connect to "every address".
-fn reachable(mut address: SocketAddr) -> SocketAddr {
+pub(super) fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }

@@ -8,6 +8,7 @@ mod pressure;
 mod reload;
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use listenmux_config::{Address, Origin, Source};
@@ -32,7 +33,12 @@ fn own_program() -> io::Result<PathBuf> {
     }
 }
 
-pub async fn serve(mut source: Source) -> anyhow::Result<()> {
+/// Serves until it is stopped. Once the banner is printed, `announced` gets an address at which to reach the gateway.
+/// It runs off the serving threads, so it may block.
+pub async fn serve(
+    mut source: Source,
+    announced: impl FnOnce(SocketAddr) + Send + 'static,
+) -> anyhow::Result<()> {
     // What is safe depends on the addresses that are really in use.
     let [inherited, inherited_admin] = sockets::inherited()?;
     for (listener, bind) in [
@@ -83,7 +89,11 @@ pub async fn serve(mut source: Source) -> anyhow::Result<()> {
     status.phase.set_ready(true);
     // Nobody may be reading, and that is no reason to stop.
     #[expect(clippy::disallowed_methods, reason = "it is off the serving threads")]
-    tokio::task::spawn_blocking(move || writeln!(io::stdout(), "{banner}"));
+    tokio::task::spawn_blocking(move || {
+        if writeln!(io::stdout(), "{banner}").is_ok() {
+            announced(banner::reachable(address));
+        }
+    });
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), workers, "started");
 
     stop.signalled().await;

@@ -133,3 +133,24 @@ async fn the_demo_prints_a_command_that_opens_a_stream() {
         ],
     );
 }
+
+#[tokio::test]
+async fn the_demo_prints_three_events_that_came_through_the_gateway_and_goes_on_serving() {
+    let gateway = launch().args(["--demo"]).start().await;
+    listenmux_testkit::eventually("the end of the events", async || {
+        gateway.stdout().contains("That client has left")
+    })
+    .await;
+    let stdout = gateway.stdout();
+    let events = stdout.lines().filter_map(|line| {
+        let (_time, data) = line.split_once(" clock.tick: ")?;
+        serde_json::from_str::<serde_json::Value>(data).unwrap()["count"].as_u64()
+    });
+    let counts = Vec::from_iter(events);
+    assert_eq!(counts, [counts[0], counts[0] + 1, counts[0] + 2]);
+    gateway.metric_reaches(STREAMS, 0).await;
+    let pushed = r#"listenmux_events_delivered_total{mode="push"}"#;
+    assert!(gateway.metric(pushed).await >= 3.0);
+    gateway.client().call_tool("touch_config").await.result();
+    assert!(!gateway.path("state").exists(), "it has nothing to keep");
+}

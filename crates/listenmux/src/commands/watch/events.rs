@@ -23,6 +23,8 @@ pub(super) struct EventWatcher {
     name: String,
     arguments: Box<RawValue>,
     cursor: Option<String>,
+    /// How many more events to print, if not all.
+    remaining: Option<usize>,
 }
 
 impl EventWatcher {
@@ -36,7 +38,18 @@ impl EventWatcher {
             name,
             arguments,
             cursor: None,
+            remaining: None,
         }))
+    }
+
+    /// One that leaves its stream after `count` events, which counts as a clean end.
+    pub(super) fn of_first(name: &str, count: usize) -> anyhow::Result<Self> {
+        Ok(Self {
+            name: name.to_owned(),
+            arguments: RawValue::from_string("{}".to_owned())?,
+            cursor: None,
+            remaining: Some(count),
+        })
     }
 
     /// Follows a new stream to its end. Fails if another could not help.
@@ -73,6 +86,12 @@ impl EventWatcher {
             heartbeat_ms = params.get("heartbeatMs").unwrap_or(heartbeat_ms);
             self.print(&method, &params, options)?;
             self.cursor = params.get("cursor").or(self.cursor.take());
+            if method == events::EVENT {
+                self.remaining = self.remaining.map(|count| count.saturating_sub(1));
+            }
+            if self.remaining == Some(0) {
+                return Ok(End::closed(&Object::default()));
+            }
         }
     }
 

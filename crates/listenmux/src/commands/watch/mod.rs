@@ -53,6 +53,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     })
 }
 
+/// Prints the next `count` events of this name as `--event` does, and leaves. It does not listen again.
+pub async fn print_events(url: String, name: &str, count: usize) -> anyhow::Result<()> {
+    let options = Options::at(url);
+    let server = options.headers.server_at(&options.url, ACK_TIMEOUT)?;
+    let mut watcher = EventWatcher::of_first(name, count)?;
+    let end = watcher.follow(&*server, &options).await?;
+    anyhow::ensure!(end.is_clean, "{}", end.reason);
+    Ok(())
+}
+
 fn describe(filter: &Filter) -> String {
     let names = filter.keys().iter().map(|key| match key {
         Key::List(list) => list.name(),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::commands::header_args::HeaderArgs;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Options {
     /// A route of a gateway, or any MCP server of revision 2026-07-28
     pub(super) url: String,
@@ -38,6 +38,13 @@ pub struct Options {
 }
 
 impl Options {
+    pub(super) fn at(url: String) -> Self {
+        Self {
+            url,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn filter(&self) -> Filter {
         let chosen = [self.tools, self.prompts, self.resources];
         let wants_all = !chosen.contains(&true) && self.uris.is_empty();
