@@ -28,7 +28,7 @@ export async function emptyFolder(test, binary) {
 }
 
 /** @param {string} line in which … stands for any text */
-function patternOf(line) {
+export function patternOf(line) {
   const pieces = line.split('…').map((piece) => piece.replace(/[$()*+.?[\\\]^{|}]/g, '\\$&'));
   return new RegExp(`^${pieces.join('.*')}$`, 'm');
 }

@@ -11,7 +11,7 @@ import { connect, LEGACY_CLIENTS } from '../harness/client.mjs';
 import { connectEmbedded } from '../harness/embedded.mjs';
 import { attach, LISTENMUX, startGateway } from '../harness/gateway.mjs';
 import { startGuardedServer } from '../harness/guarded_server.mjs';
-import { blocksOf, emptyFolder, follow, runReadmeConfig } from '../harness/manual.mjs';
+import { blocksOf, emptyFolder, follow, patternOf, runReadmeConfig } from '../harness/manual.mjs';
 import { BUILD_PATIENCE_MS, inRepository, Program, temporaryFolder } from '../harness/program.mjs';
 import { GATEWAY_CLIENT, startAccountsProvider, startPlainProvider } from '../harness/provider.mjs';
 import { PYTHON, SERVERS, startServer } from '../harness/servers.mjs';
@@ -24,10 +24,11 @@ test("the README's test command is the one that CI runs", async () => {
   assert((await readFile(inRepository('.ci/run'), 'utf8')).includes(` step ${testCommand}\n`), testCommand);
 });
 
-test("the README's first command runs the demo, and the command that it prints opens a stream", async (t) => {
+test("the README's first command shows an event, and the command that it prints opens a stream", async (t) => {
   const options = { cwd: inRepository('.'), patienceMs: BUILD_PATIENCE_MS };
   const { program } = await attach(new Program(t, ['bash', '-c', demoCommand], options));
-  await program.line(/^ {2}-d /);
+  const shown = (await blocksOf('README.md')).find(({ language }) => language === 'text');
+  for (const line of shown.code.split('\n')) await program.line(patternOf(line));
   await new Program(t, ['bash', '-c', /^curl .*'$/ms.exec(program.output)[0]]).line(/acknowledged/);
   assert.equal(await program.stop('SIGINT'), 0);
 });
