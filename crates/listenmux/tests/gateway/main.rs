@@ -42,6 +42,7 @@ mod polling;
 mod portal;
 mod pressure;
 mod real_world;
+mod releases;
 mod reload;
 mod renewal;
 mod replicas;
