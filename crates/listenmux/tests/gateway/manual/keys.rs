@@ -79,6 +79,9 @@ impl<'a> Writer<'a> {
             .flatten();
         if name.starts_with("OneOrMany") {
             format!("{}, or a list", self.kind(path, &schema["anyOf"][0]))
+        } else if schema["anyOf"][0]["type"] == "boolean" {
+            let settings = self.kind(path, &schema["anyOf"][1]);
+            format!("{}, or {settings}", scalar("Flag"))
         } else if schema["properties"].is_object() {
             self.link(path, name, schema)
         } else if let Some((_, entry)) = named.next() {
