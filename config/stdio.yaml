@@ -5,7 +5,7 @@ servers:
   files:
     command: [npx, -y, "@modelcontextprotocol/server-filesystem", /data]
     env:
-      NODE_OPTIONS: --max-old-space-size=256 # it gets nothing else but PATH and HOME
+      NODE_OPTIONS: --max-old-space-size=256 # it inherits few variables besides PATH and HOME
 
   # A legacy HTTP server. Modern clients share one session, and with it any state that the server keeps there.
   wiki:
