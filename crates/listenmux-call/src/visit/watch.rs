@@ -81,16 +81,18 @@ impl Watched {
             bytes.extend_from_slice(piece);
         }
         let is_whole = !std::mem::replace(&mut self.has_begun, true) && self.body.is_end_stream();
+        // Those who want the reply must have it by its last brace, which skimming does not notice.
+        let may_skim = self.copy.is_none();
         let outcome = match is_whole && is_plain_success(piece) {
             true => Some(Outcome::Ok),
-            false => self.scanner.feed(piece),
+            false => self.scanner.feed(piece, may_skim),
         };
-        if outcome.is_some() {
+        if let Some(outcome) = outcome {
             self.conclude(outcome);
         }
     }
 
-    fn conclude(&mut self, outcome: Option<Outcome>) {
+    fn conclude(&mut self, outcome: Outcome) {
         let reply =
             self.copy
                 .take()
@@ -99,7 +101,7 @@ impl Watched {
                     false => Object::parse(json::without_byte_order_mark(&bytes)),
                 });
         for mut watcher in self.watchers.drain(..) {
-            watcher.tell(|| outcome, reply.as_ref());
+            watcher.tell(|| Some(outcome), reply.as_ref());
         }
     }
 }
@@ -117,6 +119,16 @@ impl hyper::body::Body for Watched {
             && let Some(piece) = frame.data_ref().filter(|_| !self.watchers.is_empty())
         {
             self.see(piece);
+        }
+        if matches!(frame, Some(Err(_))) {
+            // A body that has failed may go on to say that it has ended.
+            self.scanner = Scanner::new(self.scanner.reads_events());
+        }
+        if !self.watchers.is_empty()
+            && (frame.is_none() || self.body.is_end_stream())
+            && let Some(outcome) = self.scanner.finish()
+        {
+            self.conclude(outcome);
         }
         Poll::Ready(frame)
     }

@@ -122,8 +122,57 @@ async fn a_json_answer_passes_before_its_end_has_come() {
             .contains(&text)
     );
     feed.send_raw(r#""isError":true}}"#);
+    drop(feed);
     gateway
         .metric_reaches(&calls("docs", "works", "tool_error"), 1)
+        .await;
+}
+
+#[tokio::test]
+async fn a_large_answer_is_judged_by_its_own_flag_wherever_that_stands() {
+    let (server, gateway, client) = start_tools("").await;
+    let rows = json!(vec![json!({"id": 1, "ok": true}); 10_000]);
+    let results = [
+        json!({"isError": true, "content": rows}),
+        json!({"content": rows, "isError": true}),
+        json!({"content": rows, "isError": true, "structuredContent": rows}),
+        json!({"content": rows, "structuredContent": {"isError": true}}),
+        json!({"content": rows, "text": "\"isError\":true}}", "isError": false}),
+    ];
+    for result in &results {
+        let whole = result.clone();
+        server.intercept(move |_| Some(Reply::result(whole.clone())));
+        assert_eq!(client.call_tool("works").await.result()["content"], rows);
+
+        let call = request("tools/call", json!({"name": "works"}));
+        let feed = server.stream_next("tools/call");
+        feed.send(&json!({"jsonrpc": "2.0", "id": call["id"], "result": result}));
+        let mut response = client.send("POST", call.to_string()).await;
+        response.next_block().await.unwrap().unwrap();
+    }
+    for (outcome, count) in [("tool_error", 6), ("ok", 4)] {
+        let series = calls("docs", "works", outcome);
+        gateway.metric_reaches(&series, count).await;
+    }
+}
+
+#[tokio::test]
+async fn a_large_answer_that_breaks_off_after_a_brace_is_unanswered() {
+    let (server, gateway, client) = start_tools("").await;
+    let (reply, feed) = Reply::stream();
+    let mut reply = Some(reply.header("content-type", "application/json"));
+    server.intercept(move |_| reply.take());
+    let rows = "{},".repeat(10_000);
+    feed.send_raw(format!(
+        "{{\"id\":1,\"result\":{{\"content\":[{rows}{{}}\n\n"
+    ));
+
+    let call = request("tools/call", json!({"name": "works"}));
+    let mut response = client.send("POST", call.to_string()).await;
+    response.next_block().await.unwrap().unwrap();
+    feed.crash();
+    gateway
+        .metric_reaches(&calls("docs", "works", "unanswered"), 1)
         .await;
 }
 
