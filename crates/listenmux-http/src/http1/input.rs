@@ -10,11 +10,12 @@ use memchr::memmem;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::{BodyDecoder, MAX_HEAD_BYTES, Malformed, RequestHead, ResponseHead, request, response};
+use crate::PACKET_BYTES;
 
 /// One read takes at most this, onto the stack. What it got is then copied to memory of its own size.
 const SMALL_READ_BYTES: usize = 8 << 10;
-/// A long body is read in pieces of this size, without that copy.
-const BULK_READ_BYTES: usize = 128 << 10;
+/// A long body is read in pieces of this size, without that copy. A relayed piece is then one write.
+const BULK_READ_BYTES: usize = 2 * PACKET_BYTES;
 
 type Parser<Head> = fn(&Bytes) -> Result<Option<(Head, usize)>, Malformed>;
 

@@ -10,6 +10,7 @@ use http::{HeaderName, Method, StatusCode, Version};
 use tokio::io::AsyncWrite;
 
 use super::Framing;
+use crate::PACKET_BYTES;
 
 /// A piece up to this size is copied behind its head, since one plain write costs the kernel less than a vectored one.
 const COPIED_BYTES: usize = 4 << 10;
@@ -19,22 +20,21 @@ const FIRST_CAPACITY: usize = 1 << 10;
 /// It holds no memory once all is written.
 #[derive(Default)]
 pub struct Output {
-    before: Vec<u8>,
-    /// At most one piece that is too large to copy.
-    large: Bytes,
-    after: Vec<u8>,
-    /// How much of those three, in their order, has been written.
+    copied: Vec<u8>,
+    /// The pieces that are too large to copy, each with its place in `copied`.
+    large: Vec<(usize, Bytes)>,
+    /// How much of both, in their order, has been written.
     written: usize,
 }
 
 impl Output {
-    /// Whether another piece of a body may be added before the next write.
+    /// Whether another piece of a body may be added before the next write. Pieces are gathered to fill a packet.
     pub fn has_room(&self) -> bool {
-        self.large.is_empty() && self.before.len() < COPIED_BYTES
+        self.copied.len() < COPIED_BYTES && self.large_bytes() <= PACKET_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
-        self.before.is_empty() && self.large.is_empty()
+        self.copied.is_empty() && self.large.is_empty()
     }
 
     /// Whether nothing of what it holds has been written.
@@ -47,14 +47,26 @@ impl Output {
         self.written += count;
     }
 
+    fn large_bytes(&self) -> usize {
+        self.large.iter().map(|(_, piece)| piece.len()).sum()
+    }
+
+    /// All that it holds, in order.
+    fn parts(&self) -> Vec<&[u8]> {
+        let (mut parts, mut from) = (Vec::with_capacity(2 * self.large.len() + 1), 0);
+        for (place, piece) in &self.large {
+            parts.extend([self.copied.get(from..*place).unwrap_or_default(), piece]);
+            from = *place;
+        }
+        parts.extend(self.copied.get(from..));
+        parts
+    }
+
     fn end(&mut self) -> &mut Vec<u8> {
-        if !self.large.is_empty() {
-            return &mut self.after;
+        if self.copied.capacity() == 0 {
+            self.copied = Vec::with_capacity(FIRST_CAPACITY);
         }
-        if self.before.capacity() == 0 {
-            self.before = Vec::with_capacity(FIRST_CAPACITY);
-        }
-        &mut self.before
+        &mut self.copied
     }
 
     #[inline(always)]
@@ -104,8 +116,8 @@ impl Output {
             // Writing to memory cannot fail.
             let _ = write!(self.end(), "{:x}\r\n", piece.len());
         }
-        if piece.len() > COPIED_BYTES && self.large.is_empty() {
-            self.large = piece.clone();
+        if piece.len() > COPIED_BYTES {
+            self.large.push((self.copied.len(), piece.clone()));
         } else {
             self.push([piece]);
         }
@@ -121,10 +133,11 @@ impl Output {
     }
 
     /// All that it holds, for a writer of another kind.
-    pub fn into_bytes(mut self) -> Vec<u8> {
-        self.before.extend_from_slice(&self.large);
-        self.before.append(&mut self.after);
-        self.before
+    pub fn into_bytes(self) -> Vec<u8> {
+        match self.large.is_empty() {
+            true => self.copied,
+            false => self.parts().concat(),
+        }
     }
 
     /// Ready once all is written and flushed.
@@ -137,13 +150,13 @@ impl Output {
             return Poll::Ready(Ok(()));
         }
         let mut socket = Pin::new(socket);
-        let total = self.before.len() + self.large.len() + self.after.len();
+        let total = self.copied.len() + self.large_bytes();
         while self.written < total {
             let count = ready!(if self.large.is_empty() {
-                let rest = self.before.get(self.written..).unwrap_or_default();
+                let rest = self.copied.get(self.written..).unwrap_or_default();
                 socket.as_mut().poll_write(cx, rest)
             } else {
-                let mut parts = [&self.before[..], &self.large, &self.after].map(IoSlice::new);
+                let mut parts = Vec::from_iter(self.parts().into_iter().map(IoSlice::new));
                 let mut rest = &mut parts[..];
                 IoSlice::advance_slices(&mut rest, self.written);
                 socket.as_mut().poll_write_vectored(cx, rest)

@@ -10,3 +10,4 @@
 mod beside_hyper;
 mod examples;
 mod generated;
+mod writing;

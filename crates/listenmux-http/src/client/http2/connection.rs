@@ -15,16 +15,16 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::sleep;
 
 use super::Failure;
-use crate::READ_AHEAD_BYTES;
 use crate::client::SendError;
 use crate::http1::MAX_HEAD_BYTES;
+use crate::{PACKET_BYTES, READ_AHEAD_BYTES};
 
 /// One connection takes no more requests, whatever its server allows. It bounds what one broken connection costs.
 pub(super) const MAX_STREAMS: usize = 1000;
 /// The most of one answer that arrives before it is read. At 30 ms a round trip, it allows 8 MB a second.
 const STREAM_WINDOW_BYTES: usize = READ_AHEAD_BYTES;
-/// Each frame of an answer is one write to its client.
-const MAX_FRAME_BYTES: u32 = 64 << 10;
+/// A frame of an answer is passed on to its client as it is.
+const MAX_FRAME_BYTES: u32 = PACKET_BYTES as u32;
 /// What many tiny frames may cost besides their bytes.
 const FRAME_OVERHEAD_BYTES: usize = 64 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
