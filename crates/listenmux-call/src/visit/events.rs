@@ -59,6 +59,11 @@ enum Stage {
 impl EventEditor {
     /// Returns what can be sent on now.
     async fn take(&mut self, chunk: &Bytes) -> Result<Bytes, BoxError> {
+        // The bulk of a long event needs no copy.
+        if self.stage == Stage::Passing && end_of_event(self.last_byte, chunk).is_none() {
+            self.last_byte = chunk.last().copied().unwrap_or(self.last_byte);
+            return Ok(chunk.clone());
+        }
         let (mut out, mut rest) = (Vec::new(), &chunk[..]);
         while !rest.is_empty() {
             let end = end_of_event(self.last_byte, rest);
