@@ -43,9 +43,12 @@ fn is_plain(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
 }
 
+fn from_hex(digits: &[u8]) -> Option<u8> {
+    u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
 fn is_hex_of(digits: Option<&[u8]>, byte: u8) -> bool {
-    let digits = digits.and_then(|digits| str::from_utf8(digits).ok());
-    digits.is_some_and(|digits| u8::from_str_radix(digits, 16) == Ok(byte))
+    digits.and_then(from_hex) == Some(byte)
 }
 
 /// How many bytes at the start of `text` stand for `byte`, in JSON or in a URL.
@@ -122,10 +125,11 @@ impl Findings {
         // An escape may stand for any byte of the anchor.
         for escape in memmem::find_iter(text, br"\u00") {
             let digits = text.get(escape + 4..escape + ESCAPE_BYTES);
+            let escaped = digits.and_then(from_hex);
             let places = head
                 .iter()
                 .enumerate()
-                .filter(|(_, byte)| digits.is_none() || is_hex_of(digits, **byte));
+                .filter(|(_, byte)| digits.is_none() || escaped == Some(**byte));
             for start in places.filter_map(|(place, _)| escape.checked_sub(place)) {
                 self.look_at(secret, text, start, is_whole);
             }
