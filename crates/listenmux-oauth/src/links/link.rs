@@ -51,8 +51,7 @@ pub(super) struct Holder {
 pub(super) struct Link {
     /// It stays through refreshes, and changes when the user links again.
     pub(super) id: u64,
-    /// `None` in the row of an earlier release.
-    pub(super) holder: Option<Holder>,
+    pub(super) holder: Holder,
     pub(super) terms: Terms,
     pub(super) refresh_token: Option<String>,
     access_token: String,
@@ -72,7 +71,7 @@ impl Link {
         terms.scopes = tokens.granted_scopes().unwrap_or(terms.scopes);
         let mut link = Self {
             id,
-            holder: Some(holder),
+            holder,
             terms,
             refresh_token: None,
             access_token: String::new(),

@@ -9,30 +9,30 @@ use super::server::LinkedServer;
 use crate::failure::Failure;
 use crate::shared::Shared;
 
-/// A link without its tokens. One that an earlier release stored has only its `id`, `issuer` and `scopes`.
+/// A link without its tokens.
 #[derive(Serialize)]
 pub struct LinkReport {
     pub id: String,
-    pub server: Option<String>,
+    pub server: String,
     pub subject: Option<String>,
     pub name: Option<String>,
     issuer: String,
     scopes: Vec<String>,
     /// In seconds since 1970.
-    linked_at: Option<u64>,
+    linked_at: u64,
 }
 
 impl LinkReport {
     fn of(row: &str, link: &Link) -> Self {
-        let holder = link.holder.as_ref();
+        let holder = &link.holder;
         Self {
             id: row.to_owned(),
-            server: holder.map(|holder| holder.server.clone()),
-            subject: holder.and_then(|holder| holder.person.subject.clone()),
-            name: holder.and_then(|holder| holder.person.name.clone()),
+            server: holder.server.clone(),
+            subject: holder.person.subject.clone(),
+            name: holder.person.name.clone(),
             issuer: link.terms.issuer.clone(),
             scopes: link.terms.scopes.clone(),
-            linked_at: holder.map(|holder| holder.linked_at.as_secs()),
+            linked_at: holder.linked_at.as_secs(),
         }
     }
 }
@@ -58,14 +58,12 @@ pub(crate) async fn end_link(
     let Some(link) = vault.get::<Link>(TABLE, row).await? else {
         return Ok(None);
     };
-    let own = link.holder.as_ref().and_then(|holder| {
-        let is_its = |server: &&Arc<LinkedServer>| {
-            *server.name == holder.server && server.account(holder.user.as_str().into()).row == row
-        };
-        Some((servers.iter().find(is_its)?, &holder.user))
-    });
-    match own {
-        Some((server, user)) => server.unlink(user).await?,
+    let holder = &link.holder;
+    let is_its = |server: &&Arc<LinkedServer>| {
+        *server.name == holder.server && server.account(holder.user.as_str().into()).row == row
+    };
+    match servers.iter().find(is_its) {
+        Some(server) => server.unlink(&holder.user).await?,
         // Revoking needs its server's client secret, which must not go to another's authorization server.
         None => {
             vault.remove(TABLE, row).await?;

@@ -30,7 +30,7 @@ pub(crate) const PORTAL_PATH: &str = "/portal";
 pub(crate) struct Visitor {
     pub(crate) account: String,
     pub(crate) name: String,
-    /// `None` in the cookie of an earlier release.
+    /// `None` for the one user of a gateway without `auth`.
     pub(crate) subject: Option<String>,
 }
 

@@ -114,7 +114,7 @@ async fn end_link(status: &Status, id: &str) -> Result<Option<Changed>, Refusal>
     let ended = status.oauth.end_link(&servers, id).await;
     let ended = ended.map_err(|cause| Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, cause))?;
     Ok(ended.map(|link| Changed {
-        server: link.server,
+        server: Some(link.server),
         subject: link.subject,
     }))
 }

@@ -86,8 +86,8 @@ async fn links(status: &Status, query: &Query) -> Found {
     }
     let page = async |cursor| status.oauth.links(cursor).await;
     Found::among(page, |one: &LinkReport| {
-        let server = one.server.as_deref().unwrap_or_default();
-        let matches = |user: &Option<String>| query.matches_holding(server, user.as_deref(), None);
+        let matches =
+            |user: &Option<String>| query.matches_holding(&one.server, user.as_deref(), None);
         (matches(&one.subject) || matches(&one.name)).then_some(one.id.as_str())
     })
     .await

@@ -45,12 +45,12 @@ import {
  *
  * @typedef {object} Link
  * @property {string} id
- * @property {string | null} server
+ * @property {string} server
  * @property {string | null} subject
  * @property {string | null} name
  * @property {string} issuer
  * @property {string[]} scopes
- * @property {number | null} linked_at
+ * @property {number} linked_at
  *
  * @typedef {object} TurnedAway
  * @property {string} server
@@ -180,10 +180,10 @@ function holdingViews(found) {
   ]);
   const links = found.links.map((link) => [
     userView(link.subject, link.name === link.subject ? null : link.name),
-    link.server ? serverLink(link.server) : quiet('not known'),
+    serverLink(link.server),
     element('code', '', link.issuer),
     element('code', '', link.scopes.join(' ')),
-    link.linked_at ? ago(link.linked_at, now) : quiet('not known'),
+    ago(link.linked_at, now),
     ...endCells(found, 'link', link),
   ]);
   /** @type {(noun: string, count: number, labels: string[], rows: Child[][]) => HTMLElement[]} */
