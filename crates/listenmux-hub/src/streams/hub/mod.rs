@@ -6,33 +6,33 @@
 
 mod changes;
 mod edits;
+mod ending;
 mod evict;
 mod moves;
+mod review;
 mod search;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use listenmux_call::Fault;
 use listenmux_core::backlog::Backlog;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Ending;
 use listenmux_core::{Fanout, Pending, Recipient, Slot, Time};
 use listenmux_runtime::clock;
-use listenmux_wire::{Key, List};
 
 use self::moves::OwnerSearch;
 use super::Reviewer;
 use super::batch::Batch;
-use super::endings::{closing_line, come_back, farewell};
-use super::held::{Coarse, Held, Pace, Stage, Turn};
+use super::held::{Held, Pace};
 use super::inbox::{Arrival, Inbox, Mail, Search};
 use super::inspect::StreamReport;
-use super::push::{EVENTS, terminated_line};
+use super::push::EVENTS;
 use crate::metrics::HubMetrics;
 use crate::scope::Lease;
 
@@ -40,12 +40,8 @@ use crate::scope::Lease;
 const SLICE: Duration = Duration::from_micros(250);
 /// How many streams are written to or reviewed between two looks at the clock.
 const STREAMS_PER_LOOK: usize = 16;
-/// The rest after a full batch, in which a client can catch up.
-const PAUSE: Duration = Duration::from_millis(10);
 /// Every stream is looked at once in this many steps, for keep-alives, stalls and age.
 const SWEEP_STEPS: Slot = 5;
-/// How long a stream that is being ended may accept no bytes.
-const ENDING_STALL: Duration = Duration::from_secs(3);
 
 pub(super) struct Hub {
     reviewer: &'static dyn Reviewer,
@@ -81,64 +77,6 @@ fn enqueue(ready: &mut VecDeque<Slot>, slot: Slot, held: &mut Held) {
     if !std::mem::replace(&mut held.is_queued, true) {
         ready.push_back(slot);
     }
-}
-
-fn has_stalled_too_long(held: &Held, now: Time) -> bool {
-    let Some(since) = held.stalled_since else {
-        return false;
-    };
-    let stall_timeout = held.stream.audience().settings.load().stall_timeout;
-    let patience = if held.is_open() {
-        stall_timeout
-    } else {
-        stall_timeout.min(ENDING_STALL)
-    };
-    since < Coarse::from(now.saturating_sub(patience))
-}
-
-fn reason_of(ending: &Ending<Arc<Fault>>) -> Reason {
-    match ending {
-        Ending::Shed(reason) => *reason,
-        Ending::Rejected(_) => Reason::UpstreamRefused,
-    }
-}
-
-/// The frame that ends a stream, which may be empty.
-fn last_frame(held: &Held, ending: &Ending<Arc<Fault>>) -> String {
-    let (audience, id) = (held.stream.audience(), &held.stream.id);
-    let framing = held.framing();
-    let reason = reason_of(ending);
-    if held.stream.push.is_some() {
-        let lines = [
-            terminated_line(id, ending),
-            Some(closing_line(audience, id, reason)),
-        ];
-        return lines
-            .iter()
-            .flatten()
-            .map(|line| framing.message(line))
-            .collect();
-    }
-    let is_resumable = held.stream.conditions.is_resumable;
-    if held.stream.legacy.is_some() && reason == Reason::Operator {
-        audience.metrics.shed(reason);
-        return String::new();
-    }
-    if held.stream.legacy.is_some() || (is_resumable && reason.invites_return()) {
-        return framing.steering(come_back(audience, reason));
-    }
-    let line = match ending {
-        // Without its result, the client would come back.
-        Ending::Shed(_) if is_resumable || reason == Reason::Operator => {
-            Some(closing_line(audience, id, reason))
-        }
-        Ending::Shed(_) => farewell(audience, id, reason),
-        Ending::Rejected(fault) => {
-            audience.metrics.shed(reason);
-            Some(fault.refusal.error.response(Some(id)))
-        }
-    };
-    line.map(|line| framing.message(&line)).unwrap_or_default()
 }
 
 impl Hub {
@@ -227,27 +165,6 @@ impl Hub {
         }
         self.search_until(now + slice);
         self.search_for_owners();
-    }
-
-    /// Goes on with the review after a reload, if there is one. Returns whether it was over before `until`.
-    fn review_all(&mut self, review_from: &mut Option<Slot>, until: Time) -> bool {
-        let Some(from) = review_from.take() else {
-            return true;
-        };
-        let now = clock::now();
-        self.pace.longest_silence = self.reviewer.longest_silence();
-        for (reviewed, slot) in (from..self.streams.slots()).enumerate() {
-            if reviewed > 0 && reviewed.is_multiple_of(STREAMS_PER_LOOK) && clock::now() >= until {
-                *review_from = Some(slot);
-                return false;
-            }
-            if let Some((held, _)) = self.streams.get_mut(slot) {
-                held.keep_alive_at = held.keep_alive_at.min(self.pace.next_keep_alive(now));
-            }
-            self.review(slot);
-            self.move_if_due(slot);
-        }
-        true
     }
 
     fn read_rest(&mut self, mail: Mail, now: Time) {
@@ -362,175 +279,6 @@ impl Hub {
         for key in lease.honoured().keys() {
             self.streams
                 .unwatch(slot, lease.channel(key), key, &mut self.backlog);
-        }
-    }
-
-    /// Ends a stream that the configuration no longer allows, and notifies one whose view it changed.
-    fn review(&mut self, slot: Slot) {
-        let Some((held, _)) = open_stream(&mut self.streams, slot) else {
-            return;
-        };
-        if let Err(reason) = held.stream.review(self.reviewer) {
-            self.end(slot, &Ending::Shed(reason));
-            return;
-        }
-        let rights = held.stream.conditions.rights.clone();
-        let Some(mut lease) = held
-            .stream
-            .lease
-            .take_if(|lease| !lease.looks_through(rights.as_ref()))
-        else {
-            return;
-        };
-        // Only a list can move to another channel.
-        let lists = List::ALL.map(Key::List);
-        for list in &lists {
-            self.streams
-                .unwatch(slot, lease.channel(list), list, &mut self.backlog);
-        }
-        let is_behind = self
-            .streams
-            .get_mut(slot)
-            .is_some_and(|(held, _)| held.is_behind());
-        let mut changed = lease.look_through(rights.as_ref());
-        if is_behind {
-            // What the backlog has for it under the old channel would not be found.
-            changed = lease.lists().collect();
-        }
-        self.index(slot, &lease);
-        if let Some((held, _)) = self.streams.get_mut(slot) {
-            held.stream.lease = Some(lease);
-        }
-        self.notify(slot, changed.into_iter().map(Key::List));
-    }
-
-    fn take_turn(&mut self, now: Time) {
-        let Some(slot) = self.ready.pop_front() else {
-            return;
-        };
-        // Nothing is delivered past a token's expiry, although the sweep has yet to come by.
-        if let Some(reason) = self
-            .streams
-            .get_mut(slot)
-            .and_then(|(held, _)| held.stream.conditions.overdue(now))
-        {
-            self.end(slot, &Ending::Shed(reason));
-        }
-        if let Some((held, pending)) = self.streams.get_mut(slot) {
-            let was_stalled = held.stalled_since.is_some();
-            let turn = held.take_turn(pending, &self.backlog, &mut self.batch, self.pace, now);
-            held.is_queued = matches!(turn, Turn::Paused | Turn::More);
-            let is_stalled = held.stalled_since.is_some();
-            if is_stalled != was_stalled {
-                self.set_stalled(slot, is_stalled);
-            }
-            match turn {
-                Turn::Idle => {}
-                Turn::Paused => self.paused.push_back((now + PAUSE, slot)),
-                Turn::More => self.ready.push_back(slot),
-                Turn::Over(ending) => _ = self.end(slot, &ending),
-                Turn::Done => {
-                    self.note_ending(slot, "closed");
-                    self.remove(slot);
-                }
-            }
-        }
-        if let Some((since, turns)) = self.fanout.take() {
-            self.fanout = (turns > 1).then(|| (since, turns - 1));
-            if self.fanout.is_none() {
-                self.metrics
-                    .fanout_duration
-                    .observe(clock::now().saturating_sub(since).as_secs_f64());
-            }
-        }
-    }
-
-    fn set_stalled(&mut self, slot: Slot, is_stalled: bool) {
-        if is_stalled && self.stalled.insert(slot) {
-            self.metrics.stalled_streams.inc();
-        } else if !is_stalled && self.stalled.remove(&slot) {
-            self.metrics.stalled_streams.dec();
-        }
-    }
-
-    fn sweep(&mut self, now: Time) {
-        self.backlog.tidy();
-        self.streams.shrink();
-        let slots = self.streams.slots();
-        let from = if self.sweep_from < slots {
-            self.sweep_from
-        } else {
-            0
-        };
-        // A small table is swept whole.
-        self.sweep_from = slots.min(from + slots.div_ceil(SWEEP_STEPS).max(256));
-        for slot in from..self.sweep_from {
-            let Some((held, _)) = self.streams.get_mut(slot) else {
-                continue;
-            };
-            if has_stalled_too_long(held, now) {
-                if held.is_open() {
-                    held.stream.audience().metrics.shed(Reason::Stalled);
-                    self.note_ending(slot, Reason::Stalled.name());
-                }
-                self.remove(slot);
-            } else if let Some(reason) = held.stream.lapsed(now).filter(|_| held.is_open()) {
-                self.end(slot, &Ending::Shed(reason));
-            } else if held.keep_alive_at <= now.into() && held.stalled_since.is_none() {
-                enqueue(&mut self.ready, slot, held);
-            }
-        }
-    }
-
-    /// Begins a clean end. Returns false if the slot has no open stream.
-    fn end(&mut self, slot: Slot, ending: &Ending<Arc<Fault>>) -> bool {
-        self.note_ending(slot, reason_of(ending).name());
-        let Some((held, pending)) = open_stream(&mut self.streams, slot) else {
-            return false;
-        };
-        if matches!(
-            ending,
-            Ending::Shed(Reason::Expired | Reason::Revoked | Reason::Operator)
-        ) {
-            *pending = Pending::default();
-        }
-        held.stalled_since = held.stalled_since.map(|_| clock::now().into());
-        held.end_with(last_frame(held, ending));
-        enqueue(&mut self.ready, slot, held);
-        self.release(slot, Stage::Ending);
-        true
-    }
-
-    /// Takes an open stream out of the index and out of its scope.
-    fn release(&mut self, slot: Slot, stage: Stage) {
-        let Some((held, _)) = open_stream(&mut self.streams, slot) else {
-            return;
-        };
-        held.stage = stage;
-        self.inbox.open_streams.fetch_sub(1, Ordering::Relaxed);
-        let mut leases = Vec::from_iter(held.stream.lease.take());
-        if let Some(legacy) = &mut held.stream.legacy {
-            leases.extend(std::mem::take(&mut legacy.leases).into_values());
-        }
-        if let Some(push) = held.stream.push.take() {
-            self.streams
-                .unwatch(slot, push.channel(), &EVENTS, &mut self.backlog);
-        }
-        for lease in leases {
-            self.unwatch(slot, &lease);
-        }
-    }
-
-    fn remove(&mut self, slot: Slot) {
-        self.release(slot, Stage::Finishing);
-        self.set_stalled(slot, false);
-        if let Some(held) = self.streams.remove(slot) {
-            held.stream.audience().metrics.streams.dec();
-        }
-        // An empty hub has no sweeps.
-        if self.streams.is_empty() {
-            self.backlog.tidy();
-            self.streams.shrink();
         }
     }
 }

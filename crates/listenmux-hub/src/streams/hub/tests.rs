@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, pending};
 use listenmux_auth::Rights;
-use listenmux_call::{Answer, Ask, Call, Calls, Credential, Listen, Owner, Source};
+use listenmux_call::{Answer, Ask, Call, Calls, Credential, Fault, Listen, Owner, Source};
 use listenmux_core::Change;
 use listenmux_core::budget::Account;
 use listenmux_core::supervisor::Policy;
 use listenmux_upstream::Upstream;
 use listenmux_upstream::tokens::Keyring;
+use listenmux_wire::{Key, List};
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge};
 use tokio::sync::mpsc::Receiver;
 
