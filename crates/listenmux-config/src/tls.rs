@@ -67,6 +67,8 @@ pub fn for_clients(tls: &ServerTls) -> Result<ServerConfig, InvalidKey> {
         .with_single_cert(chain, key)
         .map_err(mismatch)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    // A stream keeps its keys, and drops the rest of its session.
+    config.enable_secret_extraction = true;
     Ok(config)
 }
 

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::num::NonZeroU32;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
@@ -135,6 +136,8 @@ impl Recipient for Held {
 
 impl Held {
     pub(super) fn new(stream: Stream, output: Output, waker: Waker, keep_alive_at: Coarse) -> Self {
+        // Any other sink must be asked once, to learn whom to wake.
+        let is_woken = output.sink.socket().is_none();
         Self {
             stream,
             output,
@@ -145,7 +148,7 @@ impl Held {
             stalled_since: None,
             deliveries: 0,
             is_queued: false,
-            is_woken: true,
+            is_woken,
             is_moving: false,
         }
     }
@@ -163,6 +166,11 @@ impl Held {
     /// The ending tells its client that it may have missed something, so the backlog is not needed.
     pub(super) fn end_with(&mut self, last_frame: String) {
         self.debt = Some(Box::new(Debt::LastFrame(last_frame)));
+    }
+
+    /// The socket that the hub must watch for it.
+    pub(super) fn socket(&self) -> Option<BorrowedFd<'_>> {
+        self.output.sink.socket()
     }
 
     pub(super) fn framing(&self) -> Framing {

@@ -11,6 +11,7 @@ pub mod inspect;
 pub mod legacy;
 mod moving;
 mod output;
+mod poller;
 pub mod push;
 pub mod sink;
 

@@ -1,6 +1,8 @@
 //! The sink seam: whatever carries a stream, it takes bytes and tells when its reader has gone.
 
-use std::io;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -21,12 +23,19 @@ pub trait Sink: Send {
 
     /// Ready once the reader has gone.
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// The socket that the hub must watch, for a sink that wakes nobody itself.
+    fn socket(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 /// A connection that carries one stream and nothing else, with whatever must last as long.
+///
+/// It is a [`HubSocket`], or runs on one.
 pub struct Socket<T, Guard>(pub T, pub Guard);
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send, Guard: Send> Sink for Socket<T, Guard> {
+impl<T: AsyncRead + AsyncWrite + AsFd + Unpin + Send, Guard: Send> Sink for Socket<T, Guard> {
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, bytes)
     }
@@ -51,6 +60,61 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send, Guard: Send> Sink for Socket<T, G
             }
         }
         Poll::Ready(())
+    }
+
+    fn socket(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.0.as_fd())
+    }
+}
+
+/// A socket that has left tokio. While it is pending it wakes no task, so only a hub can use it.
+pub struct HubSocket(TcpStream);
+
+impl HubSocket {
+    pub fn new(socket: tokio::net::TcpStream) -> io::Result<Self> {
+        socket.into_std().map(Self)
+    }
+}
+
+fn pending_if_blocked<T>(outcome: io::Result<T>) -> Poll<io::Result<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        outcome => Poll::Ready(outcome),
+    }
+}
+
+impl AsFd for HubSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsyncRead for HubSocket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let read = self.0.read(buffer.initialize_unfilled());
+        pending_if_blocked(read).map_ok(|count| buffer.advance(count))
+    }
+}
+
+impl AsyncWrite for HubSocket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        pending_if_blocked(self.0.write(bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.0.shutdown(Shutdown::Write))
     }
 }
 

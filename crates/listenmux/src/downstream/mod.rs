@@ -21,7 +21,7 @@ use listenmux_core::budget::{Account, Budget, Charge, Kind};
 use listenmux_core::{Time, jittered};
 use listenmux_http::http1::Input;
 use listenmux_hub::Hubs;
-use listenmux_hub::sink::{Sink, Socket};
+use listenmux_hub::sink::{HubSocket, Sink, Socket};
 use listenmux_runtime::{clock, threads};
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -63,7 +63,7 @@ impl Transport for TcpStream {
     }
 
     fn into_sink(self, _: Charge) -> io::Result<impl Sink + 'static> {
-        Ok(Socket(self, ()))
+        Ok(Socket(HubSocket::new(self)?, ()))
     }
 }
 
@@ -77,7 +77,7 @@ impl Transport for Box<Tls> {
     fn into_sink(self, mut charge: Charge) -> io::Result<impl Sink + 'static> {
         let session = Self::RESTING_BYTES - TcpStream::RESTING_BYTES;
         charge.resize(session).map_err(io::Error::other)?;
-        Ok(Socket(self, charge))
+        Ok(Socket(self.into_stream()?, charge))
     }
 }
 

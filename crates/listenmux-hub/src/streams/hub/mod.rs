@@ -11,6 +11,7 @@ mod evict;
 mod moves;
 mod review;
 mod search;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -32,6 +33,7 @@ use super::batch::Batch;
 use super::held::{Held, Pace};
 use super::inbox::{Arrival, Inbox, Mail, Search};
 use super::inspect::StreamReport;
+use super::poller::Poller;
 use super::push::EVENTS;
 use crate::metrics::HubMetrics;
 use crate::scope::Lease;
@@ -48,6 +50,8 @@ pub(super) struct Hub {
     metrics: HubMetrics,
     thread: usize,
     inbox: Arc<Inbox>,
+    /// Made for the first stream that has a socket.
+    poller: Option<Poller>,
     streams: Fanout<Held>,
     ready: VecDeque<Slot>,
     paused: VecDeque<(Time, Slot)>,
@@ -91,6 +95,7 @@ impl Hub {
             metrics,
             thread,
             inbox,
+            poller: None,
             streams: Fanout::default(),
             ready: VecDeque::new(),
             paused: VecDeque::new(),
@@ -120,6 +125,7 @@ impl Hub {
                 tokio::select! {
                     biased;
                     () = self.inbox.bell.notified() => {}
+                    () = sockets::await_news(self.poller.as_ref()) => {}
                     () = clock::sleep_until(self.next_deadline()) => {}
                 }
             } else {
@@ -183,8 +189,9 @@ impl Hub {
                 self.end(slot, &ending);
             }
         }
-        for waker in mail.woken {
-            let slot = waker.acknowledge();
+        let of_sockets = self.poller.as_mut().map(Poller::take_news);
+        let of_wakers = mail.woken.into_iter().map(|waker| waker.acknowledge());
+        for slot in of_sockets.into_iter().flatten().chain(of_wakers) {
             if let Some((held, _)) = self.streams.get_mut(slot) {
                 held.is_woken = true;
                 enqueue(&mut self.ready, slot, held);
@@ -253,6 +260,7 @@ impl Hub {
         }
         // Its owner may have got an instance since the stream joined.
         self.move_if_due(slot);
+        self.watch_socket(slot, Poller::watch);
     }
 
     /// Notifies a stream of everything that it holds.

@@ -9,6 +9,7 @@ use listenmux_runtime::clock;
 
 use super::{Hub, SWEEP_STEPS, enqueue};
 use crate::streams::held::{Coarse, Held, Turn};
+use crate::streams::poller::Poller;
 
 /// The rest after a full batch, in which a client can catch up.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -73,6 +74,7 @@ impl Hub {
     pub(super) fn set_stalled(&mut self, slot: Slot, is_stalled: bool) {
         if is_stalled && self.stalled.insert(slot) {
             self.metrics.stalled_streams.inc();
+            self.watch_socket(slot, Poller::watch_for_room);
         } else if !is_stalled && self.stalled.remove(&slot) {
             self.metrics.stalled_streams.dec();
         }
