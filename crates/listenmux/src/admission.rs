@@ -21,7 +21,8 @@ use crate::server::Server;
 
 /// The standard streams, both listeners, the signals' pipe, and a few for files that are being read.
 const FIXED_DESCRIPTORS: usize = 13;
-const DESCRIPTORS_PER_THREAD: usize = 4;
+/// Four for its runtime, and two for its hub.
+const DESCRIPTORS_PER_THREAD: usize = 6;
 /// Three pipes, and the handle that tells of its end.
 const DESCRIPTORS_PER_CHILD: usize = 4;
 
