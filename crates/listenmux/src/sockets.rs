@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::task::{self, Poll};
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ pub fn inherited() -> anyhow::Result<[Option<TcpListener>; 2]> {
 ///
 /// Closing resets the connections that the kernel has queued for this listener. So it first takes no more: a SYN that
 /// comes its way is dropped, and is sent again when only the other listener is left.
-pub async fn step_aside(listener: &TcpListener) {
+pub async fn step_aside(listener: &impl AsFd) {
     #[cfg(target_os = "linux")]
     {
         use socket2::{SockFilter, SockRef};

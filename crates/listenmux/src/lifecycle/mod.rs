@@ -140,6 +140,7 @@ fn start_serving(
     tokio::spawn(return_memory());
     let (accepting, address) = (threads.accepting.clone(), port.listener.local_addr()?);
     let intake = Intake::new(&port.listener, &accepting)?;
+    let port = port.unregistered()?;
     phase.set_accepting(true);
     accepting.spawn(async move {
         tokio::select! {

@@ -1,5 +1,7 @@
 //! The two listeners, and how each is left to the next process.
 
+use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use listenmux_config::Address;
@@ -11,8 +13,8 @@ use crate::sockets;
 /// How long connections that are already open get to be told, by a response, that they must close.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
 
-pub(super) struct Port {
-    pub(super) listener: TcpListener,
+pub(super) struct Port<Listener = TcpListener> {
+    pub(super) listener: Listener,
     succession: Succession,
 }
 
@@ -44,6 +46,16 @@ impl Port {
         })
     }
 
+    /// For a port on which another thread accepts. This one would otherwise be woken for every connection too.
+    pub(super) fn unregistered(self) -> io::Result<Port<std::net::TcpListener>> {
+        Ok(Port {
+            listener: self.listener.into_std()?,
+            succession: self.succession,
+        })
+    }
+}
+
+impl<Listener: AsFd> Port<Listener> {
     /// How long to wait for open connections before closing the idle ones, which a request may be about to use.
     pub(super) fn grace(&self) -> Duration {
         match self.succession {
