@@ -3,7 +3,7 @@
 //! Behind a load balancer a hand-over can land on a freshly deployed replica without any gap. Each watched key is either
 //! scheduled or being fetched, never both, so the caller must answer each key that [`Comparisons::take_due`] gives.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use listenmux_wire::Key;
@@ -20,7 +20,7 @@ pub struct Comparisons {
     /// Boxed, like `watched`, since a set makes room for many and most scopes have one to three.
     schedule: BTreeSet<Box<(Time, Key)>>,
     /// The keys whose last fetch failed.
-    failing: HashSet<Key>,
+    failing: BTreeSet<Key>,
     failing_since: Option<Time>,
     rng: fastrand::Rng,
 }
@@ -50,7 +50,7 @@ impl Comparisons {
             interval,
             watched: HashMap::new(),
             schedule: BTreeSet::new(),
-            failing: HashSet::new(),
+            failing: BTreeSet::new(),
             failing_since: None,
             rng: fastrand::Rng::with_seed(seed),
         }

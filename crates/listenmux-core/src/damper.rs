@@ -3,13 +3,12 @@
 //! A list's changes are spaced out only while re-lists keep finding nothing new. The newest is held and never dropped, so
 //! the caller must call [`Damper::release`] at [`Damper::next_deadline`]. Changes of URIs always pass.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use listenmux_wire::{Catalog, Key, List};
 
-use crate::{Change, Time};
+use crate::{Change, SmallMap, Time};
 
 /// This many re-lists in a row may find nothing new before anything is held back.
 const FREE_ROUNDS: u32 = 8;
@@ -17,7 +16,7 @@ const FIRST_SPACING: Duration = Duration::from_millis(50);
 const LONGEST_SPACING: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
-pub(crate) struct Damper(BTreeMap<List, Box<Rounds>>);
+pub(crate) struct Damper(SmallMap<List, Rounds>);
 
 #[derive(Debug, Default)]
 struct Rounds {
@@ -51,7 +50,10 @@ impl Damper {
         let Key::List(list) = change.topic else {
             return Some(change);
         };
-        let rounds = self.0.entry(list).or_default();
+        if self.0.get(&list).is_none() {
+            self.0.insert(list, Rounds::default());
+        }
+        let rounds = self.0.get_mut(&list)?;
         if now > rounds.passed_at + 2 * LONGEST_SPACING {
             rounds.fruitless = 0;
         }

@@ -34,7 +34,42 @@ pub trait Recipient {
 #[educe(Default)]
 pub struct Fanout<S> {
     streams: Slab<(S, Pending)>,
-    index: HashMap<(u64, Key), BTreeSet<Slot>>,
+    index: HashMap<(u64, Key), Watchers>,
+}
+
+/// The streams that named a key. A user's own scope has one, and a tree takes 88 bytes for that.
+#[derive(Debug)]
+enum Watchers {
+    One(Slot),
+    Many(Box<Many>),
+}
+
+#[derive(Debug)]
+struct Many(BTreeSet<Slot>);
+
+impl Watchers {
+    fn insert(&mut self, slot: Slot) {
+        match self {
+            Self::One(only) => *self = Self::Many(Box::new(Many([*only, slot].into()))),
+            Self::Many(many) => _ = many.0.insert(slot),
+        }
+    }
+
+    /// Returns whether it was the last. They must then be dropped.
+    fn remove(&mut self, slot: Slot) -> bool {
+        match self {
+            Self::One(only) => *only == slot,
+            Self::Many(many) => many.0.remove(&slot) && many.0.is_empty(),
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Slot> {
+        let (one, many) = match self {
+            Self::One(only) => (Some(only), None),
+            Self::Many(many) => (None, Some(&many.0)),
+        };
+        one.into_iter().chain(many.into_iter().flatten()).copied()
+    }
 }
 
 impl<S> Fanout<S> {
@@ -80,15 +115,15 @@ impl<S> Fanout<S> {
     pub fn watch(&mut self, slot: Slot, channel: u64, key: &Key) {
         self.index
             .entry((channel, key.clone()))
-            .or_default()
-            .insert(slot);
+            .and_modify(|watchers| watchers.insert(slot))
+            .or_insert(Watchers::One(slot));
     }
 
     /// The backlog forgets a key with its last watcher.
     pub fn unwatch(&mut self, slot: Slot, channel: u64, key: &Key, backlog: &mut Backlog) {
         let entry = (channel, key.clone());
         let watchers = self.index.get_mut(&entry);
-        if watchers.is_some_and(|slots| slots.remove(&slot) && slots.is_empty()) {
+        if watchers.is_some_and(|watchers| watchers.remove(slot)) {
             self.index.remove(&entry);
             backlog.forget(&entry);
         }
@@ -98,8 +133,7 @@ impl<S> Fanout<S> {
         self.index
             .get(&(channel, key.clone()))
             .into_iter()
-            .flatten()
-            .copied()
+            .flat_map(Watchers::iter)
     }
 
     /// Gives a change to each stream that named its topic, and calls `wake` for each.
@@ -147,11 +181,11 @@ impl<S> Fanout<S> {
         key: &Key,
         mut visit: impl FnMut(Slot, &mut S, &mut Pending),
     ) {
-        for &slot in self
+        for slot in self
             .index
             .get(&(channel, key.clone()))
             .into_iter()
-            .flatten()
+            .flat_map(Watchers::iter)
         {
             if let Some((stream, pending)) = self.streams.get_mut(slot as usize) {
                 visit(slot, stream, pending);

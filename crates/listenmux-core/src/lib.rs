@@ -25,6 +25,7 @@ pub mod resume;
 mod retry;
 mod rotation;
 pub mod shed;
+mod small_map;
 pub mod supervisor;
 mod view_baseline;
 mod window;
@@ -37,6 +38,7 @@ pub use merge::Merge;
 pub use pending::Pending;
 pub use retry::Retry;
 pub use rotation::Rotation;
+pub use small_map::SmallMap;
 pub use supervisor::Supervisor;
 pub use view_baseline::{PageFingerprints, ViewBaseline};
 

@@ -66,7 +66,7 @@ impl<R: Clone> Supervisor<R> {
             has_forgotten_keys: false,
             debts: BTreeMap::new(),
         };
-        self.listens.insert(id, Box::new(listen));
+        self.listens.insert(id, listen);
         id
     }
 
@@ -123,7 +123,7 @@ impl<R: Clone> Supervisor<R> {
         if asked.is_empty() {
             self.search.probe_passed();
         } else {
-            self.retry = Retry::new(Retry::AFTER_FAILURE, self.rng.u64(..));
+            self.retry = None;
             self.last_failure = None;
             if !self.union.has_stale_keys() {
                 self.refusing_since = None;
@@ -162,7 +162,7 @@ impl<R: Clone> Supervisor<R> {
             } else {
                 flapping
             };
-            self.retry = Retry::new(first, self.rng.u64(..));
+            self.retry = Some(Retry::new(first, self.rng.u64(..)).into());
             self.back_off(now, None);
         }
     }
@@ -178,7 +178,7 @@ impl<R: Clone> Supervisor<R> {
             self.drop_with_gap(now, id, Cause::Reconfigured);
         }
         self.union.forget_declined(Time::MAX);
-        self.retry = Retry::new(Retry::AFTER_FAILURE, self.rng.u64(..));
+        self.retry = None;
         self.retry_at = now;
         self.keep_alive = None;
         self.refusing_since = None;
@@ -195,9 +195,9 @@ impl<R: Clone> Supervisor<R> {
     }
 
     pub(super) fn expire_listens(&mut self, now: Time) {
-        let listens = self.listens.values();
-        let mut silences = listens.filter_map(|listen| listen.silent_at(self.keep_alive));
-        if silences.any(|at| at <= now) {
+        let rhythm = self.keep_alive;
+        let is_silent = |listen: &Listen| listen.silent_at(rhythm).is_some_and(|at| at <= now);
+        if self.listens.values().any(is_silent) {
             // A new version of the server may have another rhythm, or none. Without one, no listen can be vouched for.
             self.keep_alive = None;
             self.listen_ids(|_| true)
@@ -266,7 +266,7 @@ impl<R: Clone> Supervisor<R> {
         self.actions.push_back(Action::Close(id));
         let mut listen = self.listens.remove(&id)?;
         self.settle_debts(std::mem::take(&mut listen.debts));
-        Some(*listen)
+        Some(listen)
     }
 
     /// Closes a listen that was being opened, and returns its keys, still claimed.
@@ -278,7 +278,8 @@ impl<R: Clone> Supervisor<R> {
 
     pub(super) fn back_off(&mut self, now: Time, refusal: Option<R>) {
         if self.retry_at <= now {
-            let mut delay = self.retry.next_delay();
+            let anew = || Retry::new(Retry::AFTER_FAILURE, self.rng.u64(..)).into();
+            let mut delay = self.retry.get_or_insert_with(anew).next_delay();
             if self.union.has_waiters() {
                 delay = delay.min(RETRY_FOR_JOINERS);
             }

@@ -17,20 +17,20 @@ mod refusals;
 mod types;
 mod union;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use listenmux_wire::{Filter, Key};
 
 pub use self::hand_over::{CROWD_REPAIR_DELAY, OVERLAP, SHORTEST_OVERLAP};
 use self::listen_state::Listen;
-use self::refusals::Search;
+use self::refusals::LazySearch;
 pub use self::types::*;
 use self::union::Union;
 use crate::damper::Damper;
 use crate::shed::Reason;
 use crate::window::Window;
-use crate::{Retry, Time};
+use crate::{Retry, SmallMap, Time};
 
 /// The most listens that one scope has open, hand-overs included. A server learns late of a closed one, so this
 /// leaves a margin below the 64 that it may see.
@@ -50,15 +50,15 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 pub struct Supervisor<R> {
     policy: Policy,
     union: Union,
-    /// Boxed, since the map makes room for eleven and most scopes have one.
-    listens: BTreeMap<ListenId, Box<Listen>>,
+    listens: SmallMap<ListenId, Listen>,
     next_listen: ListenId,
-    search: Search,
+    search: LazySearch,
     window: Window,
     damper: Damper,
     actions: VecDeque<Action<R>>,
     rng: fastrand::Rng,
-    retry: Retry,
+    /// `None` until a listen fails or is lost.
+    retry: Option<Box<Retry>>,
     /// No listen is opened before this.
     retry_at: Time,
     /// Until when the server has asked to be left alone.
@@ -86,14 +86,14 @@ impl<R: Clone> Supervisor<R> {
         Self {
             policy,
             union: Union::default(),
-            listens: BTreeMap::new(),
+            listens: SmallMap::default(),
             next_listen: 1,
-            search: Search::default(),
+            search: LazySearch::default(),
             window: Window::default(),
             damper: Damper::default(),
             actions: VecDeque::new(),
             rng: fastrand::Rng::with_seed(seed),
-            retry: Retry::new(Retry::AFTER_FAILURE, seed),
+            retry: None,
             retry_at: Time::ZERO,
             asked_to_wait_until: Time::ZERO,
             last_failure: None,
@@ -188,7 +188,7 @@ impl<R: Clone> Supervisor<R> {
         self.end(held, Ending::Shed(reason));
         let closed = std::mem::take(&mut self.listens).into_keys();
         self.actions.extend(closed.map(Action::Close));
-        self.search = Search::default();
+        self.search = LazySearch::default();
         self.repair_at = None;
     }
 
@@ -208,7 +208,7 @@ impl<R: Clone> Supervisor<R> {
         for change in self.damper.release(now, now) {
             self.pass_through_window(now, change);
         }
-        if self.window.ends_at.is_some_and(|end| end <= now) {
+        if self.window.ends_at().is_some_and(|end| end <= now) {
             let released = self.window.release(now, self.policy.merge_window);
             self.actions
                 .extend(released.into_iter().map(Action::Publish));
@@ -237,7 +237,7 @@ impl<R: Clone> Supervisor<R> {
         .filter(|_| is_busy);
         let others = [
             self.union.next_deadline(),
-            self.window.ends_at,
+            self.window.ends_at(),
             self.damper.next_deadline(),
             self.shrink_at,
             self.repair_at,

@@ -44,7 +44,10 @@ impl<R: Clone> Supervisor<R> {
                 self.open(now, keys, true);
             }
         }
-        self.search.finish_if_done(now, self.is_growing());
+        if self.search.is_on() {
+            let is_growing = self.is_growing();
+            self.search.finish_if_done(now, is_growing);
+        }
         // A merge during a search would put the suspects back together.
         while let Some(merge) = self
             .next_merge(now)
@@ -77,7 +80,7 @@ impl<R: Clone> Supervisor<R> {
 
     /// Live listens that no hand-over is under way for, lightest first.
     fn settled(&self) -> Vec<(ListenId, &Listen)> {
-        let listens = self.listens.iter().map(|(id, listen)| (*id, &**listen));
+        let listens = self.listens.iter().map(|(id, listen)| (*id, listen));
         let mut settled = Vec::from_iter(listens);
         settled.retain(|(id, listen)| listen.is_live() && !self.union.is_handing_over(*id));
         settled.sort_by_key(|(_, listen)| listen.weight);

@@ -4,6 +4,8 @@
 //! filter rules out the last, and halving the filter finds the first. A timeout is searched in the same way, so that
 //! a union which the server cannot acknowledge in time is covered in pieces.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use listenmux_wire::Key;
@@ -18,6 +20,25 @@ use crate::shed::Reason;
 const PATIENCE: Duration = Duration::from_secs(300);
 /// How long a size that the upstream rejected is avoided. It may have been a passing fault.
 const SIZE_MEMORY: Duration = Duration::from_secs(60);
+
+/// A [`Search`] that takes one word until it is first changed, since most scopes never have one.
+#[derive(Debug, Default)]
+pub(super) struct LazySearch(Option<Box<Search>>);
+
+impl Deref for LazySearch {
+    type Target = Search;
+
+    fn deref(&self) -> &Search {
+        static NONE: LazyLock<Search> = LazyLock::new(Search::default);
+        self.0.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl DerefMut for LazySearch {
+    fn deref_mut(&mut self) -> &mut Search {
+        self.0.get_or_insert_default()
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Search {

@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::costs::SCOPE_BYTES;
-use super::{Lease, Scope, Settings};
+use super::{Lease, Scope, Settings, Timers};
 use crate::metrics::StreamMetrics;
 use crate::occupancy::Occupancy;
 
@@ -64,7 +64,8 @@ pub struct Audience {
     pub(super) first_checks: Semaphore,
     pub(super) repeated_checks: Semaphore,
     pub(super) inboxes: &'static dyn HubInboxes,
-    /// Where listens are read and timers run.
+    pub(super) timers: &'static Timers,
+    /// Where listens are read.
     pub(super) control: Handle,
 }
 
@@ -79,6 +80,7 @@ impl Audience {
         metrics: StreamMetrics,
         occupancy: &'static Occupancy,
         inboxes: &'static dyn HubInboxes,
+        timers: &'static Timers,
         control: Handle,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -93,6 +95,7 @@ impl Audience {
             first_checks: Semaphore::new(MAX_OPEN_CHECKS.0),
             repeated_checks: Semaphore::new(MAX_OPEN_CHECKS.1),
             inboxes,
+            timers,
             control,
         })
     }

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::{Scope, Settings, State};
 
-const MAX_FETCHES: usize = 8;
+const MAX_FETCHES: u8 = 8;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an ack waits for a first fingerprint. One taken after the client's own listing could hide a change.
 pub(super) const FIRST_FETCH_WAIT: Duration = Duration::from_millis(500);

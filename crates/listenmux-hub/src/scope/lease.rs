@@ -273,7 +273,7 @@ impl Scope {
                     Err((ticket, verdict))
                 }
             };
-            if joined.is_err() || !state.has_timer {
+            if joined.is_err() || state.timer_at.is_none() {
                 self.settle(&mut state, now);
             }
             joined

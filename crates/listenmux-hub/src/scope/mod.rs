@@ -1,7 +1,7 @@
 //! Runs one scope's supervisor: gives it the time, and carries out what it decides.
 //!
 //! Any thread may call in. Actions are carried out under the scope's lock, so workers see them in order, and a
-//! covered client joins without a change of thread. Lock order: a server's scopes, a scope, an inbox.
+//! covered client joins without a change of thread. Lock order: a server's scopes, a scope, an inbox or the timers.
 
 mod audience;
 mod caller_check;
@@ -11,9 +11,10 @@ mod lease;
 mod local_listener;
 mod reader;
 mod settings;
+mod timers;
 mod views;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{self, Relaxed};
@@ -21,7 +22,7 @@ use std::sync::atomic::Ordering::{self, Relaxed};
 use listenmux_call::{Credential, Fault};
 use listenmux_core::budget::Charge;
 use listenmux_core::supervisor::{Action, Cause, Denial, Ending, Grant, ListenId, Ticket};
-use listenmux_core::{Change, Comparisons, Supervisor, Time};
+use listenmux_core::{Change, Comparisons, SmallMap, Supervisor, Time};
 use listenmux_runtime::{Share, clock};
 use listenmux_wire::{Catalog, Key, List};
 use parking_lot::Mutex;
@@ -34,6 +35,7 @@ pub use self::audience::{Audience, Reload};
 pub use self::lease::Lease;
 use self::local_listener::LocalListeners;
 pub use self::settings::Settings;
+pub(crate) use self::timers::Timers;
 pub(crate) use self::views::PARTIAL;
 use self::views::ViewsByList;
 
@@ -45,8 +47,6 @@ pub struct Scope {
     audience: Arc<Audience>,
     credential: Credential,
     state: Mutex<State>,
-    /// Wakes the timer task to look at its deadline again.
-    timer: Notify,
     fingerprinted: Notify,
     /// On the account of the client that caused it.
     _charge: Option<Charge>,
@@ -56,19 +56,18 @@ pub struct Scope {
 struct State {
     supervisor: Supervisor<Arc<Fault>>,
     comparisons: Comparisons,
-    fetches: usize,
+    fetches: u8,
     /// Whether the lists are to be compared once a new listen is acknowledged.
     is_comparison_owed: bool,
     views: ViewsByList,
     local_listeners: LocalListeners,
-    readers: HashMap<ListenId, AbortHandle>,
-    waiting: HashMap<Ticket, oneshot::Sender<Verdict>>,
+    readers: SmallMap<ListenId, AbortHandle>,
+    waiting: BTreeMap<Ticket, oneshot::Sender<Verdict>>,
     /// How many of the scope's streams each thread holds. Only those threads get its changes.
-    streams_by_thread: Vec<u32>,
+    streams_by_thread: Box<[u32]>,
     /// The charges of streams that have gone, by when their keys will have.
     refunds: BTreeMap<Time, Vec<Charge>>,
     timer_at: Option<Time>,
-    has_timer: bool,
     is_retired: bool,
 }
 
@@ -93,12 +92,11 @@ impl Scope {
             is_comparison_owed: false,
             views: Default::default(),
             local_listeners: LocalListeners::default(),
-            readers: HashMap::new(),
-            waiting: HashMap::new(),
-            streams_by_thread: vec![0; audience.inboxes.threads()],
+            readers: SmallMap::default(),
+            waiting: BTreeMap::new(),
+            streams_by_thread: vec![0; audience.inboxes.threads()].into(),
             refunds: BTreeMap::new(),
             timer_at: None,
-            has_timer: false,
             is_retired: false,
         };
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
@@ -109,7 +107,6 @@ impl Scope {
             audience,
             credential,
             state: state.into(),
-            timer: Notify::new(),
             fingerprinted: Notify::new(),
         })
     }
@@ -215,16 +212,14 @@ impl Scope {
             .into_iter()
             .chain(state.next_comparison())
             .chain(state.make_refunds(now))
-            .min();
+            // Retiring takes the lock of the server's scopes, which comes before this one.
+            .chain(state.supervisor.is_idle().then_some(now))
+            .min()
+            .map(|deadline| deadline.max(now));
         let is_sooner =
             deadline.is_some_and(|deadline| state.timer_at.is_none_or(|set| deadline < set));
-        if is_sooner {
-            state.timer_at = deadline;
-        }
-        if !std::mem::replace(&mut state.has_timer, true) {
-            self.audience.control.spawn(self.clone().keep_time());
-        } else if is_sooner || state.supervisor.is_idle() {
-            self.timer.notify_one();
+        if is_sooner && !state.is_retired {
+            (self.audience.timers).reset(self, &mut state.timer_at, deadline);
         }
     }
 
@@ -323,28 +318,17 @@ impl Scope {
         state.local_listeners.end(keys);
     }
 
-    /// Ticks at each deadline, and retires the scope once it holds nothing.
-    async fn keep_time(self: Arc<Self>) {
-        loop {
-            let deadline = {
-                let mut scopes = self.audience.scopes.lock();
-                let mut state = self.state.lock();
-                if state.supervisor.is_idle() {
-                    state.is_retired = true;
-                    scopes.remove(&self.credential);
-                    return;
-                }
-                state.timer_at.map(|at| at.max(clock::now()))
-            };
-            tokio::select! {
-                () = self.timer.notified() => {}
-                () = clock::sleep_until(deadline) => {
-                    if deadline.is_some_and(clock::has_overslept) {
-                        tokio::time::sleep(clock::CATCHING_UP).await;
-                    }
-                    self.update(|state, _| state.timer_at = None);
-                }
-            }
+    /// Its deadline has come. It retires if it holds nothing.
+    fn tick_or_retire(self: &Arc<Self>) {
+        let mut scopes = self.audience.scopes.lock();
+        let mut state = self.state.lock();
+        (self.audience.timers).reset(self, &mut state.timer_at, None);
+        if state.supervisor.is_idle() {
+            state.is_retired = true;
+            scopes.remove(&self.credential);
+        } else {
+            drop(scopes);
+            self.settle(&mut state, clock::now());
         }
     }
 }
@@ -364,10 +348,20 @@ impl State {
             None => Some(verdict),
         };
         if self.waiting.is_empty() {
-            self.waiting = HashMap::new();
+            self.waiting = BTreeMap::new();
         }
         if let Some(Ok(grant)) = unclaimed {
             self.supervisor.leave(now, &grant);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_scope_stays_small() {
+        // With the counts of its `Arc`, it fills one of the allocator's size classes.
+        let size = size_of::<super::Scope>() + 16;
+        assert!(size <= 1_024, "{size} bytes");
     }
 }

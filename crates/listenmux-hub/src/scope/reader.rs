@@ -1,10 +1,13 @@
 //! The task that reads one upstream listen and reports to its supervisor.
 
+use std::future::poll_fn;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use listenmux_call::{Ask, Fault, Listen};
 use listenmux_core::listen::{Blame, Cause, End, Event, Failure};
 use listenmux_core::supervisor::ListenId;
@@ -20,8 +23,14 @@ const BATCH: usize = 64;
 impl Scope {
     pub(super) async fn read_listen(self: Arc<Self>, id: ListenId, filter: Filter) {
         // A listen may last for hours, and must keep neither a large filter, nor a replaced server, nor room for them.
-        if let Some(events) = Box::pin(self.open_listen(id, filter)).await {
-            self.follow(id, events).await;
+        let Some(mut events) = Box::pin(self.open_listen(id, filter)).await else {
+            return;
+        };
+        while poll_fn(|cx| self.poll_batch(cx, id, &mut events))
+            .await
+            .is_continue()
+        {
+            tokio::task::yield_now().await;
         }
     }
 
@@ -112,31 +121,36 @@ impl Scope {
         });
     }
 
-    async fn follow(self: &Arc<Self>, id: ListenId, events: BoxStream<'static, Event>) {
-        let cut_short = Event::Ended(End::new(Cause::Broken, "no closing result"));
-        let mut last = Some(events.chain(stream::iter([cut_short])));
-        // A source may not be asked for more after its end.
-        let events = stream::poll_fn(move |cx| {
-            let Some(events) = &mut last else {
-                return None.into();
+    /// Reports what has arrived. Ready after a full batch, and at the end, after which a source may not be asked for more.
+    fn poll_batch(
+        self: &Arc<Self>,
+        cx: &mut Context<'_>,
+        id: ListenId,
+        events: &mut BoxStream<'static, Event>,
+    ) -> Poll<ControlFlow<()>> {
+        let cut_short = || Event::Ended(End::new(Cause::Broken, "no closing result"));
+        let mut batch = Vec::new();
+        let flow = loop {
+            let Poll::Ready(event) = events.poll_next_unpin(cx) else {
+                break Poll::Pending;
             };
-            let event = std::task::ready!(events.poll_next_unpin(cx));
-            last.take_if(|_| matches!(event, Some(Event::Ended(_))));
-            event.into()
-        });
-        let mut batches = events.map(|event| self.charged(event)).ready_chunks(BATCH);
-        while let Some(batch) = batches.next().await {
-            let is_full = batch.len() == BATCH;
+            batch.push(self.charged(event.unwrap_or_else(cut_short)));
+            if matches!(batch.last(), Some(Event::Ended(_))) {
+                break Poll::Ready(ControlFlow::Break(()));
+            }
+            if batch.len() == BATCH {
+                break Poll::Ready(ControlFlow::Continue(()));
+            }
+        };
+        if !batch.is_empty() {
             self.note(&batch);
             self.update(|state, now| {
                 for event in batch {
                     state.supervisor.heard(now, id, event);
                 }
             });
-            if is_full {
-                tokio::task::yield_now().await;
-            }
         }
+        flow
     }
 
     fn note(&self, batch: &[Event]) {

@@ -59,14 +59,17 @@ pub(super) struct ViewsByList {
 }
 
 impl ViewsByList {
-    fn of(&mut self, list: List) -> &mut Views {
-        let views = match list {
+    fn if_any(&mut self, list: List) -> &mut Option<Box<Views>> {
+        match list {
             List::Tools => &mut self.tools,
             List::Prompts => &mut self.prompts,
             List::Resources => &mut self.resources,
             List::Events => &mut self.events,
-        };
-        views.get_or_insert_default()
+        }
+    }
+
+    fn of(&mut self, list: List) -> &mut Views {
+        self.if_any(list).get_or_insert_default()
     }
 }
 
@@ -145,7 +148,10 @@ impl Scope {
     }
 
     pub(super) fn announce_to_views(self: &Arc<Self>, state: &mut State, list: List) {
-        let views = state.views.of(list);
+        // Until someone has asked for the count of announcements, none can be missed from it.
+        let Some(views) = state.views.if_any(list) else {
+            return;
+        };
         views.announcements += 1;
         views.outline = None;
         if !views.by_id.is_empty() {

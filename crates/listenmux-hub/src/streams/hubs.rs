@@ -24,20 +24,21 @@ use super::sink::{Channel, Sink};
 use super::{Opening, Reviewer, Stream};
 use crate::metrics::{HubMetrics, StreamMetrics};
 use crate::occupancy::Occupancy;
-use crate::scope::{Audience, HubInboxes, Settings};
+use crate::scope::{Audience, HubInboxes, Settings, Timers};
 
 /// One hub for each thread, by [`threads::index`].
 pub struct Hubs {
     pub occupancy: Occupancy,
     inboxes: Box<[Arc<Inbox>]>,
     metrics: HubMetrics,
+    timers: Arc<Timers>,
     control: Handle,
     /// Held during a search.
     searching: tokio::sync::Mutex<()>,
 }
 
 impl Hubs {
-    /// `control` is the runtime on which listens are read.
+    /// `control` is the runtime on which listens are read and scopes are ticked.
     pub fn new(
         threads: usize,
         max_descriptors: usize,
@@ -45,10 +46,13 @@ impl Hubs {
         control: Handle,
     ) -> Self {
         let inboxes = (0..threads).map(|_| Arc::default()).collect();
+        let timers = Arc::<Timers>::default();
+        control.spawn(timers.clone().run());
         Self {
             occupancy: Occupancy::new(max_descriptors),
             inboxes,
             metrics,
+            timers,
             control,
             searching: ().into(),
         }
@@ -79,6 +83,7 @@ impl Hubs {
             metrics,
             &self.occupancy,
             self,
+            &self.timers,
             self.control.clone(),
         )
     }
