@@ -39,6 +39,10 @@ impl Parser {
             .next(&mut rest)
             .map_err(|too_large| ReadError::TooLarge(too_large.0))?;
         self.unread.advance(self.unread.len() - rest.len());
+        if self.unread.is_empty() {
+            // An empty rest would keep its whole buffer until the next chunk, which may be hours away.
+            self.unread = Bytes::new();
+        }
         Ok(match item {
             Some(sse::Item::Data(data)) => Some(Item::Message(
                 Object::parse_lossily(&data).ok_or(ReadError::Malformed)?,
