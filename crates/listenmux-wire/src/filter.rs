@@ -10,6 +10,8 @@ use crate::json::Object;
 pub const MAX_URI_BYTES: usize = 8192;
 /// How many slashes into a URI its ancestors are looked for. Each costs a copy.
 const MAX_URI_DEPTH: usize = 64;
+/// Up to this many keys are compared with each other, which is quicker than hashing them.
+const FEW_KEYS: usize = 8;
 pub const EVENTS_EXTENSION: &str = "io.modelcontextprotocol/events";
 const URIS_FIELD: &str = "resourceSubscriptions";
 
@@ -182,6 +184,11 @@ impl Filter {
 
 impl FromIterator<Key> for Filter {
     fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
+        let keys = Vec::from_iter(keys);
+        let is_repeat = |(index, key)| keys.iter().take(index).any(|earlier| earlier == key);
+        if keys.len() <= FEW_KEYS && !keys.iter().enumerate().any(is_repeat) {
+            return Self(keys.into());
+        }
         let distinct = IndexSet::<Key>::from_iter(keys);
         Self(distinct.into_iter().collect())
     }
