@@ -84,8 +84,9 @@ test('promtool accepts the metrics, and the rules, panels and docs name only tho
     include: 'missing.yaml',
   });
   await deliverWebhooks(agent, `${gateway.url}/docs`, key);
-  const metrics = await (await fetch(`${gateway.admin}/metrics`)).text();
+  const metrics = await (await fetch(`${gateway.admin}/metrics?series=all`)).text();
   await run(['promtool', 'check', 'metrics'], metrics);
+  await run(['promtool', 'check', 'metrics'], await (await fetch(`${gateway.admin}/metrics`)).text());
   const named = JSON.stringify([rules, panels]) + (await read('docs/monitoring.md'));
   for (const name of named.match(/\b(listenmux|process)_[a-z_]+/g)) {
     assert.match(metrics, new RegExp(`^(# TYPE )?${name}[ {]`, 'm'), `${name} is not exported`);

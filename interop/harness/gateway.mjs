@@ -36,12 +36,12 @@ export async function attach(program) {
     url: `${origin}/mcp`,
 
     /**
-     * The sum of a metric's series.
+     * The sum of a metric's series, used or not.
      * @param {string} name
      * @param {string} [label] such as `reason="expired"`, to pick only some
      */
     async metric(name, label = '') {
-      const page = await (await fetch(`${admin}/metrics`)).text();
+      const page = await (await fetch(`${admin}/metrics?series=all`)).text();
       const series = [...page.matchAll(new RegExp(`^${name}(?:\\{.*\\})? (\\S+)$`, 'gm'))];
       if (series.length === 0) throw new Error(`no metric ${name}`);
       return series.filter(([line]) => line.includes(label)).reduce((sum, [, value]) => sum + Number(value), 0);

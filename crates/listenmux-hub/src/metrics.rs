@@ -1,13 +1,13 @@
-//! What scopes and hubs count. The program names and registers the series.
+//! What scopes and hubs count. The program names and exports the series.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 
 use listenmux_core::listen::Cause;
 use listenmux_core::shed::Reason;
-use listenmux_runtime::{Attempts, clock};
+use listenmux_runtime::{Attempts, Counter, Gauge, Tolerance, clock};
 use parking_lot::Mutex;
-use prometheus::{Histogram, IntCounter, IntGauge};
+use prometheus::{Histogram, IntGauge};
 use serde::Serialize;
 
 const RECENT_INCIDENTS: usize = 20;
@@ -23,22 +23,42 @@ pub struct HubMetrics {
 
 /// One server's series about streams and listens.
 pub struct StreamMetrics {
-    pub streams: IntGauge,
-    pub streams_opened: IntCounter,
-    pub listens_opened: IntCounter,
-    pub checks: IntCounter,
-    pub listen_failures: IntCounter,
+    pub streams: Gauge,
+    pub streams_opened: Counter,
+    pub listens_opened: Counter,
+    pub checks: Counter,
+    pub listen_failures: Counter,
     /// Whether the server has been failing at listens lately.
     pub listen_attempts: Attempts,
-    pub events: IntCounter,
+    pub events: Counter,
     /// The changes that a group has had from its members. They are no series, since the members have counted them.
     pub changes_of_members: AtomicU64,
-    pub deliveries: IntCounter,
-    pub repairs: IntCounter,
-    pub gaps: [IntCounter; Cause::ALL.len()],
-    pub sheds: [IntCounter; Reason::ALL.len()],
+    pub deliveries: Counter,
+    pub repairs: Counter,
+    pub gaps: [Counter; Cause::ALL.len()],
+    pub sheds: [Counter; Reason::ALL.len()],
     /// The newest gaps and sheds, oldest first.
     pub incidents: Mutex<VecDeque<Incident>>,
+}
+
+impl Default for StreamMetrics {
+    fn default() -> Self {
+        Self {
+            streams: Gauge::default(),
+            streams_opened: Counter::default(),
+            listens_opened: Counter::default(),
+            checks: Counter::default(),
+            listen_failures: Counter::default(),
+            listen_attempts: Attempts::new(Tolerance::OF_LISTEN),
+            events: Counter::default(),
+            changes_of_members: 0.into(),
+            deliveries: Counter::default(),
+            repairs: Counter::default(),
+            gaps: Default::default(),
+            sheds: Default::default(),
+            incidents: Mutex::default(),
+        }
+    }
 }
 
 /// A gap or a shed, as the status page lists it.

@@ -3,6 +3,7 @@
 mod attempts;
 pub mod clock;
 mod counted;
+mod counter;
 pub mod fingerprint;
 pub mod lines;
 mod meter;
@@ -15,6 +16,7 @@ mod timeout;
 
 pub use attempts::{Attempts, Tally, Tolerance};
 pub use counted::{Raised, Share};
+pub use counter::{Counter, Gauge};
 pub use meter::Meter;
 pub use per_second::PerSecond;
 pub use recent::Recent;

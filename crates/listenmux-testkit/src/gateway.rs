@@ -202,13 +202,13 @@ impl Gateway {
         .await;
     }
 
-    /// The sum of a metric's series, which must exist. `listenmux_sheds_total{reason="memory"}` picks by one label.
+    /// The sum of a metric's series, used or not. It must have some. `listenmux_sheds_total{reason="memory"}` picks by one label.
     pub async fn metric(&self, selector: &str) -> f64 {
         let (name, label) = selector
             .trim_end_matches('}')
             .split_once('{')
             .unwrap_or((selector, ""));
-        let page = self.admin("/metrics").get().await.body;
+        let page = self.admin("/metrics?series=all").get().await.body;
         let page = String::from_utf8_lossy(&page);
         let series = page
             .lines()

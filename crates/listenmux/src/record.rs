@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::header::USER_AGENT;
 use http::request::Parts;
@@ -151,7 +151,7 @@ impl Record {
     }
 
     pub fn milliseconds(&self) -> f64 {
-        milliseconds(self.0.lock().started.elapsed().as_secs_f64())
+        milliseconds(self.0.lock().started.elapsed())
     }
 
     pub fn parsed(&self, request: &Request, headers: &HeaderMap) {
@@ -215,21 +215,21 @@ impl Record {
 
 impl Drop for Notes {
     fn drop(&mut self) {
-        let seconds = self.started.elapsed().as_secs_f64();
+        let taken = self.started.elapsed();
         if let Some(server) = self.server.as_ref().filter(|_| self.is_call) {
-            server.metrics.called(self.method, self.status, seconds);
+            server.metrics.called(self.method, self.status, taken);
         }
         if let Some(span) = self.span.take() {
             span.end(self.status);
         }
         if let Some(lines) = self.lines.as_deref() {
-            self.log(lines, milliseconds(seconds));
+            self.log(lines, milliseconds(taken));
         }
     }
 }
 
-fn milliseconds(seconds: f64) -> f64 {
-    (seconds * 1e6).round() / 1e3
+fn milliseconds(taken: Duration) -> f64 {
+    (taken.as_secs_f64() * 1e6).round() / 1e3
 }
 
 impl Notes {

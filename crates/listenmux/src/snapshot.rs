@@ -162,13 +162,6 @@ impl Current {
         for server in after.servers.values() {
             server.set_membership(members.contains(&server.name));
         }
-        for server in after
-            .servers
-            .values()
-            .filter(|server| server.judges_calls || after.hook.is_some())
-        {
-            factory.metrics.expect_policy_on(&server.name);
-        }
         let before = self.0.swap(after.clone());
         // After the swap, since the news of ended logins goes to the snapshot in force.
         if let Some(oauth) = &after.oauth {

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod clients;
+mod metrics;
 mod servers;
 mod status;
 mod tools;
@@ -142,9 +143,7 @@ fn show(status: &Status, main: SocketAddr, head: &Parts) -> Result<Answer, Refus
         "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         "/metrics" => {
             let _reporting = REPORTING.lock();
-            status.refresh_gauges();
-            let metrics = prometheus::TextEncoder::new()
-                .encode_to_string(&status.metrics.registry().gather());
+            let metrics = metrics::page(status, parameter("series") == "all");
             let metrics = metrics.map_err(|error| {
                 Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
             })?;

@@ -1,4 +1,4 @@
-//! One server's part of the gauges and of the report.
+//! One server's part of the report.
 
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use listenmux_core::listen::Cause;
 use listenmux_core::shed::Reason;
 use listenmux_hub::Scope;
 use listenmux_policy::Pins;
-use listenmux_runtime::{clock, excerpt};
+use listenmux_runtime::{Counter, clock, excerpt};
 use listenmux_upstream::health::EndpointHealth;
 use listenmux_wire::{Era, Key};
 use serde_json::{Map, Value, json};
@@ -38,44 +38,42 @@ impl Depth<'_> {
     }
 }
 
-pub(super) fn refresh_gauges(server: &Server) {
-    let metrics = &server.metrics;
-    let scopes: Vec<_> = server
-        .audience
-        .scopes()
-        .iter()
-        .map(|scope| scope.summary(0))
-        .collect();
-    let gaps: Vec<_> = scopes.iter().filter_map(|scope| scope.gap_since).collect();
-    let oldest_gap = gaps
-        .iter()
-        .min()
-        .map(|since| clock::now().saturating_sub(*since));
-    let endpoints = server.upstream.endpoints().unwrap_or_default();
-    let (up, all) = (count_up(&endpoints), endpoints.len());
-    metrics.endpoints_up.set(up as i64);
-    metrics.endpoints_down.set((all - up) as i64);
-    (metrics.methods_failing).set(server.failing_methods().len() as i64);
-    server.tool_metrics.keep_only(&server.catalog.tools);
-    metrics.scopes.set(scopes.len() as i64);
-    metrics
-        .union_keys
-        .set(scopes.iter().map(|scope| scope.keys as i64).sum());
-    metrics.scopes_in_gap.set(gaps.len() as i64);
-    metrics
-        .gap_age
-        .set(oldest_gap.unwrap_or_default().as_secs_f64());
+/// All of a server's scopes together.
+#[derive(Default)]
+pub(super) struct ScopeTotals {
+    pub(super) scopes: usize,
+    pub(super) keys: usize,
+    pub(super) in_gap: usize,
+    /// The age of the oldest gap.
+    pub(super) gap_seconds: f64,
 }
 
-fn state_of(server: &Server) -> &'static str {
-    let metrics = &server.metrics;
+impl ScopeTotals {
+    pub(super) fn of(server: &Server) -> Self {
+        let mut totals = Self::default();
+        for scope in server.audience.scopes() {
+            let summary = scope.summary(0);
+            totals.scopes += 1;
+            totals.keys += summary.keys;
+            if let Some(since) = summary.gap_since {
+                let age = clock::now().saturating_sub(since);
+                totals.in_gap += 1;
+                totals.gap_seconds = totals.gap_seconds.max(age.as_secs_f64());
+            }
+        }
+        totals
+    }
+}
+
+fn state_of(server: &Server, totals: &ScopeTotals) -> &'static str {
     // A group and a polled server have streams without a listen of their own.
-    let is_listening = metrics.listens.get() > 0 || server.audience.metrics.streams.get() > 0;
-    if metrics.scopes_in_gap.get() > 0 {
+    let is_listening =
+        server.metrics.listens.get() > 0 || server.audience.metrics.streams.get() > 0;
+    if totals.in_gap > 0 {
         "gap"
     } else if is_listening {
         "listening"
-    } else if metrics.scopes.get() > 0 {
+    } else if totals.scopes > 0 {
         "connecting"
     } else {
         "idle"
@@ -91,7 +89,7 @@ pub(super) fn report(
 ) -> Value {
     let (profile, endpoints) = (server.health.profile(), server.upstream.endpoints());
     let (metrics, of_streams) = (&server.metrics, &server.audience.metrics);
-    let mut scopes = server.audience.scopes();
+    let (totals, mut scopes) = (ScopeTotals::of(server), server.audience.scopes());
     // Those in a gap come first, and then the largest.
     scopes.sort_by_cached_key(|scope| {
         let summary = scope.summary(0);
@@ -109,9 +107,7 @@ pub(super) fn report(
         .map(Cause::name)
         .into_iter()
         .zip(&of_streams.gaps);
-    let count = |(name, counter): (&str, &prometheus::IntCounter)| {
-        (name.to_owned(), Value::from(counter.get()))
-    };
+    let count = |(name, counter): (&str, &Counter)| (name.to_owned(), Value::from(counter.get()));
     let group = server.config.group();
     let members = group.into_iter().flat_map(|group| &group.servers);
     json!({
@@ -132,17 +128,17 @@ pub(super) fn report(
         "tools": tools::report(server, if depth.is_in_focus { Wanted::All } else { Wanted::Named(depth.words) }),
         "withheld": pins.map_or_else(Vec::new, |pins| withheld_report(server, pins, depth)),
         "events": server.feeds.summary(),
-        "state": state_of(server),
+        "state": state_of(server, &totals),
         "sharing": server.config.describe_sharing(),
         "streams": of_streams.streams.get(),
         "listens": metrics.listens.get(),
         "scopes": scopes.len(),
-        "keys": metrics.union_keys.get(),
-        "gap_age_seconds": metrics.gap_age.get(),
+        "keys": totals.keys,
+        "gap_age_seconds": totals.gap_seconds,
         "events_total": of_streams.events.get(),
         "changes_total": of_streams.events.get() + of_streams.changes_of_members.load(Relaxed),
         "deliveries_total": of_streams.deliveries.get(),
-        "calls_total": metrics.call_duration.get_sample_count(),
+        "calls_total": metrics.call_duration.count(),
         "member_calls_total": metrics.member_calls.get(),
         "repairs_total": of_streams.repairs.get(),
         "gaps_total": gaps.map(count).collect::<Map<_, _>>(),
@@ -243,7 +239,7 @@ fn address_of(server: &Server) -> Option<&str> {
     }
 }
 
-fn count_up(endpoints: &[EndpointHealth]) -> usize {
+pub(super) fn count_up(endpoints: &[EndpointHealth]) -> usize {
     endpoints.iter().filter(|endpoint| endpoint.is_up).count()
 }
 

@@ -48,6 +48,15 @@ pub struct Status {
     pub stored_policy: &'static StoredPolicy,
 }
 
+/// A limit, and what counts against it.
+pub(super) struct Usage {
+    pub(super) name: String,
+    pub(super) used: usize,
+    /// 0 if it is off.
+    pub(super) limit: usize,
+    pub(super) is_of_server: bool,
+}
+
 impl Status {
     /// Each server's table of instances.
     pub(super) fn instances(&self) -> Vec<Arc<Isolated>> {
@@ -69,8 +78,7 @@ impl Status {
         linked.filter(|_| self.oauth.has_state()).collect()
     }
 
-    /// Each limit's name, what counts against it, and its value, which is 0 if it is off.
-    fn usages(&self) -> Vec<(String, f64, f64)> {
+    pub(super) fn usages(&self) -> Vec<Usage> {
         let snapshot = self.current.load();
         let limits = &snapshot.config.limits;
         let (memory, max_memory) = match memory::reading(limits) {
@@ -99,13 +107,17 @@ impl Status {
             ("sessions", self.sessions.len(), *limits.max_sessions),
             ("memory", memory as usize, max_memory as usize),
         ];
-        let own = own.map(|(name, used, limit)| (name.to_owned(), used as f64, limit as f64));
-        let of_servers = snapshot.servers.iter().map(|(name, server)| {
-            let (used, limit) = (
-                server.audience.admitted(),
-                server.config.max_streams.unwrap_or(0),
-            );
-            (format!("streams/{name}"), used as f64, limit as f64)
+        let own = own.map(|(name, used, limit)| Usage {
+            name: name.to_owned(),
+            used,
+            limit,
+            is_of_server: false,
+        });
+        let of_servers = snapshot.servers.iter().map(|(name, server)| Usage {
+            name: format!("streams/{name}"),
+            used: server.audience.admitted(),
+            limit: server.config.max_streams.unwrap_or(0),
+            is_of_server: true,
         });
         own.into_iter().chain(of_servers).collect()
     }
@@ -124,12 +136,6 @@ impl Status {
             catch_up(&refusals, self.budget.refusals_of(*kind));
         }
         catch_up(&metrics.log_lines_dropped, telemetry::dropped_log_lines());
-        metrics.limit.reset();
-        metrics.limit_usage.reset();
-        for (name, used, limit) in self.usages() {
-            metrics.limit_usage.with_label_values(&[&name]).set(used);
-            metrics.limit.with_label_values(&[&name]).set(limit);
-        }
         let snapshot = self.current.load();
         let issuers = snapshot.auth.iter().flat_map(Authenticator::keys_reports);
         let down = issuers.filter(|keys| keys.cause.is_some());
@@ -141,14 +147,11 @@ impl Status {
                 .with_label_values(&[&*refused.origin])
                 .inc();
         }
-        metrics.server_up.reset();
-        for (name, server) in &snapshot.servers {
-            servers::refresh_gauges(server);
-            let is_up = server.is_up().unwrap_or(true);
-            metrics
-                .server_up
-                .with_label_values(&[name])
-                .set(is_up.into());
+    }
+
+    pub(super) fn forget_unlisted_tools(&self) {
+        for server in self.current.load().servers.values() {
+            server.tool_metrics.keep_only(&server.catalog.tools);
         }
     }
 
@@ -184,10 +187,10 @@ impl Status {
             .refused
             .iter()
             .map(|Refused { origin, error }| json!({"origin": origin, "error": error}));
-        self.refresh_gauges();
-        let limited = self.usages().into_iter().filter(|(.., limit)| *limit > 0.0);
-        let limits =
-            limited.map(|(name, used, limit)| json!({"name": name, "used": used, "limit": limit}));
+        self.forget_unlisted_tools();
+        let limited = self.usages().into_iter().filter(|usage| usage.limit > 0);
+        let limits = limited
+            .map(|it| json!({"name": it.name, "used": it.used as f64, "limit": it.limit as f64}));
         let of_kind = |kind: &Kind| json!({"kind": kind.name(), "used": self.budget.used_by(*kind), "refusals_total": self.budget.refusals_of(*kind)});
         json!({
             "version": env!("CARGO_PKG_VERSION"),

@@ -88,7 +88,7 @@ fn describe(owner: &Server, name: &str, series: Option<&Series>) -> Value {
     json!({
         "name": name,
         "calls_total": calls,
-        "seconds_total": series.map_or(0.0, |series| series.duration.get_sample_sum()),
+        "seconds_total": series.map_or(0.0, |series| series.duration.seconds()),
         "failing": failing.map(|tally| json!({"attempts": tally.attempts, "failures": tally.failures})),
     })
 }

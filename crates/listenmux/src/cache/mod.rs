@@ -25,7 +25,7 @@ pub struct Cache {
     store: &'static Store,
     /// Its listens say when an answer is outdated.
     audience: Arc<Audience>,
-    counts: CacheCounts,
+    counts: Arc<CacheCounts>,
     last_seen: Arc<LastSeen>,
     /// Nothing that was fetched under another is served.
     generation: u64,
@@ -37,7 +37,7 @@ impl Cache {
         mode: CacheMode,
         store: &'static Store,
         audience: Arc<Audience>,
-        counts: CacheCounts,
+        counts: Arc<CacheCounts>,
         last_seen: Arc<LastSeen>,
     ) -> Arc<Self> {
         static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);

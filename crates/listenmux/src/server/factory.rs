@@ -10,7 +10,7 @@ use listenmux_config::{Backend, Config, Naming, ServerConfig};
 use listenmux_core::budget::Budget;
 use listenmux_events::{Feeds, Services, Webhooks};
 use listenmux_http::client::BadOrigin;
-use listenmux_hub::{Audience, Hubs};
+use listenmux_hub::{Audience, Hubs, StreamMetrics};
 use listenmux_oauth::{Linked, LinkedServer, OAuth};
 use listenmux_policy::Quotas;
 use listenmux_runtime::{Tasks, fingerprint};
@@ -64,9 +64,8 @@ impl Factory {
             return Ok(unchanged.clone());
         }
         let name: Arc<str> = name.into();
-        let new_metrics = || Arc::new(self.metrics.server(&name));
-        let metrics = kept(before, |it| &it.metrics, new_metrics);
-        let new_tool_metrics = || ToolMetrics::new(&name, &self.metrics.tools);
+        let metrics = kept(before, |it| &it.metrics, ServerMetrics::new);
+        let new_tool_metrics = || ToolMetrics::new(&self.metrics.tool_labels);
         let tool_metrics = kept(before, |it| &it.tool_metrics, new_tool_metrics);
         let catalog = kept(before, |it| &it.catalog, Arc::default);
         let stand_ins = kept(before, |it| &it.stand_ins, Arc::default);
@@ -85,7 +84,7 @@ impl Factory {
         let new_audience = || {
             let settings = settings(server, &upstream, &catalog, &context.keyring, config);
             self.hubs
-                .audience(name.clone(), settings, self.metrics.streams(&name))
+                .audience(name.clone(), settings, StreamMetrics::default())
         };
         let audience = kept(before, |it| &it.audience, new_audience);
         if let Some(instances) = &instances {

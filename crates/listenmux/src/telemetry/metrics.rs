@@ -1,17 +1,20 @@
-//! Every metric. All are exported from start-up, and no label value comes from a client.
+//! The metrics that a registry holds. Each server keeps its own numbers, but for those of events and logins. No label value comes
+//! from a client.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 
 use http::StatusCode;
-use listenmux_auth::{Audit, Denial};
+use listenmux_auth::Audit;
 use listenmux_events::EventFamilies;
-use listenmux_hub::{HubMetrics, StreamMetrics};
+use listenmux_hub::HubMetrics;
+use prometheus::core::Collector;
 use prometheus::{
     Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
     Registry, Result,
 };
 
 use super::registrar::{IsKept, Registrar, opts};
-use super::server_metrics::{ServerFamilies, ServerMetrics, StreamFamilies};
-use super::tool_metrics::ToolFamilies;
 use crate::valkey::SharedMetrics;
 
 const REFUSAL_STATUSES: [u16; 11] = [400, 401, 403, 404, 405, 408, 413, 429, 502, 503, 504];
@@ -31,20 +34,16 @@ pub struct Metrics {
     pub budget_refusals: IntCounterVec,
     pub ready: IntGauge,
     pub issuers_down: IntGauge,
-    pub limit: GaugeVec,
-    pub limit_usage: GaugeVec,
     pub reload_success: IntGauge,
     pub reload_time: Gauge,
     pub config_refused: GaugeVec,
-    pub server_up: IntGaugeVec,
-    pub tools: ToolFamilies,
+    /// How many tools of all servers have a label.
+    pub tool_labels: AtomicUsize,
     pub events: EventFamilies,
     pub oauth: IntCounterVec,
     pub audit: Audit,
     pub shared_state: SharedMetrics,
     refusals: IntCounterVec,
-    of_servers: ServerFamilies,
-    of_streams: StreamFamilies,
     registrar: Registrar,
 }
 
@@ -79,21 +78,16 @@ impl Metrics {
             budget_refusals: add.counters("budget_refusals_total", "Times that the memory budget had no room.", &["kind"])?,
             ready: add.gauge("ready", "1 while serving. 0 until discovery has listed, and once draining.")?,
             issuers_down: add.gauge("issuers_down", "Issuers whose signing keys could not be fetched at the last attempt.")?,
-            limit: add.floats("limit", "The value of a limit, or 0 if it is off.", &["limit"])?,
-            limit_usage: add.floats("limit_usage", "What counts against a limit.", &["limit"])?,
             reload_success: add.gauge("config_last_reload_successful", "0 if the last reload was refused.")?,
             config_refused: add.floats("config_refused", "How much of an included file, a Service or a namespace is not taken up. A series lasts as long as its refusal.", &["origin"])?,
             reload_time: add.single(Gauge::with_opts(reload_time)?)?,
-            server_up: add.gauges("server_up", "0 if the server is known to be down, and otherwise 1.", &["server"])?,
             oauth: add.counters("oauth_total", "Steps of logins and of linked accounts, by how they ended. The server of a login is empty.", &["server", "step", "outcome"])?,
             hubs: of_hubs(add)?,
             audit: of_audit(add)?,
             shared_state: of_shared_state(add)?,
             refusals: of_refusals(add)?,
-            tools: of_tools(add)?,
+            tool_labels: 0.into(),
             events: of_events(add)?,
-            of_servers: ServerFamilies::new(add)?,
-            of_streams: StreamFamilies::new(add)?,
             registrar,
         })
     }
@@ -108,22 +102,19 @@ impl Metrics {
         }
     }
 
-    pub fn server(&self, name: &str) -> ServerMetrics {
-        for denial in Denial::OF_ACCESS {
-            self.audit.denials.with_label_values(&[name, denial.name()]);
-        }
-        self.of_servers.of(name)
-    }
-
-    /// A series that starts at 0 shows its first increase.
-    pub fn expect_policy_on(&self, name: &str) {
-        for denial in Denial::OF_POLICY {
-            self.audit.denials.with_label_values(&[name, denial.name()]);
-        }
-    }
-
-    pub fn streams(&self, name: &str) -> StreamMetrics {
-        self.of_streams.of(name)
+    /// The denials so far, by server and reason.
+    pub fn denials(&self) -> BTreeMap<(String, String), u64> {
+        let families = self.audit.denials.collect();
+        let all = families.iter().flat_map(|family| family.get_metric());
+        let counted = all.filter_map(|series| {
+            // A series has its labels in the order of the alphabet.
+            let [reason, server] = series.get_label() else {
+                return None;
+            };
+            let labels = (server.value().to_owned(), reason.value().to_owned());
+            Some((labels, series.get_counter().get_value() as u64))
+        });
+        counted.collect()
     }
 
     /// It looks at every series, so it is not for a serving thread. No server may be in the making meanwhile.
@@ -150,11 +141,10 @@ fn of_hubs(add: &Registrar) -> Result<HubMetrics> {
     })
 }
 
+/// It is in no registry, so that a series takes no memory while it is at zero.
 fn of_audit(add: &mut Registrar) -> Result<Audit> {
-    let denials = add.counters("denials_total", "Requests that were not authenticated or not allowed. The server is empty if the path named none.", &["server", "reason"])?;
-    for denial in Denial::OF_ACCESS {
-        denials.with_label_values(&["", denial.name()]);
-    }
+    let denials = IntCounterVec::new(opts("denials", "In no registry."), &["server", "reason"])?;
+    add.prune_with_servers(&denials);
     Ok(Audit { denials })
 }
 
@@ -196,20 +186,4 @@ fn of_events(add: &mut Registrar) -> Result<EventFamilies> {
     };
     families.announce();
     Ok(families)
-}
-
-fn of_tools(add: &mut Registrar) -> Result<ToolFamilies> {
-    Ok(ToolFamilies {
-        calls: add.counters(
-            "tool_calls_total",
-            "Finished calls of tools, by what the reply says.",
-            &["server", "tool", "outcome"],
-        )?,
-        duration: add.timings(
-            "tool_call_duration_seconds",
-            "From sending a tool's call to its reply.",
-            &["server", "tool"],
-        )?,
-        labels: 0.into(),
-    })
 }

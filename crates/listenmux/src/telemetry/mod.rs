@@ -1,10 +1,12 @@
 //! Logs, metrics and traces.
 
+pub mod exposition;
 mod logs;
 pub mod metrics;
 mod registrar;
 pub mod server_metrics;
 mod span;
+pub mod timings;
 pub mod tool_metrics;
 mod traces;
 pub mod turned_away;

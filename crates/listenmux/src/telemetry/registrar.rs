@@ -8,6 +8,8 @@ use prometheus::{
     Registry, Result,
 };
 
+use super::timings::Timings;
+
 /// Whether a server of this name is in force.
 pub type IsKept<'a> = &'a dyn Fn(&str) -> bool;
 type Prune = Box<dyn Fn(IsKept) + Send + Sync>;
@@ -29,15 +31,23 @@ impl Registrar {
         Ok(metric)
     }
 
+    /// Has the family lose a server's series with that server.
+    pub(super) fn prune_with_servers<B: MetricVecBuilder + 'static>(
+        &mut self,
+        family: &MetricVec<B>,
+    ) {
+        let pruned = family.clone();
+        self.pruners
+            .push(Box::new(move |is_kept| prune(&pruned, is_kept)));
+    }
+
     fn family<B: MetricVecBuilder + 'static>(
         &mut self,
         family: MetricVec<B>,
         labels: &[&str],
     ) -> Result<MetricVec<B>> {
         if labels.contains(&"server") {
-            let pruned = family.clone();
-            self.pruners
-                .push(Box::new(move |is_kept| prune(&pruned, is_kept)));
+            self.prune_with_servers(&family);
         }
         self.single(family)
     }
@@ -79,10 +89,7 @@ impl Registrar {
         help: &str,
         labels: &[&str],
     ) -> Result<HistogramVec> {
-        let buckets = vec![
-            0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0,
-        ];
-        let opts = HistogramOpts::from(opts(name, help)).buckets(buckets);
+        let opts = HistogramOpts::from(opts(name, help)).buckets(Timings::bounds().into());
         self.family(HistogramVec::new(opts, labels)?, labels)
     }
 }

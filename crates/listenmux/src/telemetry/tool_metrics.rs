@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use listenmux_call::visit::Outcome;
 use listenmux_catalog::KnownTools;
 use listenmux_core::Time;
-use listenmux_runtime::{Attempts, Tolerance, clock};
+use listenmux_runtime::{Attempts, Counter, Tolerance, clock};
 use parking_lot::RwLock;
-use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
+
+use super::timings::Timings;
 
 /// In the order of [`Outcome`]. The last is for a client that left, or an answer that ended, before a reply.
 pub const OUTCOMES: [&str; 4] = ["ok", "tool_error", "rpc_error", "unanswered"];
@@ -21,62 +22,50 @@ pub const OTHER: &str = "other";
 const MAX_LABELS_OF_SERVER: usize = 256;
 const MAX_LABELS: usize = 4096;
 
-/// The series of all servers' tools.
-pub struct ToolFamilies {
-    pub calls: IntCounterVec,
-    pub duration: HistogramVec,
-    pub labels: AtomicUsize,
+pub struct Series {
+    pub calls: [Counter; OUTCOMES.len()],
+    pub duration: Timings,
+    pub attempts: Attempts,
 }
 
-impl ToolFamilies {
-    fn series(&self, server: &str, tool: &str) -> Arc<Series> {
-        Arc::new(Series {
-            calls: OUTCOMES.map(|outcome| self.calls.with_label_values(&[server, tool, outcome])),
-            duration: self.duration.with_label_values(&[server, tool]),
+impl Series {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            calls: Default::default(),
+            duration: Timings::default(),
             attempts: Attempts::new(Tolerance::OF_TOOL),
         })
     }
-
-    fn remove(&self, server: &str, tool: &str) {
-        // A reload may have removed them with their server.
-        for outcome in OUTCOMES {
-            let _ = self.calls.remove_label_values(&[server, tool, outcome]);
-        }
-        let _ = self.duration.remove_label_values(&[server, tool]);
-        self.labels.fetch_sub(1, Relaxed);
-    }
-}
-
-pub struct Series {
-    pub calls: [IntCounter; OUTCOMES.len()],
-    pub duration: Histogram,
-    pub attempts: Attempts,
 }
 
 /// One server's.
 pub struct ToolMetrics {
-    server: Arc<str>,
-    families: &'static ToolFamilies,
+    /// How many tools of all servers have a label.
+    labels: &'static AtomicUsize,
     labelled: RwLock<HashMap<Box<str>, Arc<Series>>>,
     other: Arc<Series>,
 }
 
 impl ToolMetrics {
-    pub fn new(server: &Arc<str>, families: &'static ToolFamilies) -> Arc<Self> {
+    pub fn new(labels: &'static AtomicUsize) -> Arc<Self> {
         Arc::new(Self {
-            server: server.clone(),
-            families,
+            labels,
             labelled: RwLock::default(),
-            other: families.series(server, OTHER),
+            other: Series::new(),
         })
+    }
+
+    /// The tools that have a label, and [`OTHER`].
+    pub fn all(&self) -> Vec<(Box<str>, Arc<Series>)> {
+        let mut all = Vec::from_iter(self.labelled.read().clone());
+        all.push((OTHER.into(), self.other.clone()));
+        all
     }
 
     /// The tools that have been called.
     pub fn called(&self) -> Vec<(Box<str>, Arc<Series>)> {
-        let mut called = Vec::from_iter(self.labelled.read().clone());
-        if self.other.duration.get_sample_count() > 0 {
-            called.push((OTHER.into(), self.other.clone()));
-        }
+        let mut called = self.all();
+        called.retain(|(tool, series)| &**tool != OTHER || series.duration.count() > 0);
         called
     }
 
@@ -107,7 +96,7 @@ impl ToolMetrics {
         self.labelled.write().retain(|tool, _| {
             let is_listed = listed.contains(tool);
             if !is_listed {
-                self.families.remove(&self.server, tool);
+                self.labels.fetch_sub(1, Relaxed);
             }
             is_listed
         });
@@ -115,14 +104,12 @@ impl ToolMetrics {
 
     fn label(&self, tool: &str) -> Option<Arc<Series>> {
         let mut labelled = self.labelled.write();
-        if labelled.len() >= MAX_LABELS_OF_SERVER
-            || self.families.labels.load(Relaxed) >= MAX_LABELS
-        {
+        if labelled.len() >= MAX_LABELS_OF_SERVER || self.labels.load(Relaxed) >= MAX_LABELS {
             return None;
         }
         let series = labelled.entry(tool.into()).or_insert_with(|| {
-            self.families.labels.fetch_add(1, Relaxed);
-            self.families.series(&self.server, tool)
+            self.labels.fetch_add(1, Relaxed);
+            Series::new()
         });
         Some(series.clone())
     }
@@ -130,7 +117,7 @@ impl ToolMetrics {
     /// The server is gone, and others may have its labels.
     pub fn release_labels(&self) {
         let labelled = std::mem::take(&mut *self.labelled.write());
-        self.families.labels.fetch_sub(labelled.len(), Relaxed);
+        self.labels.fetch_sub(labelled.len(), Relaxed);
     }
 }
 
@@ -156,8 +143,8 @@ impl Drop for ToolCall {
             counter.inc();
         }
         let now = clock::now();
-        let seconds = now.saturating_sub(self.started).as_secs_f64();
-        self.series.duration.observe(seconds);
+        let taken = now.saturating_sub(self.started);
+        self.series.duration.observe(taken);
         let has_failed = self.outcome != Some(Outcome::Ok);
         self.series.attempts.note(now, has_failed);
     }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 async fn series(gateway: &Gateway) -> BTreeSet<String> {
-    let page = String::from_utf8(gateway.admin("/metrics").get().await.body.into()).unwrap();
+    let page = gateway.admin("/metrics?series=all").get().await.body;
+    let page = String::from_utf8_lossy(&page);
     page.lines()
         .filter(|line| !line.starts_with('#'))
         .map(|line| line.rsplit_once(' ').unwrap().0.into())

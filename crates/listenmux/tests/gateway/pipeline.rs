@@ -100,7 +100,7 @@ async fn a_call_meets_the_same_rule_audit_line_metric_and_trace_whichever_way_it
 }
 
 async fn series_of(gateway: &Gateway, server: &str) -> usize {
-    let page = gateway.admin("/metrics").get().await.body;
+    let page = gateway.admin("/metrics?series=all").get().await.body;
     String::from_utf8_lossy(&page)
         .matches(&format!(r#"server="{server}""#))
         .count()

@@ -11,7 +11,7 @@ use listenmux_core::supervisor::Policy;
 use listenmux_upstream::Upstream;
 use listenmux_upstream::tokens::Keyring;
 use listenmux_wire::{Key, List};
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntGauge};
+use prometheus::{Histogram, HistogramOpts, IntGauge};
 use tokio::sync::mpsc::Receiver;
 
 use super::*;
@@ -91,27 +91,12 @@ impl Reviewer for Config {
 }
 
 fn hub_and_audience(config: &'static Config) -> (Hub, Arc<Audience>) {
-    let counter = || IntCounter::new("unused", "unused").unwrap();
     let gauge = || IntGauge::new("unused", "unused").unwrap();
     let of_hub = HubMetrics {
         fanout_duration: Histogram::with_opts(HistogramOpts::new("unused", "unused")).unwrap(),
         stalled_streams: gauge(),
     };
-    let of_streams = StreamMetrics {
-        streams: gauge(),
-        streams_opened: counter(),
-        listens_opened: counter(),
-        checks: counter(),
-        listen_failures: counter(),
-        listen_attempts: listenmux_runtime::Attempts::new(listenmux_runtime::Tolerance::OF_LISTEN),
-        events: counter(),
-        changes_of_members: 0.into(),
-        deliveries: counter(),
-        repairs: counter(),
-        gaps: std::array::from_fn(|_| counter()),
-        sheds: std::array::from_fn(|_| counter()),
-        incidents: Default::default(),
-    };
+    let of_streams = StreamMetrics::default();
     let name = Arc::from("server");
     let settings = Settings {
         upstream: Arc::new(SilentServer),

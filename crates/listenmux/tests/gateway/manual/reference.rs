@@ -75,12 +75,12 @@ pub async fn metrics() -> Vec<Metric> {
     // A refusal has a series only while it lasts.
     let file = config(&Server::start(), "", "include: missing.yaml");
     let gateway = launch().config(&file).start().await;
-    let text = gateway.admin("/metrics").get().await.body;
+    let text = gateway.admin("/metrics?series=all").get().await.body;
     let families = str::from_utf8(&text).unwrap().split("# HELP ");
-    families
-        .filter(|family| family.starts_with("listenmux_"))
-        .map(metric_of)
-        .collect()
+    let own = families.filter(|family| family.starts_with("listenmux_"));
+    let mut metrics = Vec::from_iter(own.map(metric_of));
+    metrics.sort_by(|one, other| one.name.cmp(&other.name));
+    metrics
 }
 
 fn metric_of(family: &str) -> Metric {
@@ -109,7 +109,7 @@ const ABOUT_METRICS: &str = "\
 
 The admin port serves these at `/metrics`. On Linux it also has the usual `process_*` metrics, for CPU, memory and descriptors.
 
-- Every series exists from start-up, except those of a tool and of a refused file. No label's value comes from a client.
+- Some of a server's series [appear when they are first used](observing.md#when-a-series-appears). No label's value comes from a client.
 - `server` may name a group. A group's streams, deliveries and `calls_total` count only under the group. Its listens, changes and
   tools' calls count only under its members. So a sum counts each once.
 - [Errors](errors.md) explains each `reason`, `cause` and `status`. [Tools](observing.md#tools) explains a tool's `outcome`,

@@ -4,6 +4,7 @@ mod actions;
 mod causes;
 mod clients;
 mod health;
+mod series;
 mod tools;
 
 use listenmux_testkit::{Gateway, eventually};
