@@ -8,6 +8,7 @@ use listenmux_catalog::Listing;
 use listenmux_config::{Config, HttpBackend};
 use listenmux_core::Time;
 use listenmux_runtime::{Tally, clock};
+use listenmux_upstream::health::Finding;
 use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Era};
 use tokio::time::timeout;
@@ -81,13 +82,21 @@ impl Server {
     }
 
     async fn keep_probing(self: Arc<Self>, interval: Duration) {
-        while let Some(examination) = self.upstream.examine() {
+        loop {
             self.health.probe_due(interval).await;
-            self.health.probed(examination.await);
-            if self.lists_without_session() && self.catalog.tools.take_wish_for_list() {
-                // It goes past the cache and the scopes, so that no client notices. The catalog keeps the names.
-                let _ = timeout(LIST_TIMEOUT, self.list(Catalog::Tools)).await;
-            }
+            // A probe's state takes kilobytes, so it is made only when it is due.
+            let Some(examination) = self.upstream.examine() else {
+                return;
+            };
+            Box::pin(self.probe(examination)).await;
+        }
+    }
+
+    async fn probe(&self, examination: impl Future<Output = Finding>) {
+        self.health.probed(examination.await);
+        if self.lists_without_session() && self.catalog.tools.take_wish_for_list() {
+            // It goes past the cache and the scopes, so that no client notices. The catalog keeps the names.
+            let _ = timeout(LIST_TIMEOUT, self.list(Catalog::Tools)).await;
         }
     }
 
