@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::client::WebPkiServerVerifier;
+use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -12,6 +12,9 @@ use crate::error::{InvalidKey, require};
 use crate::self_signed::SelfSignedVerifier;
 use crate::tls_files::{ClientTls, ServerTls};
 use crate::values::File;
+
+/// As many as rustls keeps for one host. By default it sets aside room for 32 hosts, and a server has one.
+const KEPT_SESSIONS: usize = 8;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
     LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
@@ -94,17 +97,19 @@ pub fn for_server(tls: &ClientTls, is_https: bool) -> Result<ClientConfig, Inval
         None if is_https => builder.with_root_certificates(SYSTEM_ROOTS.clone()),
         None => builder.with_root_certificates(RootCertStore::empty()),
     };
-    match (&tls.cert, &tls.key) {
-        (None, None) => Ok(builder.with_no_client_auth()),
+    let mut config = match (&tls.cert, &tls.key) {
+        (None, None) => builder.with_no_client_auth(),
         (Some(cert), Some(key)) => {
             let chain = certificates("tls.cert", cert)?;
             builder
                 .with_client_auth_cert(chain, private_key(key)?)
-                .map_err(mismatch)
+                .map_err(mismatch)?
         }
-        _ => Err(InvalidKey::new(
-            "tls",
-            "expected both `cert` and `key`, or neither",
-        )),
-    }
+        _ => {
+            let problem = "expected both `cert` and `key`, or neither";
+            return Err(InvalidKey::new("tls", problem));
+        }
+    };
+    config.resumption = Resumption::in_memory_sessions(KEPT_SESSIONS);
+    Ok(config)
 }
