@@ -17,6 +17,7 @@ use crate::caller::Caller;
 use crate::server::Server;
 use crate::step::{Answered, Answering, Client, Next, RoutedCall, finish};
 use crate::stored_policy::StoredPolicy;
+use crate::telemetry::turned_away::{Asked, Asker, Why};
 
 /// Larger requests are judged on a thread that serves nobody.
 const SMALL_REQUEST_BYTES: usize = 16 << 10;
@@ -93,10 +94,27 @@ pub fn judge(
                     (objection.denial, &objection.text),
                     objection.rule.as_deref(),
                 );
+                if objection.denial == Denial::Quota {
+                    note_quota(client, call, &objection);
+                }
                 Ok(objection.answer(call).into())
             }
         }
     })
+}
+
+/// A quota refuses under status 200, so the step that notes every other limit cannot see it.
+fn note_quota(client: &Client, call: &Call, objection: &Objection) {
+    let asker = Asker {
+        client: client.name(call),
+        ..client.caller.asker()
+    };
+    let why = Why {
+        limit: objection.rule.as_deref(),
+        ..Denial::Quota.name().into()
+    };
+    let turned_away = &client.caller.server.turned_away;
+    turned_away.note(&asker, Asked::Call, None, why);
 }
 
 struct Trial<'a> {

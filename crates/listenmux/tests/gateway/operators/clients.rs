@@ -165,3 +165,24 @@ async fn off_loopback_clients_are_shown_only_with_a_token() {
         assert_eq!(get("/status.json").await.status, 200);
     }
 }
+
+#[tokio::test]
+async fn a_call_that_a_quota_refuses_is_listed_as_turned_away() {
+    let (_server, gateway, client) = start("quotas: [{calls: 1, every: 8760h}]", USERS).await;
+    for _ in 0..3 {
+        client.bearer("alice-key").call_tool("search").await;
+    }
+    let quota = "servers.docs.quotas[0]";
+    let entry = find(&gateway, "subject=alice").await["turned_away"][0].take();
+    let found = json!([
+        entry["kind"],
+        entry["reason"],
+        entry["limit"],
+        entry["count"]
+    ]);
+    assert_eq!(found, json!(["call", "quota", quota, 2]));
+    let status = gateway.admin("/status.json").get().await.json;
+    let met = &status["servers"][0]["limits_met"][0];
+    let found = json!([met["limit"], met["count"], met["clients"]]);
+    assert_eq!(found, json!([quota, 2, ["alice"]]));
+}
