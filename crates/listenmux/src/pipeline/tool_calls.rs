@@ -1,11 +1,19 @@
 //! The step that counts the calls of each tool, and notes how a server answers all other requests.
 
+use std::sync::Arc;
+
 use listenmux_call::visit::{Outcome, Visitor};
 use listenmux_core::listen::{Blame, Failure};
-use listenmux_wire::{List, Method};
+use listenmux_wire::json::Object;
+use listenmux_wire::{List, Method, code};
 
 use crate::step::{Answering, Next, RoutedCall};
 use crate::telemetry::MethodLabel;
+use crate::telemetry::server_metrics::ServerMetrics;
+
+/// The codes that servers give when a handler throws: the specification's, JSON-RPC's first for a server, and Python's legacy SDK's.
+const CODES_OF_FAILURE: [i64; 3] = [code::INTERNAL_ERROR, -32000, 0];
+const LISTS_READ_A_SECOND: usize = 10;
 
 /// To the client, an HTTP error and the gateway's own refusal are errors of the request too.
 ///
@@ -48,9 +56,18 @@ fn note_answer(routed: Box<RoutedCall>, next: Next) -> Answering {
         routed.server.metrics.clone(),
         MethodLabel::of(request.method()),
     );
+    let is_list = matches!(request.method(), Some(Method::List(_)));
     let answering = next.run(routed);
     Box::pin(async move {
         let mut outcome = answering.await;
+        // The errors of other methods may come from a client's arguments.
+        if is_list
+            && outcome
+                .as_mut()
+                .is_ok_and(|answered| answered.head().status().is_success())
+        {
+            return Ok(outcome?.with(note_list(metrics, method)));
+        }
         let has_failed = match &mut outcome {
             Ok(answered) => answered.head().status().is_server_error(),
             Err(fault) => fault.blame == Blame::Endpoint && fault.failure != Failure::Unwilling,
@@ -58,4 +75,22 @@ fn note_answer(routed: Box<RoutedCall>, next: Next) -> Answering {
         metrics.answered(method, has_failed);
         outcome
     })
+}
+
+/// Only the whole reply has an error's code, and reading that costs a copy. An error that is not read counts neither way.
+fn note_list(metrics: Arc<ServerMetrics>, method: MethodLabel) -> Visitor {
+    if metrics.lists_read.add(()) <= LISTS_READ_A_SECOND {
+        return Visitor::of_reply(move |reply| metrics.answered(method, tells_of_failure(reply)));
+    }
+    Visitor::of_outcome(move |outcome| {
+        if outcome != Outcome::RpcError {
+            metrics.answered(method, false);
+        }
+    })
+}
+
+/// A list that the server does not have, or a cursor that it does not know, is no failure.
+fn tells_of_failure(reply: &Object) -> bool {
+    let code = reply.object("error").get::<i64>("code");
+    code.is_some_and(|code| CODES_OF_FAILURE.contains(&code))
 }

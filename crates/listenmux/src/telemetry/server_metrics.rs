@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use listenmux_runtime::{Attempts, Counter, Tolerance, clock};
+use listenmux_runtime::{Attempts, Counter, PerSecond, Tolerance, clock};
 use listenmux_wire::Method;
 use prometheus::IntGauge;
 
@@ -38,6 +38,8 @@ pub struct ServerMetrics {
     pub member_calls: Counter,
     pub cache: Arc<CacheCounts>,
     pub resumes: [Counter; RESUME_OUTCOMES.len()],
+    /// The answers to lists that have been read for an error.
+    pub lists_read: PerSecond<()>,
     attempts: [Attempts; METHODS.len()],
     calls: [CallCounts; METHODS.len()],
 }
@@ -96,6 +98,7 @@ impl ServerMetrics {
             member_calls: Counter::default(),
             cache: Arc::default(),
             resumes: Default::default(),
+            lists_read: PerSecond::default(),
             attempts: METHODS.map(|_| Attempts::new(Tolerance::OF_REQUEST)),
             calls: Default::default(),
         })

@@ -190,3 +190,28 @@ async fn a_server_that_is_removed_takes_its_tools_series_along() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_list_that_fails_under_status_200_marks_its_server() {
+    let (server, gateway, client) = start("", TEAM).await;
+    server.intercept(|request| match request.json["method"].as_str()? {
+        "tools/list" => Some(Reply::error(200, -32603, "it broke")),
+        "prompts/list" => Some(Reply::error(200, -32601, "there are no prompts")),
+        "resources/list" => Some(Reply::error(200, -32602, "no such cursor")),
+        _ => None,
+    });
+    for method in ["prompts/list", "resources/list", "tools/list"] {
+        client.call(method, json!({})).await;
+    }
+    let failing = async || status_of(&gateway, "docs").await["failing"].take();
+    let times = |count| json!([{"method": "tools/list", "attempts": count, "failures": count}]);
+    assert_eq!(failing().await, times(1));
+    client.at("/mcp/team").call("tools/list", json!({})).await;
+    assert_eq!(failing().await, times(2));
+
+    server.intercept(|_| None);
+    for _ in 0..3 {
+        client.call("tools/list", json!({})).await.result();
+    }
+    assert_eq!(failing().await, json!([]));
+}
