@@ -143,7 +143,7 @@ impl Assembler {
             .server_of(&name, &entry)
             .map_err(|error| error.to_string())?;
         if let Backend::Http(http) = &mut server.backend {
-            http.location = Location::Discovered {
+            Arc::make_mut(http).location = Location::Discovered {
                 url,
                 pods: service.pods.clone(),
             };

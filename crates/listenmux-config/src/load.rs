@@ -54,7 +54,7 @@ impl Source {
                 ("upstream", entry)
             }
         };
-        let entries = [(Name(name.to_owned()), entry)].into();
+        let entries = [(Name(name.to_owned()), entry.into())].into();
         let mut config = Config {
             entries,
             portal: Flag(matches!(self.origin, Origin::Demo(_))),

@@ -1,6 +1,7 @@
 //! From a file's text to its keys, whoever wrote it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use crate::values::Name;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct IncludedFile {
-    servers: Option<IndexMap<Name, ServerEntry>>,
+    servers: Option<IndexMap<Name, Arc<ServerEntry>>>,
     groups: Option<IndexMap<Name, GroupConfig>>,
 }
 
@@ -53,7 +54,7 @@ fn parse_own(text: &str, role: Role) -> Result<Config, LoadError> {
     };
     if config.defaults.is_some() || role != Role::Main {
         for (name, keys) in parse::<Outline>(text)?.servers.unwrap_or_default() {
-            if let Some(entry) = config.entries.get_mut(&name) {
+            if let Some(entry) = config.entries.get_mut(&name).map(Arc::make_mut) {
                 entry.own_keys = keys.unwrap_or_default().into_keys().collect();
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Uri};
@@ -62,7 +63,8 @@ pub struct ServerConfig {
 /// What answers for a server. Equal backends can share their connections across a reload.
 #[derive(Clone, PartialEq)]
 pub enum Backend {
-    Http(Box<HttpBackend>),
+    /// It takes over 1 kB, so the copies of a config share it.
+    Http(Arc<HttpBackend>),
     Child(Box<ChildBackend>),
     Group(Box<GroupConfig>),
 }

@@ -48,7 +48,8 @@ pub struct Config {
     /// with a letter.
     #[serde(rename = "servers")]
     #[schemars(with = "std::collections::BTreeMap<Name, ServerEntry>")]
-    pub(crate) entries: IndexMap<Name, ServerEntry>,
+    // An entry takes 2 kB, and the gateway keeps several copies of its config.
+    pub(crate) entries: IndexMap<Name, Arc<ServerEntry>>,
     /// Groups of servers, by name. Each answers at `/mcp/NAME`, as one server.
     #[schemars(with = "std::collections::BTreeMap<Name, GroupConfig>")]
     pub(crate) groups: IndexMap<Name, GroupConfig>,
@@ -357,7 +358,7 @@ impl Config {
             files.extend(defaults.files_mut("defaults"));
         }
         for (name, entry) in &mut self.entries {
-            files.extend(entry.files_mut(&format!("servers.{name}")));
+            files.extend(Arc::make_mut(entry).files_mut(&format!("servers.{name}")));
         }
         files
     }

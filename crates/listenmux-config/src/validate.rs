@@ -1,6 +1,7 @@
 //! Rules that involve more than one value. Each message starts with the key at fault.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -245,7 +246,7 @@ impl Config {
             "needs `auth.login`, or a gateway for one user: on loopback, and without `auth`, `public_url`, `allowed_hosts` and `trusted_proxies`",
         )?;
         if has_one_user && entry.may_imply_link() {
-            http.user_oauth = Some(UserOauth::implied());
+            Arc::make_mut(http).user_oauth = Some(UserOauth::implied());
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod keys;
 mod variables;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -100,7 +101,7 @@ pub(crate) fn convert(mut file: Members, path: &Path, role: Role) -> Result<Conf
                 if !unused.is_empty() {
                     note += &format!("; these keys have no effect: {unused:?}");
                 }
-                config.entries.insert(name, server);
+                config.entries.insert(name, server.into());
                 note
             }
             Err(reason) => {
@@ -124,7 +125,7 @@ pub(crate) fn note_own_keys(config: &mut Config, entries: &Value) {
             .as_object()
             .into_iter()
             .flat_map(Members::keys);
-        entry.own_keys = keys.cloned().collect();
+        Arc::make_mut(entry).own_keys = keys.cloned().collect();
     }
 }
 

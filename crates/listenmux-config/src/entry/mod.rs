@@ -5,6 +5,7 @@ mod identity;
 mod isolation;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use educe::Educe;
@@ -304,7 +305,7 @@ impl ServerEntry {
         require(!has_roots_key, "forward_roots", "needs a `command`")?;
         tls::for_server(&self.tls, false)?;
         let is_old_sse = self.transport == Transport::Sse;
-        Ok(Backend::Http(Box::new(HttpBackend {
+        Ok(Backend::Http(Arc::new(HttpBackend {
             location,
             headers: identity::own_headers(&self.headers)?,
             token: self.token()?,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -109,6 +110,7 @@ fn for_one_visit(mut config: Config) -> Config {
         server.probe = Some(SpanOrOff(None));
         server.isolation = None;
         if let Backend::Http(http) = &mut server.backend {
+            let http = Arc::make_mut(http);
             (http.shares_session, http.user_oauth) = (true, None);
         }
     }
