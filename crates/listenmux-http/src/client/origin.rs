@@ -1,7 +1,7 @@
 //! Requests to one origin, over whichever version of HTTP it speaks.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
@@ -29,8 +29,8 @@ pub struct Client {
     connector: Arc<Connector>,
     /// False once the server has chosen HTTP/1.1.
     tries_http2: AtomicBool,
-    /// One for each thread, so that a call and its connection stay on one.
-    pools: Box<[Pools]>,
+    /// One for each thread, so that a call and its connection stay on one. Each is made at its thread's first request.
+    pools: Box<[OnceLock<Box<Pools>>]>,
 }
 
 #[derive(Default)]
@@ -52,13 +52,13 @@ impl Client {
         Self {
             tries_http2: connector.may_speak_http2().into(),
             connector: connector.into(),
-            pools: (0..threads.max(1)).map(|_| Pools::default()).collect(),
+            pools: (0..threads.max(1)).map(|_| OnceLock::new()).collect(),
         }
     }
 
     #[expect(clippy::indexing_slicing, reason = "there is at least one")]
     fn pools(&self) -> &Pools {
-        &self.pools[threads::index() % self.pools.len()]
+        self.pools[threads::index() % self.pools.len()].get_or_init(Box::default)
     }
 
     pub async fn send(&self, request: &impl Outgoing) -> Result<Response<Body>, SendError> {
