@@ -62,7 +62,10 @@ pub async fn serve(status: Status, listener: &TcpListener, main: SocketAddr) {
             };
             let address = peer.ip().to_canonical();
             let mut response = tokio::task::spawn_blocking(move || {
-                respond(&status, main, &head, body.as_deref(), address)
+                let response = respond(&status, main, &head, body.as_deref(), address);
+                // A report takes kilobytes for each server, which this thread would otherwise keep.
+                mimalloc::collect(true);
+                response
             })
             .await?
             .unwrap_or_else(|refusal| refusal.into_answer(None));

@@ -35,6 +35,8 @@ impl Reloader {
             // Reading files and building servers blocks, and this thread also reads the listens.
             let check = move || {
                 self.reload_if_due(&mut inputs, is_asked);
+                // Loading takes several times what the config does, which this thread would otherwise keep.
+                mimalloc::collect(true);
                 inputs
             };
             match tokio::task::spawn_blocking(check).await {
