@@ -105,7 +105,7 @@ impl Gateway {
 
     /// The sum of those of its series that have `label`, such as `mode="push"`.
     pub async fn metric_with(&self, name: &str, label: &str) -> Result<f64> {
-        let text = self.admin("/metrics").await?;
+        let text = self.admin("/metrics?series=all").await?;
         let series = text
             .lines()
             .filter_map(|line| line.strip_prefix(name))
