@@ -123,6 +123,10 @@ impl Session {
             unconfirmed,
             _charge: self.charge.account().charge(Kind::Sessions, size)?,
         };
+        // The map would make room for three, and a session may outlast its client by half an hour.
+        if uris.is_empty() {
+            uris.reserve_exact(1);
+        }
         uris.insert(uri.clone(), subscription);
         Ok(true)
     }

@@ -37,10 +37,11 @@ pub(super) async fn subscribe(
             format!("cannot subscribe now: {}", reason.name()),
         ),
     })?;
-    if lease.honoured().is_empty() {
+    // This is the union's copy of the URI, which all sessions then share.
+    let Some(uri) = lease.honoured().keys().first() else {
         let problem = "the server does not send updates for this resource";
         return Err(RpcError::invalid_params(problem).into());
-    }
+    };
     let _turn = session.turn.lock().await;
     let is_new = session.add(uri, *caller.limits().max_uris, false)?;
     edit(session, vec![Edit::Subscribe(lease)]).await;
