@@ -164,7 +164,7 @@ impl Feeds {
                 *max_subscriptions,
             )));
         }
-        if !occupancy.has_descriptor() {
+        if !occupancy.has_descriptor_for(Some(payer)) {
             let message = "too many subscriptions for the process's limit on file descriptors";
             return Err(Refusal::in_band(errors::exhausted(
                 "descriptors",
@@ -180,6 +180,7 @@ impl Feeds {
         Ok((
             charge,
             payer.occupy(Counted::Subscriptions),
+            payer.hold_descriptor(),
             Share::take(&occupancy.scopes).0,
         ))
     }

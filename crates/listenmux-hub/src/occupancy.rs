@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use listenmux_core::budget::Account;
 use parking_lot::Mutex;
 
 /// A keyed hash of a subject or a forwarded credential. Anonymous clients have none.
@@ -34,8 +35,11 @@ impl Occupancy {
         }
     }
 
-    pub fn has_descriptor(&self) -> bool {
-        self.sockets.load(Relaxed) + self.scopes.load(Relaxed) < self.max_descriptors
+    /// Whether there is one that `payer` may take. There is no payer where a group's clients have paid.
+    pub fn has_descriptor_for(&self, payer: Option<&Account>) -> bool {
+        let held = self.sockets.load(Relaxed) + self.scopes.load(Relaxed);
+        let free = self.max_descriptors.saturating_sub(held);
+        payer.map_or(free > 0, |payer| payer.may_hold_descriptor(free))
     }
 
     /// Returns how many streams the identity had before.

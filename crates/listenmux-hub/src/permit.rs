@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use listenmux_call::Credential;
+use listenmux_core::budget::{Account, HeldDescriptor};
 
 use crate::occupancy::Identity;
 use crate::scope::Audience;
@@ -25,7 +26,7 @@ pub struct StreamPermit {
     pub(crate) audience: Arc<Audience>,
     /// Boxed, since most streams have none.
     further: Option<Box<FurtherCounts>>,
-    is_socket: bool,
+    socket: Option<HeldDescriptor>,
 }
 
 #[derive(Default)]
@@ -37,18 +38,19 @@ struct FurtherCounts {
 }
 
 impl StreamPermit {
-    /// Fails with the widest limit that is full. `is_socket` says whether the stream holds a descriptor of its own.
+    /// Fails with the widest limit that is full. `socket_payer` is `None` unless the stream has a descriptor of its own.
     pub fn take(
         audience: &Arc<Audience>,
         limits: StreamLimits,
         identity: Identity,
-        is_socket: bool,
+        socket_payer: Option<&Account>,
     ) -> Result<Self, &'static str> {
         // Every counter is raised, whatever the outcome, because dropping the permit lowers every one.
         let (occupancy, mut full) = (audience.occupancy, None);
         let mut judge = |fits: bool, limit| full = full.or((!fits).then_some(limit));
+        let is_socket = socket_payer.is_some();
         judge(
-            !is_socket || occupancy.has_descriptor(),
+            !is_socket || occupancy.has_descriptor_for(socket_payer),
             "the limit on file descriptors",
         );
         occupancy.sockets.fetch_add(is_socket.into(), Relaxed);
@@ -87,7 +89,7 @@ impl StreamPermit {
                     ..FurtherCounts::default()
                 })
             }),
-            is_socket,
+            socket: socket_payer.map(Account::hold_descriptor),
         };
         full.map_or(Ok(permit), Err)
     }
@@ -111,7 +113,9 @@ impl Drop for StreamPermit {
     fn drop(&mut self) {
         let occupancy = self.audience.occupancy;
         occupancy.streams.fetch_sub(1, Relaxed);
-        occupancy.sockets.fetch_sub(self.is_socket.into(), Relaxed);
+        occupancy
+            .sockets
+            .fetch_sub(self.socket.is_some().into(), Relaxed);
         self.audience.permits.fetch_sub(1, Relaxed);
         let Some(further) = &self.further else { return };
         if let Some(identity) = further.identity {

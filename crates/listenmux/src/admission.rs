@@ -123,7 +123,8 @@ impl Admission {
             of_identity: limits.max_streams_per_identity.map(|limit| *limit),
             of_members: members.iter().filter_map(limit_of).collect(),
         };
-        StreamPermit::take(&server.audience, limits, tenant.identity, is_socket)
+        let socket_payer = is_socket.then_some(&tenant.account);
+        StreamPermit::take(&server.audience, limits, tenant.identity, socket_payer)
             .map_err(|limit| (Reason::Overloaded, Some(limit)))
     }
 

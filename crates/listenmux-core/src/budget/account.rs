@@ -12,6 +12,9 @@ use super::{Budget, Kind, Restraint};
 const UNIT_BYTES: usize = 64;
 /// How many times the free part all the unproven identities of one address may hold together.
 const ADDRESS_MULTIPLE: usize = 10;
+/// How many times the free descriptors one account may hold for streams, and all the unproven identities of an address.
+/// It is more than for memory, since a stream needs only one, and one account may stand for a load balancer's clients.
+const DESCRIPTOR_MULTIPLES: (usize, usize) = (15, 31);
 
 /// The budget has no room for a charge, or none that this account may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +31,7 @@ pub(super) struct Holdings {
     owner: u64,
     parent: Option<Account>,
     bytes: AtomicUsize,
+    descriptors: AtomicUsize,
     calls: AtomicUsize,
     sessions: AtomicUsize,
     subscriptions: AtomicUsize,
@@ -56,6 +60,10 @@ pub struct Charge {
 #[derive(Debug)]
 pub struct Place(Account, Counted);
 
+/// Counts one descriptor of a stream, a scope or an upstream subscription on an account until it is dropped.
+#[derive(Debug)]
+pub struct HeldDescriptor(Account);
+
 impl Account {
     pub(super) fn open(budget: &Arc<Budget>, owner: u64, parent: Option<&Self>) -> Self {
         let mut accounts = budget.accounts();
@@ -67,6 +75,7 @@ impl Account {
             owner,
             parent: parent.cloned(),
             bytes: 0.into(),
+            descriptors: 0.into(),
             calls: 0.into(),
             sessions: 0.into(),
             subscriptions: 0.into(),
@@ -117,6 +126,26 @@ impl Account {
     pub fn occupy(&self, counted: Counted) -> Place {
         self.counter(counted).fetch_add(1, Relaxed);
         Place(self.clone(), counted)
+    }
+
+    /// Whether it may hold another of the descriptors for streams, of which `free` are left.
+    pub fn may_hold_descriptor(&self, free: usize) -> bool {
+        let (of_account, of_address) = DESCRIPTOR_MULTIPLES;
+        let mut ledgers = self.descriptor_ledgers().zip([of_account, of_address]);
+        ledgers.all(|(held, multiple)| held.load(Relaxed) < free.saturating_mul(multiple))
+    }
+
+    pub fn hold_descriptor(&self) -> HeldDescriptor {
+        for held in self.descriptor_ledgers() {
+            held.fetch_add(1, Relaxed);
+        }
+        HeldDescriptor(self.clone())
+    }
+
+    /// Its own count, and then that of the address which it draws on.
+    fn descriptor_ledgers(&self) -> impl Iterator<Item = &AtomicUsize> {
+        let accounts = [self].into_iter().chain(&self.0.parent);
+        accounts.map(|account| &account.0.descriptors)
     }
 
     fn counter(&self, counted: Counted) -> &AtomicUsize {
@@ -213,5 +242,13 @@ impl Drop for Charge {
 impl Drop for Place {
     fn drop(&mut self) {
         self.0.counter(self.1).fetch_sub(1, Relaxed);
+    }
+}
+
+impl Drop for HeldDescriptor {
+    fn drop(&mut self) {
+        for held in self.0.descriptor_ledgers() {
+            held.fetch_sub(1, Relaxed);
+        }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Whoever causes memory to be held has an [`Account`], and holds a [`Charge`] for as long as the memory. An account may
 //! hold only a multiple of what it leaves free. So one alone can use most of the budget, and still cannot take what
-//! the next one needs.
+//! the next one needs. The descriptors for streams are shared out by the same rule.
 
 mod account;
 mod descriptors;
@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use self::account::Holdings;
-pub use self::account::{Account, Charge, Counted, NoRoom, Place};
+pub use self::account::{Account, Charge, Counted, HeldDescriptor, NoRoom, Place};
 pub use self::descriptors::{Descriptors, Sockets, choose_idle};
 pub use self::memory_policy::{Measures, MemoryPolicy, Reading, Restraint};
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use listenmux_core::budget::{
-    Account, Budget, Charge, Descriptors, Kind, MemoryPolicy, Reading, Restraint, Sockets,
-    choose_idle, has_place,
+    Account, Budget, Charge, Descriptors, HeldDescriptor, Kind, MemoryPolicy, Reading, Restraint,
+    Sockets, choose_idle, has_place,
 };
 
 const MIB: usize = 1 << 20;
@@ -104,6 +104,42 @@ fn one_accounts_calls_leave_descriptors_for_another() {
     }
     assert!(sockets.calls > 400, "{sockets:?}");
     assert!(descriptors.may_accept(sockets, usize::MAX) && descriptors.admits_call(sockets, 100));
+}
+
+/// Takes descriptors until one is refused, each for the account that `next` gives.
+fn exhaust(free: usize, next: impl Fn(usize) -> Account) -> Vec<HeldDescriptor> {
+    let accounts = (1..=free).rev().map(|free| (next(free), free));
+    let admitted = accounts.take_while(|(account, free)| account.may_hold_descriptor(*free));
+    admitted
+        .map(|(account, _)| account.hold_descriptor())
+        .collect()
+}
+
+#[test]
+fn each_account_leaves_descriptors_for_the_streams_of_the_next() {
+    let budget = Budget::new(1 << 30);
+    let accounts = [1, 2, 3].map(|owner| budget.account(owner));
+    let mut free = 16_000;
+    let held = accounts.each_ref().map(|account| {
+        let held = exhaust(free, |_| account.clone());
+        free -= held.len();
+        held
+    });
+    assert_eq!(held.each_ref().map(Vec::len), [15_000, 938, 59]);
+    assert!(!budget.account(4).may_hold_descriptor(0));
+
+    assert!(!accounts[0].may_hold_descriptor(free));
+    drop(held);
+    assert!(accounts[0].may_hold_descriptor(free));
+}
+
+#[test]
+fn made_up_identities_leave_descriptors_for_another_address() {
+    let budget = Budget::new(1 << 30);
+    let address = budget.account(0);
+    let held = exhaust(16_000, |number| address.unproven(number as u64));
+    assert_eq!(held.len(), 15_500);
+    assert!(budget.account(u64::MAX).may_hold_descriptor(500));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use listenmux_call::{Credential, Fault};
-use listenmux_core::budget::{Account, Kind};
+use listenmux_core::budget::Account;
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Ending};
 use listenmux_core::{Change, Time};
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::costs::SCOPE_BYTES;
+use super::costs::ScopeCharge;
 use super::{Lease, Scope, Settings, Timers};
 use crate::metrics::StreamMetrics;
 use crate::occupancy::Occupancy;
@@ -138,11 +138,10 @@ impl Audience {
             return Ok(scope.clone());
         }
         // The config bounds the scopes without a credential, and clients decide how many others there are.
-        if !credential.is_empty() && !self.occupancy.has_descriptor() {
+        if !credential.is_empty() && !self.occupancy.has_descriptor_for(payer) {
             return Err(Reason::Overloaded);
         }
-        let size = SCOPE_BYTES + 4 * credential.size();
-        let charge = payer.map(|payer| payer.charge(Kind::Streams, size));
+        let charge = payer.map(|payer| ScopeCharge::new(payer, credential));
         let charge = charge.transpose().map_err(|_| Reason::Memory)?;
         let scope = Scope::new(self.clone(), credential.detached(), charge);
         scopes.insert(scope.credential.clone(), scope.clone());

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use listenmux_call::Credential;
 use listenmux_core::Time;
-use listenmux_core::budget::{Account, Charge, Kind, LARGE_BYTES};
+use listenmux_core::budget::{Account, Charge, HeldDescriptor, Kind, LARGE_BYTES, NoRoom};
 use listenmux_core::listen::Event;
 use listenmux_core::shed::Reason;
 use listenmux_wire::{Filter, Key, MAX_URI_BYTES, Notice};
@@ -12,7 +13,7 @@ use listenmux_wire::{Filter, Key, MAX_URI_BYTES, Notice};
 use super::{Scope, State};
 
 /// A scope with its listen's connection and tasks.
-pub(super) const SCOPE_BYTES: usize = 40 << 10;
+const SCOPE_BYTES: usize = 40 << 10;
 const STREAM_BYTES: usize = 896;
 /// An account that holds less may use the last eighth of a union.
 const MODEST_BYTES: usize = 4 << 20;
@@ -28,6 +29,23 @@ pub(super) struct JoinCharge {
     pub(super) charge: Charge,
     /// Whether it added URIs to the union, which outlast it.
     pub(super) has_added_keys: bool,
+}
+
+/// What a scope holds on the account of the client that caused it.
+pub(super) struct ScopeCharge {
+    _memory: Charge,
+    _descriptors: Box<[HeldDescriptor]>,
+}
+
+impl ScopeCharge {
+    pub(super) fn new(payer: &Account, credential: &Credential) -> Result<Self, NoRoom> {
+        // A scope without a credential is everyone's. A group's causes another at each member that is told the caller.
+        let scopes = usize::from(!credential.is_empty()) + credential.member_names().count();
+        Ok(Self {
+            _memory: payer.charge(Kind::Streams, SCOPE_BYTES + 4 * credential.size())?,
+            _descriptors: (0..scopes).map(|_| payer.hold_descriptor()).collect(),
+        })
+    }
 }
 
 /// A URI in one stream: its text, its part of the ack, and its place in the hub's index.

@@ -32,6 +32,7 @@ use tracing::{debug, info, warn};
 
 pub(crate) use self::audience::HubInboxes;
 pub use self::audience::{Audience, Reload};
+use self::costs::ScopeCharge;
 pub use self::lease::Lease;
 use self::local_listener::LocalListeners;
 pub use self::settings::Settings;
@@ -49,7 +50,7 @@ pub struct Scope {
     state: Mutex<State>,
     fingerprinted: Notify,
     /// On the account of the client that caused it.
-    _charge: Option<Charge>,
+    _charge: Option<ScopeCharge>,
     _counted: Share,
 }
 
@@ -82,7 +83,11 @@ pub struct Summary {
 }
 
 impl Scope {
-    fn new(audience: Arc<Audience>, credential: Credential, charge: Option<Charge>) -> Arc<Self> {
+    fn new(
+        audience: Arc<Audience>,
+        credential: Credential,
+        charge: Option<ScopeCharge>,
+    ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let settings = audience.settings.load_full();
         let state = State {

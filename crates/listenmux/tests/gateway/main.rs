@@ -19,6 +19,7 @@ mod commands;
 mod config;
 mod connections;
 mod demo;
+mod descriptors;
 mod drain;
 mod eras;
 mod events;

@@ -143,7 +143,7 @@ fn open(hub: &mut Hub, audience: &Arc<Audience>, is_via_default: bool) -> Receiv
     let stream = Stream {
         id: 1.into(),
         lease: None,
-        permit: StreamPermit::take(audience, limits, None, false).unwrap(),
+        permit: StreamPermit::take(audience, limits, None, None).unwrap(),
         conditions,
         legacy: None,
         push: None,
