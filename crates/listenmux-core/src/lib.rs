@@ -27,6 +27,7 @@ mod rotation;
 pub mod shed;
 mod small_map;
 pub mod supervisor;
+pub mod turns;
 mod view_baseline;
 mod window;
 

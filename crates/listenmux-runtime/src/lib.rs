@@ -13,6 +13,7 @@ pub mod reaper;
 mod recent;
 pub mod threads;
 mod timeout;
+pub mod turns;
 
 pub use attempts::{Attempts, Tally, Tolerance};
 pub use counted::{Raised, Share};

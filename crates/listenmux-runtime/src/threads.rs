@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::reaper::Reaper;
+use crate::turns;
 
 thread_local! {
     static INDEX: Cell<usize> = const { Cell::new(0) };
@@ -24,7 +25,8 @@ pub fn index() -> usize {
 
 /// A runtime for one thread.
 pub fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build()
+    let mut builder = Builder::new_current_thread();
+    builder.enable_all().on_thread_unpark(turns::rested).build()
 }
 
 /// Runs the main thread. A name lookup that still hangs does not hold up the exit.
@@ -40,7 +42,9 @@ pub fn spawn_worker(
     index: usize,
     work: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<Handle> {
-    spawn_thread(format!("worker-{index}"), index, work)
+    let worker = spawn_thread(format!("worker-{index}"), index, work)?;
+    worker.spawn(turns::keep_calling());
+    Ok(worker)
 }
 
 /// Starts a thread that serves no client, and runs `work` until the process ends.

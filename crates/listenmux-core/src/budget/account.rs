@@ -99,6 +99,11 @@ impl Account {
         self.0.owner
     }
 
+    /// The same, but that of its address for an identity that nobody has checked.
+    pub fn proven_owner(&self) -> u64 {
+        self.0.parent.as_ref().unwrap_or(self).owner()
+    }
+
     /// The bytes of all its charges.
     pub fn held(&self) -> usize {
         self.0.bytes.load(Relaxed)
