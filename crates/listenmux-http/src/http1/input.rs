@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
+use listenmux_runtime::turns;
 use memchr::memmem;
 use tokio::io::{AsyncRead, ReadBuf};
 
@@ -62,6 +63,7 @@ impl Input {
         socket: &mut (impl AsyncRead + Unpin),
     ) -> Poll<io::Result<usize>> {
         self.bytes = Bytes::new();
+        ready!(turns::poll_turn(cx));
         let mut room = Vec::with_capacity(BULK_READ_BYTES);
         let count = ready!(tokio_util::io::poll_read_buf(
             Pin::new(socket),

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderName, Method, StatusCode, Version};
+use listenmux_runtime::turns;
 use tokio::io::AsyncWrite;
 
 use super::Framing;
@@ -14,6 +15,8 @@ use crate::PACKET_BYTES;
 
 /// A piece up to this size is copied behind its head, since one plain write costs the kernel less than a vectored one.
 const COPIED_BYTES: usize = 4 << 10;
+/// A piece above this is written in turns. A relayed one is smaller, and has had its turn when it was read.
+const WRITTEN_IN_TURNS_BYTES: usize = 128 << 10;
 /// Enough for the head and the body of a small message.
 const FIRST_CAPACITY: usize = 1 << 10;
 
@@ -156,6 +159,9 @@ impl Output {
                 let rest = self.copied.get(self.written..).unwrap_or_default();
                 socket.as_mut().poll_write(cx, rest)
             } else {
+                if (self.large.iter()).any(|(_, piece)| piece.len() > WRITTEN_IN_TURNS_BYTES) {
+                    ready!(turns::poll_turn(cx));
+                }
                 let mut parts = Vec::from_iter(self.parts().into_iter().map(IoSlice::new));
                 let mut rest = &mut parts[..];
                 IoSlice::advance_slices(&mut rest, self.written);

@@ -13,6 +13,7 @@ use http::uri::{Authority, Parts};
 use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
+use listenmux_runtime::turns;
 
 use super::Failure;
 use super::failure::in_own_words;
@@ -128,6 +129,9 @@ impl hyper::body::Body for Received {
         let Some((stream, permit)) = &mut this.open else {
             return Poll::Ready(None);
         };
+        if !this.is_stream && this.taken > turns::BULK_BYTES as u64 {
+            ready!(turns::poll_turn(cx));
+        }
         let piece = ready!(stream.poll_data(cx)).transpose();
         let Ok(Some(piece)) = piece else {
             permit.is_finished = true;
