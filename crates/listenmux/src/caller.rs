@@ -16,7 +16,7 @@ use listenmux_core::supervisor::Denial;
 use listenmux_hub::inspect::ClientInfo;
 use listenmux_hub::{Conditions, Lease, Stream};
 use listenmux_policy::{ToolUse, Who};
-use listenmux_runtime::fingerprint;
+use listenmux_runtime::{fingerprint, turns};
 use listenmux_wire::{Era, Filter, Id, List, Request, header};
 
 use crate::admission::{Admission, Allowance, CallPermit, Tenant};
@@ -86,6 +86,7 @@ impl Caller {
         let known = snapshot.auth.as_ref().zip(principal.as_deref());
         let credential = route.server.credential_of(&head.headers, known);
         let tenant = tenant_of(principal.as_deref(), &credential, from);
+        turns::set_tenant(tenant.account.proven_owner());
         Self {
             owner: Owner {
                 user: tenant.identity,

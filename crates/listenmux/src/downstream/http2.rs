@@ -22,10 +22,11 @@ use listenmux_http::body::{Body, BoxError};
 use listenmux_http::http1::{Input, MAX_HEAD_BYTES};
 use listenmux_hub::Framing;
 use listenmux_hub::sink::Http2;
-use listenmux_runtime::clock;
+use listenmux_runtime::{clock, turns};
 use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 
+use super::paced::Paced;
 use super::{Downstream, Peer, Transport, date, linger};
 use crate::front::{Inbound, RequestBody};
 use crate::reply::Reply;
@@ -65,7 +66,8 @@ async fn accept_requests(
 ) -> io::Result<()> {
     let request_timeout = peer.request_timeout;
     let (reader, writer) = tokio::io::split(transport);
-    let transport = tokio::io::join(io::Cursor::new(input).chain(reader), writer);
+    let reader = io::Cursor::new(input).chain(Paced::new(reader));
+    let transport = tokio::io::join(reader, writer);
     let handshake = Builder::new()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize)
@@ -116,7 +118,11 @@ async fn accept_requests(
                 idle_checks = 0;
                 match peer.charge.account().charge(Kind::Connections, REQUEST_BYTES) {
                     // A future that the stream's wakers may outlive is boxed, so that they keep only its shell.
-                    Ok(charge) => drop(tokio::spawn(Box::pin(respond(downstream, request, sender, charge, peer.address)))),
+                    Ok(charge) => {
+                        let tenant = charge.account().owner();
+                        let responding = Box::pin(respond(downstream, request, sender, charge, peer.address));
+                        tokio::spawn(turns::on_behalf_of(tenant, responding));
+                    }
                     Err(_) => sender.send_reset(h2::Reason::REFUSED_STREAM),
                 }
                 tokio::task::coop::consume_budget().await;
@@ -214,6 +220,9 @@ async fn pipe(
         };
         let mut data = frame?.into_data().unwrap_or_default();
         while !data.is_empty() {
+            if data.len() > SEND_BUFFER_BYTES {
+                turns::take().await;
+            }
             let mut room = poll_fn(|cx| sink.poll_room(cx, data.len()));
             let room = match (&mut room).now_or_never() {
                 Some(room) => room?,

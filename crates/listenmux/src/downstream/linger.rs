@@ -6,6 +6,7 @@
 use std::io;
 use std::time::Duration;
 
+use listenmux_runtime::turns;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
@@ -26,6 +27,7 @@ pub(super) async fn close(mut transport: impl Transport, limit: Duration) {
             match transport.tcp().try_read(&mut [0; 16 << 10]) {
                 Ok(0) => return Ok(()),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                Ok(turns::BULK_BYTES..) => turns::take().await,
                 _ => tokio::task::coop::consume_budget().await,
             }
         }

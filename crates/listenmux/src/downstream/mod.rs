@@ -6,6 +6,7 @@ mod http1;
 mod http2;
 mod intake;
 mod linger;
+mod paced;
 mod roster;
 mod tls;
 
@@ -22,7 +23,7 @@ use listenmux_core::{Time, jittered};
 use listenmux_http::http1::Input;
 use listenmux_hub::Hubs;
 use listenmux_hub::sink::{HubSocket, Sink, Socket};
-use listenmux_runtime::{clock, threads};
+use listenmux_runtime::{clock, threads, turns};
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -131,12 +132,17 @@ impl Downstream {
         let (mut senders, mut first) = (Vec::new(), None);
         for index in 1..=count {
             let chore = chore();
-            let (sender, mut arrivals) = mpsc::channel(HANDOFF_QUEUE);
+            let (sender, mut arrivals) = mpsc::channel::<Arrival>(HANDOFF_QUEUE);
             let runtime = threads::spawn_worker(index, async move {
                 tokio::spawn(self.hubs.run(self.current));
                 tokio::spawn(chore);
                 while let Some(arrival) = arrivals.recv().await {
-                    tokio::spawn(self.serve_connection(arrival));
+                    // Until a request names its client. An address's newcomers do not wait behind its transfers.
+                    let newcomers = !arrival.account.owner();
+                    tokio::spawn(turns::on_behalf_of(
+                        newcomers,
+                        self.serve_connection(arrival),
+                    ));
                 }
             })?;
             senders.push(sender);
@@ -180,16 +186,12 @@ impl Downstream {
                 snapshot.tls.clone(),
             )
         };
-        let size = match tls {
-            Some(_) => TLS_HANDSHAKE_BYTES,
-            None => TcpStream::RESTING_BYTES,
-        };
-        let charge = match account.charge(Kind::Connections, size) {
+        let charge = match account.charge(Kind::Connections, TcpStream::RESTING_BYTES) {
             Ok(charge) => charge,
             Err(_) if tls.is_none() => return Box::pin(http1::turn_away(socket)).await,
             Err(no_room) => return Err(io::Error::other(no_room)),
         };
-        let peer = Peer {
+        let mut peer = Peer {
             address,
             presence,
             charge,
@@ -199,7 +201,10 @@ impl Downstream {
         let closing = &self.phase.closing;
         let Some(config) = tls else {
             let mut input = Input::default();
-            let sniff = poll_fn(|cx| poll_is_http2(cx, &mut socket, &mut input));
+            let sniff = async {
+                first_turn(&socket, &peer.presence).await?;
+                poll_fn(|cx| poll_is_http2(cx, &mut socket, &mut input)).await
+            };
             let Some(is_http2) = closing
                 .run_until_cancelled(timeout(request_timeout, sniff))
                 .await
@@ -208,7 +213,12 @@ impl Downstream {
             };
             return self.speak(socket, input, is_http2??, peer).await;
         };
-        let handshake = timeout(request_timeout, Box::pin(Tls::accept(config, socket)));
+        let handshake = async {
+            first_turn(&socket, &peer.presence).await?;
+            (peer.charge.resize(TLS_HANDSHAKE_BYTES)).map_err(io::Error::other)?;
+            Box::pin(Tls::accept(config, socket)).await
+        };
+        let handshake = timeout(request_timeout, handshake);
         let Some(socket) = closing.run_until_cancelled(handshake).await else {
             return Ok(());
         };
@@ -231,6 +241,16 @@ impl Downstream {
             Box::pin(http1::serve(self, transport, input, peer))
         }
     }
+}
+
+/// Waits for a connection's first bytes, and then for a turn, since one client can open thousands at once.
+async fn first_turn(socket: &TcpStream, presence: &Presence) -> io::Result<()> {
+    poll_fn(|cx| socket.poll_read_ready(cx)).await?;
+    // Meanwhile it waits for the gateway, and must not be closed as idle.
+    presence.set_busy();
+    turns::take().await;
+    presence.set_idle(clock::now());
+    Ok(())
 }
 
 /// Reads until the first bytes tell. Without TLS, nothing else does.

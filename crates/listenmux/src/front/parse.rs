@@ -8,6 +8,7 @@ use listenmux_call::Refusal;
 use listenmux_config::Limits;
 use listenmux_core::budget::{Charge, Kind};
 use listenmux_http::http1::content_length;
+use listenmux_runtime::turns;
 use listenmux_wire::{Era, Message, Request, header, json};
 
 use super::request_body::{Arrived, CutShort, RequestBody};
@@ -143,6 +144,10 @@ async fn read_pieces(
         }
         whole.reserve(declared.unwrap_or(0).saturating_sub(whole.len()));
         whole.extend_from_slice(&chunk);
+        // The next step is another copy, or parsing it all.
+        if whole.len() > turns::BULK_BYTES {
+            turns::take().await;
+        }
     }
     Ok(whole.freeze())
 }
