@@ -166,6 +166,11 @@ impl<R: Clone> Supervisor<R> {
         self.union.upholds(grant)
     }
 
+    /// Names this moment. No earlier [`Action::End`] concerns a grant that is made after it.
+    pub fn serial(&mut self) -> u64 {
+        self.union.next_serial()
+    }
+
     /// Applies a new policy. Listens older than the new age are renewed.
     pub fn set_policy(&mut self, now: Time, policy: Policy) {
         if policy.max_listen_age < self.policy.max_listen_age {

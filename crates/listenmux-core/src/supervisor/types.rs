@@ -24,10 +24,17 @@ pub struct Policy {
 }
 
 /// A stream's hold on the keys that its ack names. It must be given back to `Supervisor::leave`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Grant {
     pub honoured: Filter,
     pub(super) serial: u64,
+}
+
+impl Grant {
+    /// Whether it was made after the moment of a `Supervisor::serial`.
+    pub fn is_after(&self, serial: u64) -> bool {
+        self.serial > serial
+    }
 }
 
 #[derive(Debug)]

@@ -5,22 +5,29 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use listenmux_auth::Rights;
 use listenmux_call::{Credential, Fault};
 use listenmux_core::budget::{Account, Charge};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::{Denial, Grant, Join, Ticket};
-use listenmux_runtime::clock;
+use listenmux_runtime::{clock, threads};
 use listenmux_wire::{Filter, Key, List};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::compare::FIRST_FETCH_WAIT;
 use super::costs::JoinCharge;
 use super::views::View;
 use super::{PARTIAL, Scope, Verdict};
+
+/// Each key costs a dozen look-ups, and many that leave make the supervisor go through the whole union.
+const MAX_KEYS_ON_WORKER: usize = 500;
+/// Whoever has the lock for longer is at work on many keys.
+const MAX_LOCK_WAIT: Duration = Duration::from_micros(200);
 
 /// Keeps a stream's keys in the union until it is dropped.
 pub struct Lease {
@@ -195,28 +202,27 @@ impl Lease {
 
     /// Directs changes and endings to a thread from now on. Returns false if an ending was already missed.
     pub(crate) fn attach(&mut self, thread: usize) -> bool {
-        let mut state = self.scope.state.lock();
-        if let Some(streams) = state.streams_by_thread.get_mut(thread) {
-            *streams += 1;
-        }
         self.thread = Some(thread as u16);
-        state.supervisor.upholds(&self.grant)
+        self.scope.attachments.attach(thread, &self.grant)
+            || self.scope.state.lock().supervisor.upholds(&self.grant)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (mut state, now) = (self.scope.state.lock(), clock::now());
-        if let Some(thread) = self.thread
-            && let Some(streams) = state.streams_by_thread.get_mut(usize::from(thread))
-        {
-            *streams -= 1;
+        if let Some(thread) = self.thread {
+            self.scope.attachments.detach(thread.into());
         }
-        if state.supervisor.leave(now, &self.grant) {
-            self.scope.settle(&mut state, now);
-        }
-        if let Some(charge) = self.charge.take_if(|_| self.has_added_keys) {
-            self.scope.refund_later(&mut state, now, charge);
+        let (grant, has_added_keys) = (std::mem::take(&mut self.grant), self.has_added_keys);
+        let paid = (self.charge.take()).map(|charge| JoinCharge {
+            charge,
+            has_added_keys,
+        });
+        if self.scope.would_hold_up_worker(&grant.honoured) {
+            let scope = self.scope.clone();
+            (self.scope.audience.control).spawn(async move { scope.leave(&grant, paid) });
+        } else {
+            self.scope.leave(&grant, paid);
         }
     }
 }
@@ -246,8 +252,39 @@ impl Drop for Waiting<'_> {
 }
 
 impl Scope {
+    /// Whether a join or a leave is better left to the main thread: it has many keys, or another's has the lock.
+    fn would_hold_up_worker(&self, filter: &Filter) -> bool {
+        threads::index() > 0
+            && (filter.keys().len() > MAX_KEYS_ON_WORKER
+                || self.state.try_lock_for(MAX_LOCK_WAIT).is_none())
+    }
+
+    fn leave(self: &Arc<Self>, grant: &Grant, paid: Option<JoinCharge>) {
+        let (mut state, now) = (self.state.lock(), clock::now());
+        if state.supervisor.leave(now, grant) {
+            self.settle(&mut state, now);
+        }
+        if let Some(paid) = paid.filter(|paid| paid.has_added_keys) {
+            self.refund_later(&mut state, now, paid.charge);
+        }
+    }
+
     /// Returns `None` if the scope has retired.
     pub(super) async fn join(
+        self: &Arc<Self>,
+        filter: &Filter,
+        payer: Option<&Account>,
+    ) -> Option<Result<Lease, Denial<Arc<Fault>>>> {
+        if !self.would_hold_up_worker(filter) {
+            return self.join_here(filter, payer).await;
+        }
+        let (scope, filter, payer) = (self.clone(), filter.clone(), payer.cloned());
+        let joining = async move { scope.join_here(&filter, payer.as_ref()).await };
+        let joining = AbortOnDropHandle::new(self.audience.control.spawn(joining));
+        (joining.await).unwrap_or(Some(Err(Denial::Shed(Reason::Draining))))
+    }
+
+    async fn join_here(
         self: &Arc<Self>,
         filter: &Filter,
         payer: Option<&Account>,

@@ -3,6 +3,7 @@
 //! Any thread may call in. Actions are carried out under the scope's lock, so workers see them in order, and a
 //! covered client joins without a change of thread. Lock order: a server's scopes, a scope, an inbox or the timers.
 
+mod attachments;
 mod audience;
 mod caller_check;
 mod compare;
@@ -30,6 +31,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
 use tracing::{debug, info, warn};
 
+use self::attachments::Attachments;
 pub(crate) use self::audience::HubInboxes;
 pub use self::audience::{Audience, Reload};
 use self::costs::ScopeCharge;
@@ -48,6 +50,7 @@ pub struct Scope {
     audience: Arc<Audience>,
     credential: Credential,
     state: Mutex<State>,
+    attachments: Attachments,
     fingerprinted: Notify,
     /// On the account of the client that caused it.
     _charge: Option<ScopeCharge>,
@@ -64,8 +67,6 @@ struct State {
     local_listeners: LocalListeners,
     readers: SmallMap<ListenId, AbortHandle>,
     waiting: BTreeMap<Ticket, oneshot::Sender<Verdict>>,
-    /// How many of the scope's streams each thread holds. Only those threads get its changes.
-    streams_by_thread: Box<[u32]>,
     /// The charges of streams that have gone, by when their keys will have.
     refunds: BTreeMap<Time, Vec<Charge>>,
     timer_at: Option<Time>,
@@ -99,7 +100,6 @@ impl Scope {
             local_listeners: LocalListeners::default(),
             readers: SmallMap::default(),
             waiting: BTreeMap::new(),
-            streams_by_thread: vec![0; audience.inboxes.threads()].into(),
             refunds: BTreeMap::new(),
             timer_at: None,
             is_retired: false,
@@ -109,6 +109,7 @@ impl Scope {
             id,
             _charge: charge,
             _counted: Share::take(&audience.occupancy.scopes).0,
+            attachments: Attachments::new(audience.inboxes.threads()),
             audience,
             credential,
             state: state.into(),
@@ -176,11 +177,7 @@ impl Scope {
         let state = self.state.lock();
         let keys = state.supervisor.keys();
         Summary {
-            streams: state
-                .streams_by_thread
-                .iter()
-                .map(|streams| u64::from(*streams))
-                .sum(),
+            streams: self.attachments.streams(),
             listens: state.readers.len(),
             keys: keys.len(),
             gap_since: state
@@ -281,7 +278,7 @@ impl Scope {
     }
 
     fn publish(self: &Arc<Self>, state: &mut State, now: Time, change: &Arc<Change>) {
-        for thread in state.threads() {
+        for thread in self.attachments.threads() {
             self.audience.inboxes.publish(thread, self.id, change, now);
         }
         state.local_listeners.publish(change);
@@ -297,7 +294,7 @@ impl Scope {
         }
     }
 
-    fn end_streams(&self, state: &State, keys: &[Key], ending: &Ending<Arc<Fault>>) {
+    fn end_streams(&self, state: &mut State, keys: &[Key], ending: &Ending<Arc<Fault>>) {
         let reason = match ending {
             Ending::Shed(reason) => reason.name(),
             Ending::Rejected(_) => "the upstream rejects a key",
@@ -314,7 +311,8 @@ impl Scope {
             .filter(|key| key.uri().is_none())
             .cloned()
             .collect();
-        for thread in state.threads() {
+        self.attachments.note_ending(state.supervisor.serial());
+        for thread in self.attachments.threads() {
             self.audience.inboxes.end(thread, self.id, keys, ending);
             self.audience
                 .inboxes
@@ -339,14 +337,6 @@ impl Scope {
 }
 
 impl State {
-    /// The threads that hold some of the scope's streams.
-    fn threads(&self) -> impl Iterator<Item = usize> {
-        let counts = self.streams_by_thread.iter().enumerate();
-        counts
-            .filter(|(_, streams)| **streams > 0)
-            .map(|(thread, _)| thread)
-    }
-
     fn answer(&mut self, now: Time, ticket: Ticket, verdict: Verdict) {
         let unclaimed = match self.waiting.remove(&ticket) {
             Some(waiter) => waiter.send(verdict).err(),

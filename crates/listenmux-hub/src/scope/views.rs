@@ -166,12 +166,12 @@ impl Scope {
         for view in state.views.of(list).alive() {
             view.wakes.fetch_add(1, SeqCst);
         }
-        self.publish_to_views(&state, list);
+        self.publish_to_views(list);
     }
 
-    fn publish_to_views(&self, state: &State, list: List) {
+    fn publish_to_views(&self, list: List) {
         let (inboxes, change) = (self.audience.inboxes, Change::bare(Key::List(list)));
-        for thread in state.threads() {
+        for thread in self.attachments.threads() {
             inboxes.publish(thread, self.id | PARTIAL, &change, clock::now());
         }
     }
@@ -296,7 +296,7 @@ impl Scope {
         let views = state.views.of(list);
         views.outline = outline.filter(|_| views.announcements == before);
         if is_anyone_woken {
-            self.publish_to_views(&state, list);
+            self.publish_to_views(list);
         }
         self.fingerprinted.notify_waiters();
     }
