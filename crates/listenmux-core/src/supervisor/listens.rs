@@ -19,6 +19,8 @@ use crate::{Change, Retry, Time, jittered};
 const FLAP: Duration = Duration::from_millis(500);
 /// Flapping backs off to between 3 and 7 s: the upstream is there, so it is worth trying.
 const MAX_FLAPS: u32 = 5;
+/// More keys than this that nobody wants at their ack are dropped at once, as those of a large filter are when it leaves.
+const MAX_LINGERING: usize = 1_000;
 
 impl Listen {
     fn is_opening(&self) -> bool {
@@ -133,11 +135,11 @@ impl<R: Clone> Supervisor<R> {
             self.fold_at = now + super::plan::QUIET;
         }
         // Keys may have lost their clients while the listen was being opened.
-        if asked
-            .iter()
-            .any(|key| honoured.contains(key) && !self.union.is_wanted(key))
-        {
-            self.shrink_at.get_or_insert(now + super::plan::LINGER);
+        let is_unwanted = |key: &&Key| honoured.contains(key) && !self.union.is_wanted(key);
+        match asked.iter().filter(is_unwanted).count() {
+            0 => {}
+            1..=MAX_LINGERING => _ = self.shrink_at.get_or_insert(now + super::plan::LINGER),
+            _ => self.stop_lingering(now),
         }
     }
 

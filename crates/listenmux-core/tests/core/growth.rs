@@ -27,6 +27,20 @@ fn the_listen_is_released_five_seconds_after_its_last_client() {
 }
 
 #[test]
+fn many_keys_whose_client_left_before_their_ack_do_not_linger() {
+    for (count, listens) in [(10, 1), (1_500, 0)] {
+        let mut world = World::nearby(1);
+        let client = world.join((0..count).map(|number| format!("u{number}")));
+        world.apply(Step::Leave(client));
+        world.wait(secs(1));
+        assert_eq!(
+            (world.log.opens.len(), world.server.listens()),
+            (1, listens)
+        );
+    }
+}
+
+#[test]
 fn keys_that_nobody_wants_leave_the_filter() {
     let (mut world, _) = World::with_stream(1);
     let second = world.join(["b", "c"]);
