@@ -1,5 +1,6 @@
-//! What a refresh token is worth. Its times are since 1970, since replicas share them.
+//! What a refresh token is worth, and how many logins a user may have. Its times are since 1970, since replicas share them.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 /// How long the refresh token that was replaced last still gives its successor, for clients that refresh in parallel.
@@ -8,6 +9,25 @@ pub const GRACE: Duration = Duration::from_secs(30);
 pub const LONGEST_OUTAGE: Duration = Duration::from_secs(86_400);
 /// A login that is not refreshed for this long is forgotten.
 pub const LONGEST_IDLE: Duration = Duration::from_secs(30 * 86_400);
+/// How many logins one user may have. Each takes a row of the state.
+pub const MAX_LOGINS: usize = 500;
+/// How many stay when a user needs room. The gap is how many new logins share the cost of reading them all.
+pub const KEPT_LOGINS: usize = 400;
+/// An ended login is remembered while its tokens last, so only a rate bounds how many of those one user leaves.
+pub const MAX_LOGINS_PER_HOUR: u32 = 1000;
+
+/// Which of one user's logins end to make room: all but the [`KEPT_LOGINS`] that were used last.
+pub fn least_recently_used<T>(mut logins: Vec<T>, used_at: impl Fn(&T) -> Duration) -> Vec<T> {
+    logins.sort_by_key(|login| Reverse(used_at(login)));
+    logins.into_iter().skip(KEPT_LOGINS).collect()
+}
+
+/// Adds a login to a user's count of an hour since 1970. `None` if this hour has had its share.
+pub fn count_login((hour, count): (u64, u32), now: Duration) -> Option<(u64, u32)> {
+    let this_hour = now.as_secs() / 3600;
+    let so_far = if hour == this_hour { count } else { 0 };
+    (so_far < MAX_LOGINS_PER_HOUR).then(|| (this_hour, so_far + 1))
+}
 
 /// Where one login's line of refresh tokens stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +96,27 @@ mod tests {
             verdicts(now + GRACE + SECOND),
             [Reused, Reused, Rotate, Rotate]
         );
+    }
+
+    #[test]
+    fn the_logins_that_were_used_longest_ago_make_room() {
+        let ending = |count: usize| {
+            let shuffled = (0..count).map(|index| index * 7 % count).collect();
+            let mut ending = least_recently_used(shuffled, |&at| at as u32 * SECOND);
+            ending.sort();
+            ending
+        };
+        assert_eq!(ending(MAX_LOGINS), Vec::from_iter(0..100));
+        assert_eq!(ending(KEPT_LOGINS + 1), [0]);
+        assert!(ending(KEPT_LOGINS).is_empty());
+    }
+
+    #[test]
+    fn each_hour_has_its_own_share_of_logins() {
+        let (first, last) = (3600 * SECOND, 7199 * SECOND);
+        let spent = (0..MAX_LOGINS_PER_HOUR).try_fold((0, 0), |count, _| count_login(count, first));
+        assert_eq!(count_login(spent.unwrap(), last), None);
+        assert_eq!(count_login(spent.unwrap(), last + SECOND), Some((2, 1)));
     }
 
     #[test]

@@ -115,6 +115,13 @@ impl Failure {
         Self::rejected("temporarily_unavailable", cause).with_status(StatusCode::TOO_MANY_REQUESTS)
     }
 
+    pub(crate) fn too_many_logins(when: &str) -> Self {
+        Self {
+            cause: format!("this user has logged in too often {when}: try again later"),
+            ..Self::too_many("logins")
+        }
+    }
+
     /// A provider gave no answer, or none that can be used.
     pub(crate) fn provider_down(cause: impl Into<String>) -> Self {
         let failure =

@@ -47,13 +47,25 @@ impl News {
         item: Item,
         expires_at: Duration,
     ) -> Result<(), Failure> {
-        let name = random::token();
-        self.read(name.clone(), &item);
-        let stored = vault.encode(TABLE, &name, &item, Some(expires_at)).await?;
-        let writes = vec![
-            (LATEST.to_owned(), Some(name.clone().into())),
-            (name, Some(stored)),
-        ];
+        self.announce_all(vault, vec![(item, expires_at)]).await
+    }
+
+    /// The same for several items, in one write.
+    pub(crate) async fn announce_all(
+        &self,
+        vault: &Vault,
+        items: Vec<(Item, Duration)>,
+    ) -> Result<(), Failure> {
+        let mut writes = Vec::new();
+        for (item, expires_at) in items {
+            let name = random::token();
+            self.read(name.clone(), &item);
+            let stored = vault.encode(TABLE, &name, &item, Some(expires_at)).await?;
+            writes.push((name, Some(stored)));
+        }
+        if let Some((newest, _)) = writes.last() {
+            writes.push((LATEST.to_owned(), Some(newest.clone().into())));
+        }
         Ok(vault.state()?.write(TABLE, writes).await?)
     }
 

@@ -14,7 +14,7 @@ use crate::journal::Journal;
 use crate::links::{
     KnownLinks, LinkReport, LinkedServer, Manner, REGISTRATIONS, end_link, page_of_links,
 };
-use crate::login::GRANTS;
+use crate::login::{GRANTS, sweep_user_grants};
 use crate::news::{self, Item};
 use crate::shared::Shared;
 
@@ -172,6 +172,7 @@ impl OAuth {
                 // Nothing reads an expired row, so one that stays can wait for the next round.
                 let _ = self.shared.vault.remove_expired(table).await;
             }
+            let _ = sweep_user_grants(&self.shared.vault, GRANTS).await;
         }
     }
 }

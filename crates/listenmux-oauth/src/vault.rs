@@ -87,6 +87,17 @@ fn context(table: Table, name: &str) -> String {
     format!("{table}/{name}")
 }
 
+pub(crate) fn expires_within(stored: &[u8], time: Duration) -> bool {
+    let expires_at = Row::parse(stored).and_then(|row| row.expires_at);
+    expires_at.is_some_and(|at| at <= (clock::unix() + time).as_secs())
+}
+
+/// Between two tries at a row that others want too. It is random, and grows, so that a crowd thins out.
+pub(crate) async fn give_way(began: Instant) {
+    let pause = Duration::from_millis(fastrand::u64(5..25)) + began.elapsed() / 20;
+    tokio::time::sleep(pause).await;
+}
+
 impl Vault {
     pub(crate) fn state(&self) -> Result<&State, Failure> {
         (self.state.get())
@@ -229,8 +240,7 @@ impl Vault {
                     expires_at,
                 }));
             }
-            let pause = Duration::from_millis(fastrand::u64(5..25)) + began.elapsed() / 20;
-            tokio::time::sleep(pause).await;
+            give_way(began).await;
         }
         Err(Failure::state_down(format!(
             "a row of {table} stays locked"

@@ -1,21 +1,23 @@
 //! A grant is one user's login for one client and one route. Its code and its tokens all name it, and end with it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use listenmux_auth::LoginTokens;
-use listenmux_core::grant::{LONGEST_IDLE, Lineage, Verdict};
+use listenmux_core::grant::{LONGEST_IDLE, Lineage, Verdict, least_recently_used};
 use listenmux_runtime::{clock, random};
 use listenmux_wire::json::Object;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use super::issuer::{Issuer, Session};
 use super::request::Request;
+use super::user_grants::UserGrants;
 use crate::digest;
 use crate::failure::{Failure, Outcome};
 use crate::news::Item;
 use crate::shared::Shared;
-use crate::vault::{Locked, Table};
+use crate::vault::{Locked, Table, give_way, uninterrupted};
 
 pub(crate) const TABLE: Table = "grants";
 const CODE_PREFIX: &str = "lk1.";
@@ -23,6 +25,8 @@ const REFRESH_PREFIX: &str = "lf1.";
 const CODE_LIFETIME: Duration = Duration::from_secs(60);
 /// A webhook subscription outlives the token that made it by this much.
 const SHORTEST_MEMORY: Duration = Duration::from_secs(3600);
+/// How long a login tries to get into its user's list, while others of that user get there first.
+const PATIENCE_WITH_LIST: Duration = Duration::from_secs(10);
 
 /// Its times are since 1970.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +40,13 @@ struct Grant {
     rotated_at: Duration,
     confirmed_at: Duration,
     /// When the last of its access tokens expires, at the latest.
+    tokens_expire_at: Duration,
+}
+
+/// The part of a [`Grant`] that says whether it should make room. Its session may be large.
+#[derive(Deserialize)]
+struct LastUse {
+    rotated_at: Duration,
     tokens_expire_at: Duration,
 }
 
@@ -61,6 +72,8 @@ pub(super) struct Grants {
     pub(super) issuer: Issuer,
     pub(super) tokens: Arc<LoginTokens>,
     pub(super) lifetime: Duration,
+    /// Keeps parallel logins from each reading and ending the same grants.
+    pub(super) making_room: Mutex<()>,
 }
 
 fn ended() -> Failure {
@@ -105,7 +118,7 @@ impl Grant {
 impl Grants {
     /// Stores a new grant, and returns its code.
     pub(super) async fn begin(
-        &self,
+        self: &Arc<Self>,
         request: &Request,
         session: Session,
     ) -> Result<String, Failure> {
@@ -125,14 +138,61 @@ impl Grants {
             redirect_uri: request.asker.redirect_uri.clone(),
             expires_at: now + CODE_LIFETIME,
         };
-        vault
-            .put(TABLE, &code.grant, &grant, Some(now + 2 * CODE_LIFETIME))
-            .await?;
+        let (grants, id) = (self.clone(), code.grant.clone());
+        uninterrupted(async move { grants.store_new(&id, &grant).await }).await?;
         let sealed = vault
             .lasting_seal()
             .await?
             .encrypt(serde_json::to_vec(&code).unwrap_or_default(), CODE_PREFIX);
         Ok(format!("{CODE_PREFIX}{}", sealed.unwrap_or_default()))
+    }
+
+    /// The grant goes first, since a listed id without one counts as ended. If the process dies in between, nobody has its code.
+    async fn store_new(&self, id: &str, grant: &Grant) -> Result<(), Failure> {
+        let (vault, expires_at) = (&self.shared.vault, clock::unix() + 2 * CODE_LIFETIME);
+        vault.put(TABLE, id, grant, Some(expires_at)).await?;
+        let user = self.tokens.account_of(&grant.session.sub);
+        let listed = self.add_to_list(&user, id).await;
+        if listed.is_err() {
+            vault.remove(TABLE, id).await?;
+        }
+        listed
+    }
+
+    async fn add_to_list(&self, user: &str, id: &str) -> Result<(), Failure> {
+        let (vault, began) = (&self.shared.vault, Instant::now());
+        while began.elapsed() < PATIENCE_WITH_LIST {
+            let mut list = UserGrants::read(vault, user).await?;
+            list.count_login()?;
+            if list.is_full() {
+                self.make_room(user).await?;
+                continue;
+            }
+            list.ids.push(id.to_owned());
+            if list.store(vault, user).await? {
+                return Ok(());
+            }
+            give_way(began).await;
+        }
+        Err(Failure::too_many_logins("at once"))
+    }
+
+    /// The grants end before they leave the list, so the next login finishes what a dead process began.
+    async fn make_room(&self, user: &str) -> Result<(), Failure> {
+        let (vault, _turn) = (&self.shared.vault, self.making_room.lock().await);
+        let mut list = UserGrants::read(vault, user).await?;
+        if !list.is_full() {
+            return Ok(());
+        }
+        let living = list.keep_living::<LastUse>(vault, TABLE).await?;
+        let ending = least_recently_used(living, |(_, last)| last.rotated_at);
+        let ending = (ending.iter()).map(|(id, last)| (id.as_str(), last.tokens_expire_at));
+        let ending = Vec::from_iter(ending);
+        self.end_all(&ending).await?;
+        list.ids
+            .retain(|id| ending.iter().all(|(ended, _)| ended != id));
+        // Nothing is added to a full list, so whoever has changed it has made room too.
+        list.store(vault, user).await.map(drop)
     }
 
     /// A code that comes again ends its grant, but only with the verifier: whoever has merely seen it can do no harm.
@@ -291,21 +351,23 @@ impl Grants {
         grant.release().await?.then_some(tokens).ok_or_else(ended)
     }
 
-    /// The news goes first, so that no token outlives a grant that is gone.
     async fn end(&self, id: &str, grant: &Grant) -> Result<(), Failure> {
+        self.end_all(&[(id, grant.tokens_expire_at)]).await
+    }
+
+    /// Takes each grant's id and when its tokens expire. The news goes first, so that no token outlives a grant that is gone.
+    async fn end_all(&self, grants: &[(&str, Duration)]) -> Result<(), Failure> {
         let Shared { vault, news, .. } = self.shared;
-        // A refresh may be under way on another replica.
-        let until = (clock::unix() + self.lifetime).max(grant.tokens_expire_at) + SHORTEST_MEMORY;
-        news.announce(
-            vault,
-            Item::GrantEnded {
-                grant: id.to_owned(),
-                until,
-            },
-            until,
-        )
-        .await?;
-        vault.remove(TABLE, id).await
+        let (mut items, mut removals) = (Vec::new(), Vec::new());
+        for &(id, tokens_expire_at) in grants {
+            // A refresh may be under way on another replica.
+            let until = (clock::unix() + self.lifetime).max(tokens_expire_at) + SHORTEST_MEMORY;
+            let grant = id.to_owned();
+            items.push((Item::GrantEnded { grant, until }, until));
+            removals.push((id.to_owned(), None));
+        }
+        news.announce_all(vault, items).await?;
+        Ok(vault.state()?.write(TABLE, removals).await?)
     }
 
     async fn end_for(&self, id: &str, grant: &Grant, reason: Failure) -> Result<Issued, Failure> {

@@ -10,7 +10,9 @@ mod registration;
 mod request;
 mod server;
 mod token_endpoint;
+mod user_grants;
 
 pub(crate) use self::authorize::{CALLBACK_PATH, PORTAL_PATH, Visitor};
 pub(crate) use self::grants::TABLE as GRANTS;
 pub(crate) use self::server::Login;
+pub(crate) use self::user_grants::sweep as sweep_user_grants;

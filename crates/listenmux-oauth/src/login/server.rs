@@ -53,6 +53,7 @@ impl Login {
                 issuer,
                 tokens,
                 lifetime: config.lifetime(),
+                making_room: Default::default(),
             }),
             rates: PerSecond::default(),
         }

@@ -11,6 +11,7 @@ mod link_clients;
 mod link_upkeep;
 mod linking;
 mod logging_in;
+mod many_logins;
 mod one_user;
 mod real_world;
 mod redeeming;

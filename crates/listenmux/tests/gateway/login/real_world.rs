@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::lasting::assert_processes_act_as_one;
+use super::many_logins::assert_least_used_logins_end;
 use super::secrets::{VERBOSE, assert_no_secret_is_found, contents};
 use super::strain::assert_no_call_fails;
 use super::*;
@@ -36,6 +37,13 @@ async fn two_replicas_act_as_one() {
 async fn parallel_callers_on_two_replicas_lose_no_call_and_no_link() {
     let (_valkey, setup, second) = replicas("").await;
     assert_no_call_fails(&setup, &second).await;
+}
+
+#[tokio::test]
+#[ignore = "needs VALKEY_SERVER"]
+async fn two_replicas_bound_a_users_logins_together() {
+    let (_valkey, setup, second) = replicas("").await;
+    assert_least_used_logins_end(&setup, &second).await;
 }
 
 #[tokio::test]
