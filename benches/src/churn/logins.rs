@@ -39,6 +39,11 @@ const NEWS_OF_REVOCATION: Remnant = Remnant {
     lifetime: TOKEN_LIFETIME.saturating_add(Duration::from_secs(3600)),
     bytes: 400,
 };
+/// Each login here is a new user's, and so has a list to itself.
+const LIST_OF_LOGINS: Remnant = Remnant {
+    lifetime: Duration::from_secs(30 * 86_400),
+    bytes: 400,
+};
 
 struct User {
     client: Client,
@@ -101,6 +106,7 @@ impl<'a> Logins<'a> {
             }
         };
         self.remnants.push((Instant::now(), remnant));
+        self.remnants.push((Instant::now(), LIST_OF_LOGINS));
         Ok(())
     }
 
