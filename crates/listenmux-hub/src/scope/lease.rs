@@ -17,7 +17,6 @@ use listenmux_wire::{Filter, Key, List};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::compare::FIRST_FETCH_WAIT;
 use super::costs::JoinCharge;
@@ -279,9 +278,16 @@ impl Scope {
             return self.join_here(filter, payer).await;
         }
         let (scope, filter, payer) = (self.clone(), filter.clone(), payer.cloned());
-        let joining = async move { scope.join_here(&filter, payer.as_ref()).await };
-        let joining = AbortOnDropHandle::new(self.audience.control.spawn(joining));
-        (joining.await).unwrap_or(Some(Err(Denial::Shed(Reason::Draining))))
+        let (mut sender, joined) = oneshot::channel();
+        self.audience.control.spawn(async move {
+            tokio::select! {
+                // It begins even if its client has gone, since only a join gives a new scope the timer that retires it.
+                biased;
+                outcome = scope.join_here(&filter, payer.as_ref()) => drop(sender.send(outcome)),
+                () = sender.closed() => {}
+            }
+        });
+        (joined.await).unwrap_or(Some(Err(Denial::Shed(Reason::Draining))))
     }
 
     async fn join_here(

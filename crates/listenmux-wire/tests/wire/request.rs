@@ -84,3 +84,10 @@ fn a_repeated_key_is_found_among_any_number_of_others_and_in_any_spelling() {
         }
     }
 }
+
+#[test]
+fn a_request_with_two_sets_of_arguments_is_refused() {
+    let body = r#"{"id":1,"method":"tools/call","params":{"arguments":{},"arguments":{"a":1}}}"#;
+    let error = Request::parse(body.into()).unwrap_err();
+    assert!(error.message.contains("ambiguous"), "{error}");
+}

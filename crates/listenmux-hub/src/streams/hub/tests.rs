@@ -201,3 +201,28 @@ async fn a_review_takes_many_slices_and_nothing_forbidden_is_sent_meanwhile() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_new_scope_retires_if_its_client_leaves_before_the_main_thread_has_joined_it() {
+    let (_hub, audience) = hub_and_audience(Box::leak(Box::default()));
+    let many = (0..1_000).map(|number| Key::Uri(format!("test:{number}").into()));
+    let (filter, joiner) = (listenmux_wire::Filter::from_iter(many), audience.clone());
+    let (left, has_left) = std::sync::mpsc::channel();
+    let ask_and_leave = async move {
+        let nobody = Credential::default();
+        let joined = futures_util::FutureExt::now_or_never(joiner.join(&nobody, &filter, None));
+        left.send(joined.is_none()).unwrap();
+    };
+    listenmux_runtime::threads::spawn_worker(1, ask_and_leave).unwrap();
+    // Blocking keeps this thread, which is the main one, from beginning the join.
+    assert!(has_left.iter().next().unwrap());
+
+    let has_scope = || audience.scope(&Credential::default()).is_some();
+    assert!(has_scope());
+    let retired = async {
+        while has_scope() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    (tokio::time::timeout(Duration::from_secs(30), retired).await).unwrap();
+}
