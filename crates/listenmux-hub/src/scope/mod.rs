@@ -53,7 +53,7 @@ pub struct Scope {
     attachments: Attachments,
     fingerprinted: Notify,
     /// On the account of the client that caused it.
-    _charge: Option<ScopeCharge>,
+    _charge: Option<Box<ScopeCharge>>,
     _counted: Share,
 }
 
@@ -107,7 +107,7 @@ impl Scope {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             id,
-            _charge: charge,
+            _charge: charge.map(Box::new),
             _counted: Share::take(&audience.occupancy.scopes).0,
             attachments: Attachments::new(audience.inboxes.threads()),
             audience,

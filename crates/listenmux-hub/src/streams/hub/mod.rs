@@ -117,6 +117,8 @@ impl Hub {
     }
 
     pub(super) async fn run(mut self) {
+        // While descriptors are plenty. If this fails, the first socket tries again.
+        self.poller = Poller::new().ok();
         loop {
             // The slice bounds the work. tokio's own budget would make healthy sinks look stalled.
             tokio::task::unconstrained(async { self.step(SLICE) }).await;

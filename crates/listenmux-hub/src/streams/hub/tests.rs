@@ -104,8 +104,8 @@ fn hub_and_audience(config: &'static Config) -> (Hub, Arc<Audience>) {
         keyring: Arc::new(Keyring::new(&name, None, 1).unwrap()),
         has_watcher: false,
         policy: Policy {
-            ack_timeout: Duration::MAX,
-            max_listen_age: Duration::MAX,
+            ack_timeout: Duration::from_millis(100),
+            max_listen_age: Duration::from_secs(3_600),
             merge_window: Duration::ZERO,
             forwards_credential: false,
         },
