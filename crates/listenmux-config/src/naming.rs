@@ -13,7 +13,8 @@ const UI: &str = "ui://";
 /// One group's members and aliases.
 #[derive(PartialEq)]
 pub struct Naming {
-    pub members: IndexSet<String>,
+    /// Only the config adds to it, so a quick hash is safe.
+    pub members: IndexSet<String, foldhash::fast::RandomState>,
     /// The prefixed name that each alias stands for.
     pub targets: BTreeMap<String, String>,
     aliases: HashMap<String, String>,
@@ -76,12 +77,23 @@ impl Naming {
         let (member, own) = match list {
             List::Resources => split_uri(name)?,
             _ => {
-                let (member, rest) = self.unaliased(list, name).split_once('_')?;
-                (member, rest.strip_prefix('_')?.to_owned())
+                let (member, own) = split_name(self.unaliased(list, name))?;
+                (member, own.to_owned())
             }
         };
         Some((self.members.get(member)?, own))
     }
+
+    /// The same for a tool, with the member's place and no copy. Each call asks several times.
+    pub fn owner_of_tool<'a>(&'a self, name: &'a str) -> Option<(usize, &'a str)> {
+        let (member, own) = split_name(self.unaliased(List::Tools, name))?;
+        Some((self.members.get_index_of(member)?, own))
+    }
+}
+
+fn split_name(outer: &str) -> Option<(&str, &str)> {
+    let (member, rest) = outer.split_at(outer.bytes().position(|byte| byte == b'_')?);
+    Some((member, rest.strip_prefix("__")?))
 }
 
 fn split_uri(outer: &str) -> Option<(&str, String)> {

@@ -47,7 +47,8 @@ async fn edit(answer: Answer, visitors: Vec<Visitor>) -> Result<Answer, Refusal>
     if is_parsed || visitors.iter().any(Visitor::edits_all) {
         return edit_all(answer, visitors).await;
     }
-    let (mut editors, watchers): (Vec<_>, _) = visitors.into_iter().partition(Visitor::edits);
+    let mut editors = visitors;
+    let watchers = Vec::from_iter(editors.extract_if(.., |visitor| !visitor.edits()));
     let answer = watch(answer, watchers);
     if header::is_event_stream(answer.headers()) {
         return Ok(events::edit_marked(without_length(answer), editors));

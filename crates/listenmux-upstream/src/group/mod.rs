@@ -10,8 +10,8 @@ mod stand_ins;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use http::{HeaderValue, StatusCode};
 use listenmux_call::home::Home;
 use listenmux_call::visit::{Visitor, visit};
 use listenmux_call::{
@@ -100,14 +100,19 @@ impl Group {
     }
 
     /// A tool's call, as its member is to get it. That is most requests, and only the name differs, so none is taken apart.
-    fn for_owner_of_tool(&self, call: &Call) -> Option<(&Arc<dyn Member>, Request)> {
+    fn for_owner_of_tool(&self, call: &Call) -> Option<(&Arc<dyn Member>, Request, HeaderValue)> {
         let request = &call.request;
         let is_usual = request.is(&Method::CallTool)
             && request.id().is_some()
             && request.check_version().is_ok()
             && call.home.member.is_none();
-        let (at, own) = self.resolve(List::Tools, &request.name().filter(|_| is_usual)?)?;
-        Some((self.members.get(at)?, request.renamed(&own)?))
+        let name = request.name().filter(|_| is_usual)?;
+        let (at, own) = self.naming.owner_of_tool(&name)?;
+        Some((
+            self.members.get(at)?,
+            request.renamed(own)?,
+            header::encode(own),
+        ))
     }
 
     async fn serve(&self, call: Call) -> Result<Answer, Fault> {
@@ -232,10 +237,9 @@ impl Calls for Group {
     }
 
     fn call(&self, mut call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        let Some((member, request)) = self.for_owner_of_tool(&call) else {
+        let Some((member, request, name)) = self.for_owner_of_tool(&call) else {
             return Box::pin(self.serve(call));
         };
-        let name = header::encode(&request.name().unwrap_or_default());
         call.headers.insert(header::NAME, name);
         // Another charset would make the member read another name.
         call.headers.insert(CONTENT_TYPE, header::JSON);

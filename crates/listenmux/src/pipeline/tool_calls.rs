@@ -5,7 +5,7 @@ use std::sync::Arc;
 use listenmux_call::visit::{Outcome, Visitor};
 use listenmux_core::listen::{Blame, Failure};
 use listenmux_wire::json::Object;
-use listenmux_wire::{List, Method, code};
+use listenmux_wire::{Method, code};
 
 use crate::step::{Answering, Next, RoutedCall};
 use crate::telemetry::MethodLabel;
@@ -24,7 +24,7 @@ pub fn count(routed: Box<RoutedCall>, next: Next) -> Answering {
         return note_answer(routed, next);
     }
     let name = request.name().unwrap_or_default();
-    if server.naming.is_some() && server.source_of(List::Tools, &name).is_some() {
+    if (server.naming.as_ref()).is_some_and(|naming| naming.owner_of_tool(&name).is_some()) {
         return next.run(routed);
     }
     let tool_call = server.tool_metrics.begin(&name, &server.catalog.tools);

@@ -8,7 +8,7 @@ use listenmux_auth::Principal;
 use listenmux_call::{Credential, Owner};
 use listenmux_hub::{Audience, Hubs};
 use listenmux_upstream::isolated::{ANONYMOUS_ID, Isolated, Listeners, note_subject};
-use listenmux_wire::{List, Method, Request};
+use listenmux_wire::{Method, Request};
 
 use super::Server;
 
@@ -67,8 +67,7 @@ impl Server {
     fn member_called_by(&self, request: &Request) -> Option<&Arc<Self>> {
         let is_of_member = request.is(&Method::CallTool) && self.search.is_none();
         let naming = self.naming.as_ref().filter(|_| is_of_member)?;
-        let (member, _) = naming.inner(List::Tools, &request.name()?)?;
-        self.members.get(naming.members.get_index_of(member)?)
+        self.members.get(naming.owner_of_tool(&request.name()?)?.0)
     }
 
     fn with_instances_of(

@@ -209,7 +209,7 @@ impl Server {
         let naming = self
             .naming
             .as_ref()
-            .filter(|naming| naming.inner(List::Tools, name).is_none())?;
+            .filter(|naming| naming.owner_of_tool(name).is_none())?;
         let mut owners =
             (self.members.iter()).filter(|member| member.catalog.tools.is_of_app(name));
         let only = owners.next().filter(|_| owners.next().is_none())?;
