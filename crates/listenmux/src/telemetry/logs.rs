@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use listenmux_config::{Log, LogFormat, LogLevel};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
@@ -42,6 +43,7 @@ pub fn start_logs(log: &Log) -> io::Result<()> {
     let writer = std::thread::Builder::new().name("log".to_owned());
     writer.spawn(move || write_out(&queued))?;
     let lines = fmt::layer()
+        .with_timer(write_time as fn(&mut Writer<'_>) -> _)
         .with_writer(std::sync::Arc::new(Queue(sender)))
         .log_internal_errors(false);
     let lines = match log.format {
@@ -53,6 +55,12 @@ pub fn start_logs(log: &Log) -> io::Result<()> {
         .with(lines)
         .init();
     Ok(())
+}
+
+/// As the default does, with less work. An audit log has a line for every call.
+fn write_time(line: &mut Writer<'_>) -> std::fmt::Result {
+    let now = SystemTime::now().max(UNIX_EPOCH);
+    write!(line, "{}", humantime::format_rfc3339_micros(now))
 }
 
 /// How many lines found the queue full.
