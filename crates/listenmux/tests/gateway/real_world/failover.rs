@@ -18,7 +18,12 @@ fn free_ports<const N: usize>() -> [String; N] {
 }
 
 async fn says(node: &Valkey, command: &[&str], words: &str) {
-    eventually(words, async || node.ask::<String>(command).contains(words)).await;
+    // A sentinel closes every connection to the node that it promotes, the test's own too.
+    let has_words = |answer: String| answer.contains(words);
+    eventually(words, async || {
+        node.try_to_ask(command).is_ok_and(has_words)
+    })
+    .await;
 }
 
 /// Kills `primary` while two gateways serve one session.

@@ -47,9 +47,13 @@ impl Valkey {
     }
 
     pub fn ask<T: redis::FromRedisValue>(&self, words: &[&str]) -> T {
+        self.try_to_ask(words).unwrap()
+    }
+
+    pub fn try_to_ask<T: redis::FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
         let client = redis::Client::open(format!("unix://{}", self.socket().display())).unwrap();
-        let mut connection = client.get_connection().unwrap();
-        redis::Cmd::new().arg(words).query(&mut connection).unwrap()
+        let mut connection = client.get_connection()?;
+        redis::Cmd::new().arg(words).query(&mut connection)
     }
 
     pub async fn link(&self) -> Link {
