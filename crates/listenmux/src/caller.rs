@@ -25,6 +25,9 @@ use crate::server::Server;
 use crate::snapshot::Snapshot;
 use crate::telemetry::turned_away::{Asked, Asker, Why};
 
+/// The five of a tool's call, and the free place that a map wants before it replaces one.
+const USUAL_HEADERS: usize = 6;
+
 /// Where a path leads.
 pub struct Route {
     pub server: Arc<Server>,
@@ -157,10 +160,10 @@ impl Caller {
 
     /// The request as the server may see it.
     pub fn outgoing(&self, head: &Parts, request: Request, era: Era) -> Call {
-        // The limit on a request's head keeps it far below the size at which a map is full.
-        let mut headers = HeaderMap::try_with_capacity(head.headers.len() + 2).unwrap_or_default();
+        let mut headers = HeaderMap::try_with_capacity(USUAL_HEADERS).unwrap_or_default();
         for (name, value) in &head.headers {
             if header::is_protocol(name) {
+                // The limit on a request's head keeps it far below the size at which a map is full.
                 let _ = headers.try_append(name, value.clone());
             }
         }

@@ -212,9 +212,8 @@ impl EraAdapter {
     }
 
     async fn adapt(&self, call: Call) -> Result<Answer, Fault> {
-        let credential = &call.credential;
         let mut refused = None;
-        if !self.starts_on_session(credential) {
+        if !self.starts_on_session(&call.credential) {
             let answer = self.send(call.clone()).await?;
             // After any other status the server may have run the call.
             let can_repeat = match answer.status().as_u16() {
@@ -222,11 +221,23 @@ impl EraAdapter {
                 500 | 501 => call.has_no_effect(),
                 _ => false,
             };
-            if !can_repeat || !self.turns_out_legacy(credential).await {
+            if !can_repeat {
                 return Ok(answer);
             }
             refused = Some(answer);
         }
+        // Boxed, since it is large and a modern server's calls never get here.
+        Box::pin(self.call_on_session(call, refused)).await
+    }
+
+    /// `refused` is what the server has said to the call as it is, if it was sent so.
+    async fn call_on_session(&self, call: Call, refused: Option<Answer>) -> Result<Answer, Fault> {
+        let credential = &call.credential;
+        let is_modern = refused.is_some() && !self.turns_out_legacy(credential).await;
+        let refused = match refused {
+            Some(answer) if is_modern => return Ok(answer),
+            refused => refused,
+        };
         // A notification names nothing that could be told apart on a shared session.
         let is_unplaceable = call.request.id().is_none() && !credential.has_private_instance();
         if is_unplaceable && self.era(credential).await? == Era::Legacy {

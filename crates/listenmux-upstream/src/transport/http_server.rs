@@ -111,11 +111,13 @@ impl HttpServer {
 
     async fn exchange_with_redirects(
         &self,
-        mut target: Uri,
+        first: &Uri,
         call: &Call,
     ) -> Result<Response<Body>, Fault> {
+        let mut moved: Option<Box<Uri>> = None;
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.exchange(&target, call).await?;
+            let target = moved.as_deref().unwrap_or(first);
+            let response = self.exchange(target, call).await?;
             match response.status().as_u16() {
                 // Only these two keep the method and the body.
                 307 | 308 => {}
@@ -129,9 +131,10 @@ impl HttpServer {
                 _ => return Ok(response),
             }
             let link = header::text(response.headers(), &LOCATION);
-            target = link.and_then(|link| self.follow(&target, link)).ok_or_else(|| {
+            let next = link.and_then(|link| self.follow(target, link)).ok_or_else(|| {
                 Fault::unreachable("the upstream redirects to another origin, which is not followed: name that in `url`")
             })?;
+            moved = Some(next.into());
         }
         Err(Fault::unreachable(format!(
             "the upstream redirects more than {MAX_REDIRECTS} times"
@@ -141,7 +144,7 @@ impl HttpServer {
     /// A request that got 401 has had no effect, so it may be sent again with another token.
     async fn exchange_as_gateway(
         &self,
-        target: Uri,
+        target: &Uri,
         call: &mut Call,
     ) -> Result<Response<Body>, Fault> {
         let mut bearer = self.keyring.bearer(&call.credential).await?;
@@ -149,7 +152,7 @@ impl HttpServer {
             if let Some(bearer) = &bearer {
                 let _ = call.headers.try_insert(AUTHORIZATION, bearer.clone());
             }
-            let mut response = self.exchange_with_redirects(target.clone(), call).await?;
+            let mut response = self.exchange_with_redirects(target, call).await?;
             if response.status() == StatusCode::FORBIDDEN {
                 self.keyring
                     .check_scope(&call.credential, response.headers())?;
@@ -171,19 +174,31 @@ impl HttpServer {
         Err(self.keyring.rejection(&call.credential))
     }
 
-    pub(crate) async fn send(&self, target: Uri, mut call: Call) -> Result<Answer, Fault> {
+    /// No `async fn`, which would have room for the call twice.
+    pub(crate) fn send(
+        &self,
+        target: &Uri,
+        mut call: Call,
+    ) -> impl Future<Output = Result<Answer, Fault>> {
         let limit = self.timeout.get();
-        let exchanged = timeout(limit, async {
-            match self.keyring.answers_for_401(&call.credential) {
-                true => Box::pin(self.exchange_as_gateway(target, &mut call)).await,
-                false => self.exchange_with_redirects(target, &call).await,
-            }
-        });
-        let mut response = exchanged.await.map_err(|_| {
-            Fault::too_slow(format!(
-                "the upstream did not answer within its timeout of {limit:?}"
-            ))
-        })??;
+        async move {
+            let exchanged = timeout(limit, async {
+                match self.keyring.answers_for_401(&call.credential) {
+                    true => Box::pin(self.exchange_as_gateway(target, &mut call)).await,
+                    false => self.exchange_with_redirects(target, &call).await,
+                }
+            });
+            let response = exchanged.await.map_err(|_| {
+                Fault::too_slow(format!(
+                    "the upstream did not answer within its timeout of {limit:?}"
+                ))
+            })??;
+            self.answer_of(response, call)
+        }
+    }
+
+    /// Inflates a response, takes the gateway's own credential out of it, and says who pays for it.
+    fn answer_of(&self, mut response: Response<Body>, mut call: Call) -> Result<Answer, Fault> {
         let is_inflated = inflate(&mut response);
         // A client's own token is in the credential, so one in the headers is the gateway's.
         let lent = self.lent.with_bearer(call.headers.remove(AUTHORIZATION));
@@ -218,7 +233,7 @@ impl HttpServer {
     async fn get(&self, path: &str) -> Result<Answer, Fault> {
         let too_long = |_| Fault::unreachable("the upstream's path is too long");
         let call = Call::bodiless(Method::GET, HeaderMap::new());
-        self.send(path.parse().map_err(too_long)?, call).await
+        self.send(&path.parse().map_err(too_long)?, call).await
     }
 }
 
@@ -288,6 +303,6 @@ impl Calls for HttpServer {
     }
 
     fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        Box::pin(self.send(self.target.clone(), call))
+        Box::pin(self.send(&self.target, call))
     }
 }

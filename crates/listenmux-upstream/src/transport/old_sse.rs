@@ -159,7 +159,7 @@ impl Poster {
 
     async fn post(&self, message: Object) {
         let call = rpc::post(HeaderMap::new(), &message).made_as(&self.credential);
-        let refusal = match self.server.send(self.target.clone(), call).await {
+        let refusal = match self.server.send(&self.target, call).await {
             Ok(answer) if answer.status().is_success() => return,
             Ok(answer) => rpc::refusal_of(answer).await,
             Err(fault) => fault.refusal,
