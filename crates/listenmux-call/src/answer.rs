@@ -57,7 +57,7 @@ impl Content {
         match self {
             // Unlike `map_frame`, `map_err` keeps the body's size hint.
             Self::Bytes(body) => {
-                Self::Bytes(body.map_err(move |error| (&guard, error).1).boxed_unsync())
+                Self::Bytes(body::boxed(body.map_err(move |error| (&guard, error).1)))
             }
             Self::One(message) => Self::One(message),
             Self::Many(items) => Self::Many(items.map(move |item| (&guard, item).1).boxed()),

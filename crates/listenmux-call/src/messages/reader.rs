@@ -21,6 +21,10 @@ pub struct Reader {
     max_message_bytes: usize,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the readers that last are of events"
+)]
 enum Form {
     Events(EventReader),
     Items(BoxStream<'static, Result<Item, ReadError>>),

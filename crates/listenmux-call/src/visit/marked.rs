@@ -5,10 +5,21 @@ use futures_util::stream::{self, StreamExt};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use listenmux_http::body::{self, Body};
+use listenmux_wire::header;
 
 use super::visitor::{SEARCHED_BYTES, Visitor, is_marked};
 use crate::answer::{Answer, Content};
 use crate::sse::into_body;
+
+/// Whether it is plain at once that no editor has work to do.
+pub(super) fn is_whole_and_unmarked(answer: &Answer, visitors: &[Visitor]) -> bool {
+    let Content::Bytes(Body::Whole(bytes)) = answer.body() else {
+        return false;
+    };
+    !visitors.iter().any(Visitor::edits_all)
+        && !header::is_event_stream(answer.headers())
+        && !is_marked(visitors, bytes)
+}
 
 /// Returns the answer as if untouched, and whether its start is marked.
 pub(super) async fn search_start(answer: Answer, editors: &mut [Visitor]) -> (Answer, bool) {

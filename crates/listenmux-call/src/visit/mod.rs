@@ -34,8 +34,11 @@ use crate::refusal::Refusal;
 /// Shows an answer to its visitors. An HTTP error is watched, but never edited.
 pub fn visit(
     answer: Answer,
-    visitors: Vec<Visitor>,
+    mut visitors: Vec<Visitor>,
 ) -> impl Future<Output = Result<Answer, Refusal>> {
+    if marked::is_whole_and_unmarked(&answer, &visitors) {
+        visitors.retain(|visitor| !visitor.edits());
+    }
     match answer.status().is_success() && visitors.iter().any(Visitor::edits) {
         true => Either::Left(Box::pin(edit(answer, visitors))),
         false => Either::Right(ready(Ok(watch(answer, visitors)))),

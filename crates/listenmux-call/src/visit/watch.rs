@@ -5,9 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, SizeHint};
-use listenmux_http::body::{Body, BoxError};
+use hyper::body::{Frame, SizeHint};
+use listenmux_http::body::{self, Body, BoxError};
 use listenmux_runtime::Meter;
 use listenmux_wire::header;
 use listenmux_wire::json::{self, Object};
@@ -29,14 +28,20 @@ pub(super) fn watch(answer: Answer, mut watchers: Vec<Visitor>) -> Answer {
     let content = match content {
         Content::Bytes(body) => {
             let wants_reply = watchers.iter().any(Visitor::wants_reply);
-            let watched = Watched {
-                body,
+            let mut watching = Watching {
                 watchers,
                 scanner: Scanner::new(header::is_event_stream(&head.headers)),
                 copy: wants_reply.then(|| (Vec::new(), payer::meter_of(&head.extensions))),
                 has_begun: false,
             };
-            Content::Bytes(watched.boxed_unsync())
+            Content::Bytes(match body {
+                Body::Whole(bytes) => {
+                    watching.see(&bytes, true);
+                    watching.finish();
+                    Body::Whole(bytes)
+                }
+                body => body::boxed(Watched { body, watching }),
+            })
         }
         Content::One(message) => {
             watchers
@@ -60,6 +65,10 @@ pub(super) fn watch(answer: Answer, mut watchers: Vec<Visitor>) -> Answer {
 
 struct Watched {
     body: Body,
+    watching: Watching,
+}
+
+struct Watching {
     /// Empty once the reply has passed.
     watchers: Vec<Visitor>,
     scanner: Scanner,
@@ -68,8 +77,11 @@ struct Watched {
     has_begun: bool,
 }
 
-impl Watched {
-    fn see(&mut self, piece: &[u8]) {
+impl Watching {
+    fn see(&mut self, piece: &[u8], is_last: bool) {
+        if self.watchers.is_empty() {
+            return;
+        }
         let has_no_room = |(bytes, meter): &mut (Vec<u8>, Meter)| {
             bytes.len() + piece.len() > MAX_COPIED_BYTES
                 || meter.add(json::parsed_size(piece)).is_err()
@@ -80,7 +92,7 @@ impl Watched {
         if let Some((bytes, _)) = &mut self.copy {
             bytes.extend_from_slice(piece);
         }
-        let is_whole = !std::mem::replace(&mut self.has_begun, true) && self.body.is_end_stream();
+        let is_whole = !std::mem::replace(&mut self.has_begun, true) && is_last;
         // Those who want the reply must have it by its last brace, which skimming does not notice.
         let may_skim = self.copy.is_none();
         let outcome = match is_whole && is_plain_success(piece) {
@@ -88,6 +100,15 @@ impl Watched {
             false => self.scanner.feed(piece, may_skim),
         };
         if let Some(outcome) = outcome {
+            self.conclude(outcome);
+        }
+    }
+
+    /// The body has ended.
+    fn finish(&mut self) {
+        if !self.watchers.is_empty()
+            && let Some(outcome) = self.scanner.finish()
+        {
             self.conclude(outcome);
         }
     }
@@ -114,21 +135,19 @@ impl hyper::body::Body for Watched {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        let Self { body, watching } = &mut *self;
+        let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
         if let Some(Ok(frame)) = &frame
-            && let Some(piece) = frame.data_ref().filter(|_| !self.watchers.is_empty())
+            && let Some(piece) = frame.data_ref()
         {
-            self.see(piece);
+            watching.see(piece, body.is_end_stream());
         }
         if matches!(frame, Some(Err(_))) {
             // A body that has failed may go on to say that it has ended.
-            self.scanner = Scanner::new(self.scanner.reads_events());
+            watching.scanner = Scanner::new(watching.scanner.reads_events());
         }
-        if !self.watchers.is_empty()
-            && (frame.is_none() || self.body.is_end_stream())
-            && let Some(outcome) = self.scanner.finish()
-        {
-            self.conclude(outcome);
+        if frame.is_none() || body.is_end_stream() {
+            watching.finish();
         }
         Poll::Ready(frame)
     }

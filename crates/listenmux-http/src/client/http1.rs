@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING};
 use http::{Method, Response, StatusCode};
-use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use listenmux_runtime::threads;
 use parking_lot::Mutex;
@@ -73,12 +72,11 @@ impl Connection {
                 pool.put(self);
                 body::full(whole)
             }
-            None => Pooled {
+            None => body::boxed(Pooled {
                 connection: Some(self),
                 decoder,
                 pool: pool.clone(),
-            }
-            .boxed_unsync(),
+            }),
         };
         Ok(Response::from_parts(head.parts, body))
     }

@@ -5,9 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderName, Response};
-use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
-use listenmux_http::body::{Body, BoxError};
+use listenmux_http::body::{self, Body, BoxError};
 use listenmux_wire::header::SESSION_ID;
 
 use super::lent::Lent;
@@ -37,13 +36,12 @@ pub(crate) fn mask_response(mut response: Response<Body>, lent: Lent) -> Respons
         response.headers_mut().remove(name);
     }
     response.map(|body| {
-        Masked {
+        body::boxed(Masked {
             body,
             lent,
             held: Bytes::new(),
             has_ended: false,
-        }
-        .boxed_unsync()
+        })
     })
 }
 

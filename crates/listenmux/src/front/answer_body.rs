@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::response::Parts;
-use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 use listenmux_call::payer::{Payer, Prepaid, paid};
 use listenmux_call::sse::into_body;
@@ -52,7 +51,7 @@ pub(super) fn charged(
         payer,
         _guard: guard,
     };
-    Ok(Content::Bytes(charged.boxed_unsync()))
+    Ok(Content::Bytes(body::boxed(charged)))
 }
 
 /// A piece may keep a buffer of up to twice its length.

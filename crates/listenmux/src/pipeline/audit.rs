@@ -6,6 +6,7 @@ use listenmux_auth::{Arguments, Attempt, Audit, Denial, check_one_reading, targe
 use listenmux_call::visit::Visitor;
 use listenmux_call::{Content, Fault};
 use listenmux_config::Rule;
+use listenmux_http::body;
 use listenmux_wire::{Method, Request, RpcError, header};
 
 use crate::record::{Ending, Record};
@@ -75,9 +76,8 @@ pub fn note_failure(routed: Box<RoutedCall>, next: Next) -> Answering {
         } else if header::is_event_stream(head.headers())
             && let Content::Bytes(body) = head.body_mut()
         {
-            *body = std::mem::take(body)
-                .map_err(move |broken| (record.ended(Ending::Failed), broken).1)
-                .boxed_unsync();
+            let note_break = move |broken| (record.ended(Ending::Failed), broken).1;
+            *body = body::boxed(std::mem::take(body).map_err(note_break));
         }
         Ok(answered)
     })

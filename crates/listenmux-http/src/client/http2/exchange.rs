@@ -11,14 +11,13 @@ use h2::client::{ResponseFuture, SendRequest};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::uri::{Authority, Parts};
 use http::{HeaderMap, Method, Request, Response, Uri};
-use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
 use listenmux_runtime::turns;
 
 use super::Failure;
 use super::failure::in_own_words;
 use super::permit::RequestPermit;
-use crate::body::{Body, BoxError};
+use crate::body::{self, Body, BoxError};
 use crate::client::outgoing::path_of;
 use crate::client::{Connector, Outgoing};
 use crate::http1::content_length;
@@ -104,7 +103,7 @@ pub(super) fn with_body(
             taken: 0,
             is_stream,
         };
-        received.boxed_unsync()
+        body::boxed(received)
     })
 }
 
