@@ -19,10 +19,11 @@ struct Parts {
     headers: Vec<(HeaderName, HeaderValue)>,
     /// What `forward_query` lets through, encoded. It makes a scope, but says nothing of who is calling.
     query: Option<Arc<str>>,
-    instance: Option<InstanceName>,
+    /// Boxed, like `account`, since each user's scope keeps a credential and few have these.
+    instance: Option<Box<InstanceName>>,
     /// Whose token is exchanged.
     user: Option<Arc<User>>,
-    account: Option<AccountName>,
+    account: Option<Box<AccountName>>,
     is_watcher: bool,
     is_stranger: bool,
     /// For a group: the members that are not reached as nobody, sorted by name.
@@ -137,11 +138,11 @@ impl Credential {
     }
 
     pub fn with_account(self, account: AccountName) -> Self {
-        self.edited(|parts| parts.account = Some(account))
+        self.edited(|parts| parts.account = Some(account.into()))
     }
 
     pub fn account(&self) -> Option<&AccountName> {
-        self.0.as_ref()?.account.as_ref()
+        self.0.as_ref()?.account.as_deref()
     }
 
     /// The same, for a caller's own instance or else for the shared one.
@@ -149,7 +150,7 @@ impl Credential {
         if instance.is_none() && self.instance().is_none() {
             return self;
         }
-        self.edited(|parts| parts.instance = instance)
+        self.edited(|parts| parts.instance = instance.map(Box::new))
     }
 
     /// A group's credential, with what one member is to be given.
@@ -174,7 +175,7 @@ impl Credential {
     }
 
     pub fn instance(&self) -> Option<&InstanceName> {
-        self.0.as_ref()?.instance.as_ref()
+        self.0.as_ref()?.instance.as_deref()
     }
 
     /// False for the instance that callers without an identity share. Only a private one may ask its client anything.

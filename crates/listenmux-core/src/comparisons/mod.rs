@@ -3,11 +3,14 @@
 //! Behind a load balancer a hand-over can land on a freshly deployed replica without any gap. Each watched key is either
 //! scheduled or being fetched, never both, so the caller must answer each key that [`Comparisons::take_due`] gives.
 
-use std::collections::{BTreeSet, HashMap};
+mod watchlist;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use listenmux_wire::Key;
 
+use self::watchlist::Watchlist;
 use crate::{Time, jittered};
 
 /// How long after an announced change its fingerprint is taken again. Clients re-list first.
@@ -16,9 +19,7 @@ const SETTLE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Comparisons {
     interval: Duration,
-    watched: HashMap<Key, Box<Watched>>,
-    /// Boxed, like `watched`, since a set makes room for many and most scopes have one to three.
-    schedule: BTreeSet<Box<(Time, Key)>>,
+    watched: Watchlist<Watched>,
     /// The keys whose last fetch failed.
     failing: BTreeSet<Key>,
     failing_since: Option<Time>,
@@ -27,8 +28,6 @@ pub struct Comparisons {
 
 #[derive(Debug)]
 struct Watched {
-    /// `None` while a fetch is in flight.
-    due: Option<Time>,
     baseline: Baseline,
     /// Clients already know of the change that the next fetch will find.
     is_announced: bool,
@@ -48,8 +47,7 @@ impl Comparisons {
     pub fn new(interval: Duration, seed: u64) -> Self {
         Self {
             interval,
-            watched: HashMap::new(),
-            schedule: BTreeSet::new(),
+            watched: Watchlist::default(),
             failing: BTreeSet::new(),
             failing_since: None,
             rng: fastrand::Rng::with_seed(seed),
@@ -70,28 +68,23 @@ impl Comparisons {
     }
 
     fn bring_forward(&mut self, deadline: Time) {
-        let late = self.schedule.iter().filter(|entry| entry.0 > deadline);
-        for key in Vec::from_iter(late.map(|entry| entry.1.clone())) {
-            self.reschedule(&key, Some(deadline));
+        for key in self.watched.due_after(deadline) {
+            self.watched.set_due(&key, Some(deadline));
         }
     }
 
     /// Starts to watch a key, if it is new. While its first fingerprint is to come, returns when that was asked for.
     pub fn watch(&mut self, now: Time, key: &Key) -> Option<Time> {
-        if !self.watched.contains_key(key) {
-            let baseline = Baseline::Awaited(now);
-            self.watched.insert(
-                key.clone(),
-                Box::new(Watched {
-                    due: None,
-                    baseline,
-                    is_announced: false,
-                    echo_until: Time::ZERO,
-                }),
-            );
-            self.reschedule(key, Some(now));
-        }
-        match self.watched.get(key)?.baseline {
+        let Some((_, watched)) = self.watched.get(key) else {
+            let watched = Watched {
+                baseline: Baseline::Awaited(now),
+                is_announced: false,
+                echo_until: Time::ZERO,
+            };
+            self.watched.insert(key, now, watched);
+            return Some(now);
+        };
+        match watched.baseline {
             Baseline::Awaited(since) => Some(since),
             _ => None,
         }
@@ -99,7 +92,7 @@ impl Comparisons {
 
     /// The fingerprint that clients believe in. `None` if there is none, or they have been told of a change since.
     pub fn believed(&self, key: &Key) -> Option<u64> {
-        let watched = self.watched.get(key)?;
+        let (_, watched) = self.watched.get(key)?;
         match watched.baseline {
             Baseline::Known(fingerprint) if !watched.is_announced => Some(fingerprint),
             _ => None,
@@ -107,7 +100,6 @@ impl Comparisons {
     }
 
     pub fn forget(&mut self, key: &Key) {
-        self.reschedule(key, None);
         self.watched.remove(key);
         self.failing.remove(key);
     }
@@ -120,34 +112,31 @@ impl Comparisons {
     /// Clients were told that `key` changed, so the baseline is taken again without telling them twice.
     pub fn announced(&mut self, now: Time, key: &Key) {
         let settled = now + SETTLE.min(self.interval / 4);
-        let Some(watched) = self.watched.get_mut(key) else {
+        let Some((due, watched)) = self.watched.get_mut(key) else {
             return;
         };
         // Following an echo would loop. Ignoring one costs at worst a repeat at the next comparison.
-        if let Some(due) = watched
-            .due
-            .filter(|_| now >= watched.echo_until && !watched.is_announced)
-        {
+        if let Some(due) = due.filter(|_| now >= watched.echo_until && !watched.is_announced) {
             watched.is_announced = true;
-            self.reschedule(key, Some(due.min(settled)));
+            self.watched.set_due(key, Some(due.min(settled)));
         }
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.schedule.first().map(Box::as_ref).map(|(due, _)| *due)
+        self.watched.soonest().map(|(due, _)| due)
     }
 
     /// A key to fetch now. The caller answers with [`Comparisons::fetched`] or [`Comparisons::forget`].
     pub fn take_due(&mut self, now: Time) -> Option<Key> {
-        let (due, key) = &**self.schedule.first()?;
-        let key = (*due <= now).then(|| key.clone())?;
-        self.reschedule(&key, None);
+        let (due, key) = self.watched.soonest()?;
+        let key = (due <= now).then(|| key.clone())?;
+        self.watched.set_due(&key, None);
         Some(key)
     }
 
     /// Takes a fingerprint, or `None` if the fetch failed. Returns whether clients must be notified.
     pub fn fetched(&mut self, now: Time, key: &Key, fingerprint: Option<u64>) -> bool {
-        let Some(watched) = self.watched.get_mut(key) else {
+        let Some((_, watched)) = self.watched.get_mut(key) else {
             return false;
         };
         if fingerprint.is_some() {
@@ -171,19 +160,8 @@ impl Comparisons {
             now + SETTLE.min(self.interval / 4)
         };
         let due = now + jittered(self.interval, &mut self.rng);
-        self.reschedule(key, Some(due));
+        self.watched.set_due(key, Some(due));
         differs && !is_announced
-    }
-
-    fn reschedule(&mut self, key: &Key, due: Option<Time>) {
-        let Some(watched) = self.watched.get_mut(key) else {
-            return;
-        };
-        if let Some(before) = std::mem::replace(&mut watched.due, due) {
-            self.schedule.remove(&(before, key.clone()));
-        }
-        self.schedule
-            .extend(due.map(|due| Box::new((due, key.clone()))));
     }
 }
 
