@@ -9,7 +9,7 @@ use crate::entry::ServerEntry;
 use crate::error::{InvalidKey, require};
 use crate::group::GroupConfig;
 use crate::rule::note_places;
-use crate::server::{Backend, CacheMode, Isolation, LegacyClients, ServerConfig};
+use crate::server::{Backend, CacheMode, LegacyClients, ServerConfig};
 use crate::settings::Config;
 use crate::values::Name;
 
@@ -109,13 +109,8 @@ impl Config {
             return;
         }
         for name in &group.servers {
-            if let Some(member) = self.servers.get_mut(name)
-                && !member.is_shared_by_all
-            {
-                member.isolation.get_or_insert(Isolation {
-                    is_by_session: false,
-                    is_only_for_legacy: true,
-                });
+            if let Some(member) = self.servers.get_mut(name) {
+                member.isolation = member.isolation.or(member.isolation_of_known);
             }
         }
     }

@@ -37,8 +37,8 @@ pub struct ServerConfig {
     pub legacy_clients: LegacyClients,
     /// `None` where all callers share.
     pub isolation: Option<Isolation>,
-    /// Whether the config says that all callers share, whoever they are.
-    pub(crate) is_shared_by_all: bool,
+    /// What `isolation` is to be once callers can be told apart. `None` where the config says that all share.
+    pub(crate) isolation_of_known: Option<Isolation>,
     /// How many instances there may be.
     pub max_isolated: usize,
     pub timeout: Duration,

@@ -265,12 +265,10 @@ fn bridge_if_needed(server: &mut ServerConfig) -> Result<(), InvalidKey> {
         problem,
     )?;
     server.legacy_clients = LegacyClients::Bridge;
-    if !server.is_shared_by_all {
-        server.isolation = Some(Isolation {
-            is_by_session: true,
-            is_only_for_legacy: true,
-        });
-    }
+    server.isolation = server.isolation_of_known.map(|isolation| Isolation {
+        is_by_session: true,
+        ..isolation
+    });
     Ok(())
 }
 

@@ -229,7 +229,7 @@ impl ServerEntry {
                     .map(|(name, claim)| (name.0.clone(), claim.clone())),
             ),
             isolation: None,
-            is_shared_by_all: self.is_shared(),
+            isolation_of_known: self.isolation(true),
             max_isolated: self.instance_limit(),
             timeout: *self.timeout,
             legacy_clients: if self.needs_bridge() {

@@ -259,17 +259,20 @@ async fn a_token_that_a_group_forwards_to_one_member_is_an_identity_for_all() {
         "web": {"url": web.url()},
         "plain": legacy_child(json!({})),
         "filed": legacy_child(json!({"env": {"FILE": "${caller.id}"}})),
+        "modern": with_keys(child_entry(&["modern"]), json!({"isolate": "user"})),
     });
-    let groups = "groups: {team: {servers: [web, plain, filed], as_caller: [web]}}";
+    let groups = "groups: {team: {servers: [web, plain, filed, modern], as_caller: [web]}}";
     let gateway = launch()
         .config(&format!("servers: {servers}\n{groups}"))
         .start()
         .await;
     let [alice, bob] = ["alice", "bob"].map(|token| gateway.client().bearer(token).at("/mcp/team"));
-    assert_ne!(
-        described(&alice, "plain__").await["pid"],
-        described(&bob, "plain__").await["pid"]
-    );
+    for prefix in ["plain__", "modern__"] {
+        assert_ne!(
+            described(&alice, prefix).await["pid"],
+            described(&bob, prefix).await["pid"]
+        );
+    }
     assert_ne!(
         described(&alice, "filed__").await["environment"]["FILE"],
         described(&bob, "filed__").await["environment"]["FILE"]
