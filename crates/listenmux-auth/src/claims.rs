@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use listenmux_config::is_left_out;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
@@ -27,17 +28,6 @@ pub(crate) fn has_scope(claims: &Value, wanted: &str) -> bool {
 /// Entra ID, which shortens the names of scopes, writes them in `scp`.
 pub(crate) fn has_short_scope(claims: &Value, wanted: &str) -> bool {
     words(&claims["scp"]).any(|scope| scope == wanted)
-}
-
-/// Whether the provider says that it left a claim out for its size: in `_claim_names`, or with Entra ID's `hasgroups`.
-pub(crate) fn is_left_out(claims: &Value, name: &str) -> bool {
-    let elsewhere = claims["_claim_names"].as_object();
-    let is_within = |outer: &String| {
-        let rest = name.strip_prefix(outer);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    };
-    elsewhere.is_some_and(|names| names.keys().any(is_within))
-        || (name == "groups" && holds(&claims["hasgroups"], "true"))
 }
 
 /// Whether two answers about a token agree on a claim. The order of a list or of scopes means nothing.

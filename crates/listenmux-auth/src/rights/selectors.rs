@@ -2,10 +2,10 @@
 
 use std::cell::OnceCell;
 
-use listenmux_config as config;
+use listenmux_config::{self as config, is_left_out};
 use serde_json::Value;
 
-use crate::claims::{has_claim, is_left_out, may_have_claim};
+use crate::claims::{has_claim, may_have_claim};
 use crate::glob::Glob;
 use crate::principal::Principal;
 

@@ -18,6 +18,7 @@ use serde_json::Value;
 pub use self::facts::{Datum, Facts, Variable};
 use self::functions::ENVIRONMENT;
 use self::survey::Survey;
+use crate::left_out::{is_left_out, left_out_of};
 
 const MAX_SOURCE_BYTES: usize = 16 << 10;
 /// The limit on iterations bounds most work. This one is for few iterations over huge values.
@@ -38,6 +39,8 @@ struct Compiled {
 pub enum Undecided {
     #[error("the argument {0} is spelt in another case, or has the wrong type")]
     Misfit(String),
+    #[error("the token leaves out a claim for its size")]
+    LeftOut,
     #[error("a value is missing, has the wrong type or is too large")]
     Failed,
 }
@@ -67,6 +70,14 @@ impl Expression {
         self.run(facts)?.json().map_err(|_| Undecided::Failed)
     }
 
+    /// Guarded with `has`, such a claim would pass for one that the user does not have.
+    fn reads_left_out(&self, claims: &Value) -> bool {
+        match self.claims() {
+            Some(names) => names.iter().any(|name| is_left_out(claims, name)),
+            None => left_out_of(claims).next().is_some(),
+        }
+    }
+
     fn run(&self, facts: &Facts<'_>) -> Result<cel::Value, Undecided> {
         let Compiled {
             program, survey, ..
@@ -74,6 +85,9 @@ impl Expression {
         if self.reads(Variable::Args) {
             let args = facts.args.ok_or(Undecided::Failed)?;
             mentions::check(&survey.mentions, args.json())?;
+        }
+        if self.reads_left_out(facts.claims.json()) {
+            return Err(Undecided::LeftOut);
         }
         let deadline = survey.has_loop.then(|| Deadline::after(LONGEST_RUN));
         let mut context = Context::with_env(ENVIRONMENT.clone());

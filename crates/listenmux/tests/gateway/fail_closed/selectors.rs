@@ -50,6 +50,31 @@ async fn a_deny_matches_a_claim_that_was_left_out_and_a_grant_does_not() {
 }
 
 #[tokio::test]
+async fn a_condition_does_not_take_a_claim_that_was_left_out_for_a_missing_one() {
+    let issuer = Issuer::start();
+    let rules = r#"access: [{tools: [search, edit, build]},
+        {deny: true, tools: [edit], when: 'has(claims.groups) && "temps" in claims.groups'},
+        {deny: true, tools: [build], when: 'claims.exists(name, name == "groups")'},
+        {tools: [restart], when: '!("temps" in claims.?groups.orValue([]))'},
+        {deny: true, tools: [search], when: 'has(claims.guest)'}]"#;
+    let (server, _gateway, client) = start(rules, &issuer.auth("")).await;
+    for (claims, expected) in [
+        (json!({}), &["search", "edit", "build", "restart"][..]),
+        (json!({"_claim_names": {"groups": "src1"}}), &["search"]),
+        (json!({"hasgroups": true}), &["search"]),
+    ] {
+        let user = client.bearer(&issuer.token("ada", claims.clone()));
+        let before = server.requests_for("tools/call").len();
+        for tool in ["search", "edit", "build", "restart"] {
+            user.call_tool(tool).await;
+        }
+        let calls = server.requests_for("tools/call").split_off(before);
+        let run = Vec::from_iter(calls.iter().map(|call| call.json["params"]["name"].clone()));
+        assert_eq!(run, expected, "{claims}");
+    }
+}
+
+#[tokio::test]
 async fn a_token_never_passes_for_an_api_key_or_for_another_issuers_user() {
     let (staff, guests) = (Issuer::start(), Issuer::start());
     let guest = format!("{}#ada", guests.url());
