@@ -55,6 +55,7 @@ pub struct ServerConfig {
     /// By the server's own name for each tool.
     pub overrides: BTreeMap<String, Override>,
     pub quotas: Vec<Quota>,
+    pub redact: Vec<Pattern>,
     pub is_pinned: bool,
     pub max_streams: Option<usize>,
     pub max_rate: Option<usize>,
@@ -90,7 +91,6 @@ pub struct HttpBackend {
     pub is_old_sse: bool,
     pub proxy: Option<Proxy>,
     pub http2: Http2Setting,
-    pub redact: Vec<Pattern>,
 }
 
 /// Where an HTTP server's endpoints are.
@@ -121,7 +121,6 @@ pub struct ChildBackend {
     pub era: EraSetting,
     /// Whether it may ask clients for their roots.
     pub forwards_roots: bool,
-    pub redact: Vec<Pattern>,
 }
 
 impl ChildBackend {

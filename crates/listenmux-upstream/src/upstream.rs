@@ -13,6 +13,7 @@ use prometheus::IntGauge;
 
 use crate::health::{EndpointHealth, Finding, Health};
 use crate::last_seen::LastSeen;
+use crate::secrets::Patterns;
 use crate::timeout::Timeout;
 use crate::tokens::Keyring;
 
@@ -82,5 +83,6 @@ pub struct Context {
     pub health: Arc<Health>,
     /// How long a call may wait for the start of its answer.
     pub timeout: Timeout,
+    pub patterns: Patterns,
     pub last_seen: Arc<LastSeen>,
 }

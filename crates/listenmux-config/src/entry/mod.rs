@@ -247,6 +247,7 @@ impl ServerEntry {
             access: self.access.clone(),
             overrides: self.overrides.clone(),
             quotas: self.quotas.clone(),
+            redact: self.redact.clone(),
             is_pinned: *self.pin,
             max_streams: self.max_streams.map(|limit| *limit),
             max_rate: self.max_rate.map(|limit| *limit),
@@ -323,7 +324,6 @@ impl ServerEntry {
             is_old_sse,
             proxy: self.proxy.clone(),
             http2: self.http2,
-            redact: self.redact.clone(),
         })))
     }
 
@@ -366,7 +366,6 @@ impl ServerEntry {
             cwd: self.cwd.clone(),
             era: self.era,
             forwards_roots: self.forward_roots.is_some_and(|flag| *flag),
-            redact: self.redact.clone(),
         })))
     }
 }

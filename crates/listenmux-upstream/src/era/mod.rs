@@ -50,7 +50,8 @@ pub(crate) struct EraAdapter {
     shares_session: bool,
     /// Whether even a request without a credential is made for a caller with an identity.
     knows_every_caller: bool,
-    redaction: Option<Arc<Redaction>>,
+    /// A child's secrets. Those of an HTTP server are masked by its transport.
+    lent: Lent,
     has_hinted: AtomicBool,
     /// How many examinations in a row have found a legacy server.
     legacy_findings: AtomicU8,
@@ -89,7 +90,6 @@ impl EraAdapter {
         Ok(Self {
             shares_session: backend.shares_session,
             knows_every_caller: backend.knows_every_caller,
-            redaction: Redaction::new(Lent::default(), &backend.redact),
             ..Self::new(context, endpoint, transport, backend.era)
         })
     }
@@ -102,7 +102,7 @@ impl EraAdapter {
         let lent = Lent::to_child(backend, &assignment.caller_id);
         let child = Arc::new(Child::start(context, backend, assignment));
         Self {
-            redaction: Redaction::new(lent, &backend.redact),
+            lent,
             ..Self::new(context, Endpoint::Child(child.clone()), child, backend.era)
         }
     }
@@ -126,7 +126,7 @@ impl EraAdapter {
             transport,
             shares_session: true,
             knows_every_caller: false,
-            redaction: None,
+            lent: Lent::default(),
             has_hinted: false.into(),
             legacy_findings: AtomicU8::new(0),
         }
@@ -141,6 +141,10 @@ impl EraAdapter {
 
     fn is_child(&self) -> bool {
         matches!(self.endpoint, Endpoint::Child(_))
+    }
+
+    fn redaction(&self) -> Option<Redaction> {
+        Redaction::new(&self.lent, &self.context.patterns)
     }
 
     fn is_member(&self) -> bool {
@@ -366,8 +370,8 @@ impl Calls for EraAdapter {
             true => self.adapt(call).boxed(),
             false => self.send(call).boxed(),
         };
-        match &self.redaction {
-            Some(redaction) => redaction.clone().apply(answering).boxed(),
+        match self.redaction() {
+            Some(redaction) => redaction.apply(answering).boxed(),
             None => answering,
         }
     }
@@ -376,7 +380,7 @@ impl Calls for EraAdapter {
 impl Source for EraAdapter {
     fn listen(&self, ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
         Box::pin(async {
-            let redacted = |fault| match &self.redaction {
+            let redacted = |fault| match self.redaction() {
                 Some(redaction) => redaction.in_fault(fault),
                 None => fault,
             };

@@ -35,7 +35,7 @@ pub fn note_subject(owner: Owner, subject: &str) {
 impl Isolated {
     /// Whether a call could start an instance. A server whose era is not known yet may turn out to be legacy.
     pub fn may_start_instances(&self) -> bool {
-        !self.isolation.is_only_for_legacy || !self.context.last_seen.is_modern()
+        !self.is_only_for_legacy || !self.context.last_seen.is_modern()
     }
 
     /// All of them, which `max_isolated` bounds.

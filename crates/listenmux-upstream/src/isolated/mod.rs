@@ -44,7 +44,9 @@ pub use crate::transport::child::ANONYMOUS_ID;
 pub struct Isolated {
     this: Weak<Self>,
     context: Context,
-    isolation: Isolation,
+    is_only_for_legacy: bool,
+    /// A reload may change it, since that leaves each user's own instance where it is.
+    is_by_session: AtomicBool,
     kind: InstanceKind,
     places: Arc<Places>,
     listeners: OnceLock<Box<dyn Listeners>>,
@@ -83,7 +85,8 @@ impl Isolated {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             context: context.clone(),
-            isolation,
+            is_only_for_legacy: isolation.is_only_for_legacy,
+            is_by_session: isolation.is_by_session.into(),
             kind,
             places: places.clone(),
             listeners: OnceLock::new(),
@@ -97,6 +100,10 @@ impl Isolated {
         let _ = self.listeners.set(Box::new(listeners));
     }
 
+    pub fn set_by_session(&self, is_by_session: bool) {
+        self.is_by_session.store(is_by_session, Relaxed);
+    }
+
     fn spare(&self) -> Option<&Arc<dyn Upstream>> {
         match &self.kind {
             InstanceKind::Sessions(server) => Some(server),
@@ -106,14 +113,14 @@ impl Isolated {
 
     /// `None` for an owner that shares with the others, and never has an instance.
     fn key_of(&self, owner: Owner) -> Option<u64> {
-        let session = owner.session.filter(|_| self.isolation.is_by_session);
-        let anonymous = (!self.isolation.is_only_for_legacy).then_some(ANONYMOUS);
+        let session = owner.session.filter(|_| self.is_by_session.load(Relaxed));
+        let anonymous = (!self.is_only_for_legacy).then_some(ANONYMOUS);
         session.or(owner.user).map(u64::from).or(anonymous)
     }
 
     /// Whether callers get instances, as far as is known of the server.
     pub fn is_stateful(&self) -> bool {
-        !self.isolation.is_only_for_legacy || self.context.last_seen.is_legacy()
+        !self.is_only_for_legacy || self.context.last_seen.is_legacy()
     }
 
     /// Whether the owner's calls would be kept from everyone else's, should the server hold state.

@@ -2,9 +2,11 @@
 
 mod lent;
 mod masked;
+mod patterns;
 mod redaction;
 mod search;
 
 pub(crate) use self::lent::Lent;
 pub(crate) use self::masked::mask_response;
+pub use self::patterns::Patterns;
 pub(crate) use self::redaction::Redaction;

@@ -13,6 +13,7 @@ use listenmux_wire::json::{self, Object};
 use serde_json::value::RawValue;
 
 use super::lent::Lent;
+use super::patterns::Patterns;
 use super::search::Findings;
 
 /// With a mark, a stream's events keep their ids, and a body that is no JSON passes.
@@ -39,18 +40,18 @@ fn is_opaque(before: &str, quoted: &str) -> bool {
 
 pub(crate) struct Redaction {
     lent: Lent,
-    patterns: Vec<Pattern>,
+    patterns: Option<Arc<Vec<Pattern>>>,
 }
 
 impl Redaction {
     /// `None` if there is nothing to hide.
-    pub(crate) fn new(lent: Lent, patterns: &[Pattern]) -> Option<Arc<Self>> {
-        let patterns = patterns.to_vec();
-        (!lent.is_empty() || !patterns.is_empty()).then(|| Arc::new(Self { lent, patterns }))
+    pub(crate) fn new(lent: &Lent, patterns: &Patterns) -> Option<Self> {
+        let (lent, patterns) = (lent.clone(), patterns.get());
+        (!lent.is_empty() || patterns.is_some()).then_some(Self { lent, patterns })
     }
 
     pub(crate) async fn apply(
-        self: Arc<Self>,
+        self,
         answering: impl Future<Output = Result<Answer, Fault>>,
     ) -> Result<Answer, Fault> {
         let mut answer = answering.await.map_err(|fault| self.in_fault(fault))?;
@@ -114,7 +115,7 @@ impl Redaction {
     /// Looks at each string as a client would read it, and leaves all else as it was written.
     fn without_patterns(&self, json: &str) -> Option<String> {
         let (mut edited, mut copied_to, mut from) = (String::new(), 0, 0);
-        while !self.patterns.is_empty()
+        while self.patterns.is_some()
             && let Some(start) = json
                 .get(from..)
                 .and_then(|rest| rest.find('"'))
@@ -139,7 +140,7 @@ impl Redaction {
         let original =
             json::string(quoted).unwrap_or_else(|| quoted.get().trim_matches('"').into());
         let mut replaced: Option<String> = None;
-        for Pattern(pattern) in &self.patterns {
+        for Pattern(pattern) in self.patterns.as_deref()? {
             if let Cow::Owned(text) =
                 pattern.replace_all(replaced.as_deref().unwrap_or(&original), "[redacted]")
             {

@@ -18,7 +18,9 @@ use listenmux_upstream::group::{Group, Member, StandIns};
 use listenmux_upstream::health::Health;
 use listenmux_upstream::isolated::{InstanceKind, Isolated, Places};
 use listenmux_upstream::tokens::Keyring;
-use listenmux_upstream::{Context, Timeout, Upstream, check_backend, reach_child, reach_over_http};
+use listenmux_upstream::{
+    Context, Patterns, Timeout, Upstream, check_backend, reach_child, reach_over_http,
+};
 
 use super::instances::Streams;
 use super::member::{GroupMember, ToMember};
@@ -95,7 +97,7 @@ impl Factory {
         }
         let new_feeds = || {
             let reached = (upstream.clone(), instances.clone());
-            let origin = origin(reached, &context, &catalog, &audience, config);
+            let origin = origin(reached, &context, &catalog, &audience, server, config);
             Feeds::new(name.clone(), self.events, origin)
         };
         let feeds = kept(before, |it| &it.feeds, new_feeds);
@@ -103,6 +105,7 @@ impl Factory {
         let (mode, store) = (server.cache_mode, self.store);
         let naming = server.group().map(|group| Arc::new(Naming::new(group)));
         let has_new_sharing = |before| !shares_alike(before, server, &members);
+        let keeps_streams = same_backend.is_some_and(|it| it.config.redact == server.redact);
         Ok(Arc::new(Server {
             search: self.indexes(server, (&upstream, &catalog, &audience), before)?,
             config: server.clone(),
@@ -125,9 +128,7 @@ impl Factory {
             metrics,
             tool_metrics,
             sharing: before.map_or(0, |it| it.sharing.wrapping_add(has_new_sharing(it).into())),
-            connection: before.map_or(0, |it| {
-                it.connection.wrapping_add(same_backend.is_none().into())
-            }),
+            connection: before.map_or(0, |it| it.connection.wrapping_add((!keeps_streams).into())),
             members,
             naming,
             stand_ins,
@@ -170,6 +171,7 @@ impl Factory {
             idle_timeout: self.idle_timeout,
             account: self.budget.account(fingerprint::of(&("server", name))),
             timeout: Timeout::new(server.timeout),
+            patterns: Patterns::new(&server.redact),
             last_seen: Arc::default(),
         })
     }
@@ -238,8 +240,9 @@ fn kept<T>(
 }
 
 fn has_same_backend(before: &Server, after: &ServerConfig, members: &[Arc<Server>]) -> bool {
+    let isolated_eras = |server: &ServerConfig| server.isolation.map(|it| it.is_only_for_legacy);
     before.config.backend.runs_like(&after.backend)
-        && before.config.isolation == after.isolation
+        && isolated_eras(&before.config) == isolated_eras(after)
         && (before.members.iter().map(Arc::as_ptr)).eq(members.iter().map(Arc::as_ptr))
 }
 

@@ -63,7 +63,7 @@ pub struct Server {
     pub turned_away: Arc<TurnedAway>,
     /// Counts the reloads that changed who may share.
     pub sharing: u16,
-    /// Counts the reloads that replaced `upstream`.
+    /// Counts the reloads that outdated the streams from `upstream`: it was replaced, or has other patterns to redact.
     pub connection: u16,
     /// Empty unless it is a group.
     pub members: Vec<Arc<Server>>,
@@ -108,6 +108,7 @@ fn origin(
     context: &Context,
     catalog: &Arc<ServerCatalog>,
     audience: &Arc<Audience>,
+    server: &ServerConfig,
     config: &Config,
 ) -> Origin {
     Origin {
@@ -117,6 +118,7 @@ fn origin(
         catalog: catalog.clone(),
         audience: audience.clone(),
         ack_timeout: *config.limits.ack_timeout,
+        redact: server.redact.clone(),
         public_url: metadata::public_url(config),
     }
 }
@@ -277,8 +279,12 @@ impl Server {
     /// Moves the streams and listens of the server that it has replaced over to this one.
     pub fn take_over_from(&self, before: &Self, config: &Config) {
         self.context.timeout.set(self.config.timeout);
+        self.context.patterns.set(&self.config.redact);
         self.places.set_limit(self.config.max_isolated);
-        let has_new_upstream = self.connection != before.connection;
+        if let Some((instances, isolation)) = self.instances.as_ref().zip(self.config.isolation) {
+            instances.set_by_session(isolation.is_by_session);
+        }
+        let has_new_upstream = !Arc::ptr_eq(&self.upstream, &before.upstream);
         if has_new_upstream {
             before.upstream.retire();
             self.health.doubt();
@@ -295,6 +301,7 @@ impl Server {
             &self.context,
             &self.catalog,
             &self.audience,
+            &self.config,
             config,
         ));
         if self.sharing != before.sharing
@@ -308,7 +315,7 @@ impl Server {
         let is_polled_alike = self.config.poll.is_some() == before.config.poll.is_some();
         let reload = if (has_new_upstream && is_elsewhere) || !is_polled_alike {
             Reload::Moved
-        } else if has_new_upstream {
+        } else if self.connection != before.connection {
             Reload::Renewed
         } else {
             Reload::Same

@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-async fn a_reload_of_limits_keeps_every_child_and_its_calls() {
+async fn a_reload_of_limits_or_patterns_keeps_every_child_and_its_calls() {
     for isolate in ["user", "none"] {
         let entry = |more| with_keys(legacy_child(json!({"isolate": isolate})), more);
         let (gateway, [alice, _]) = serve(&entry(json!({})), "").await;
@@ -22,6 +22,7 @@ async fn a_reload_of_limits_keeps_every_child_and_its_calls() {
             json!({"timeout": "9m"}),
             json!({"max_isolated": limit}),
             json!({"max_rate": 999}),
+            json!({"redact": ["sk-[a-z]+"]}),
         ] {
             reload(&gateway, &file(&entry(more), &users(50))).await;
         }
@@ -52,14 +53,21 @@ async fn new_limits_apply_to_what_is_running() {
 }
 
 #[tokio::test]
-async fn a_reload_of_limits_keeps_every_session() {
+async fn a_reload_of_limits_or_policy_keeps_every_users_session() {
     let server = Server::start();
     let legacy = LegacyServer::take_over(&server);
     let (gateway, [alice, _]) = serve(&json!({"url": server.url()}), "").await;
     let before = steer(&alice, "work", json!({})).await;
-    let entry = json!({"url": server.url(), "timeout": "9m", "max_isolated": 7});
-    reload(&gateway, &file(&entry, USERS)).await;
-    assert_eq!(steer(&alice, "work", json!({})).await, before);
+    for more in [
+        json!({"timeout": "9m", "max_isolated": 7}),
+        json!({"redact": ["sk-[a-z]+"]}),
+        json!({"access": [{"tools": ["*"]}, {"confirm": true, "tools": ["delete"]}]}),
+        json!({}),
+    ] {
+        let entry = with_keys(json!({"url": server.url()}), more);
+        reload(&gateway, &file(&entry, USERS)).await;
+        assert_eq!(steer(&alice, "work", json!({})).await, before, "{entry}");
+    }
     assert_eq!(legacy.opened(), 1);
 }
 

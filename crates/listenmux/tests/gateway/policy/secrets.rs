@@ -194,3 +194,16 @@ async fn patterns_are_redacted_on_every_way_and_the_answer_stays_json() {
         counted["structuredContent"]
     );
 }
+
+#[tokio::test]
+async fn a_reload_adds_and_removes_patterns() {
+    let mut setup = Setup::start(Policy::default()).await;
+    let callers = setup.every_way("alice").await;
+    for (settings, expected) in [("redact: ['sk-[a-z]+']", "[redacted]"), ("", "sk-abc")] {
+        setup.reload(on_servers(settings)).await;
+        for caller in &callers {
+            let reply = caller.call("query", json!({"text": "sk-abc"})).await;
+            assert_eq!(echoed(&reply)["text"], expected, "{:?}", caller.way);
+        }
+    }
+}
