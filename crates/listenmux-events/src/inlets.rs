@@ -9,13 +9,11 @@ use http::{HeaderMap, StatusCode};
 use listenmux_call::Refusal;
 use listenmux_core::Time;
 use listenmux_runtime::{clock, random, timeout};
-use listenmux_wire::events::errors;
 use listenmux_wire::json::Object;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::event::{self, Report};
-use crate::heard::{Heard, Stop};
+use crate::event::Report;
 use crate::secret::Secret;
 
 /// Servers commonly wait five seconds for an answer.
@@ -29,9 +27,17 @@ pub trait Relay: Sync {
     fn announce<'a>(&'a self, token: &'a str) -> BoxFuture<'a, ()>;
 }
 
+/// What waits for its subscription to take it.
+pub(crate) enum Queued {
+    /// As the server has signed it. It is empty if it could not be read.
+    Webhook(Object),
+    /// What a refresh has found.
+    Report(Report),
+}
+
 struct Destination {
     secret: Secret,
-    queue: mpsc::Sender<Heard>,
+    queue: mpsc::Sender<Queued>,
     next_unsigned_gap_at: Time,
 }
 
@@ -58,11 +64,11 @@ impl Inlets {
     /// What comes between `public_url` and a token.
     pub const PATH: &str = "/events/";
 
-    pub(crate) fn open(&'static self, heard: mpsc::Sender<Heard>) -> Inlet {
+    pub(crate) fn open(&'static self, queue: mpsc::Sender<Queued>) -> Inlet {
         let (token, secret) = (random::token(), Secret::generate());
         let destination = Destination {
             secret: secret.clone(),
-            queue: heard,
+            queue,
             next_unsigned_gap_at: Time::ZERO,
         };
         self.by_token.lock().insert(token.clone(), destination);
@@ -86,7 +92,7 @@ impl Inlets {
     }
 
     /// `None` has the server send it again, so an oversized event that comes too soon gets its gap later.
-    fn admit(&self, token: &str, is_too_large: bool) -> Option<(Secret, mpsc::Sender<Heard>)> {
+    fn admit(&self, token: &str, is_too_large: bool) -> Option<(Secret, mpsc::Sender<Queued>)> {
         let mut by_token = self.by_token.lock();
         let destination = by_token.get_mut(token)?;
         if is_too_large {
@@ -116,21 +122,10 @@ impl Inlets {
             ));
         }
         let message = body.and_then(Object::parse).unwrap_or_default();
-        let heard = match message.string("type").as_deref() {
-            Some("verification") => {
-                return Ok(Object::default().with("challenge", message.raw("challenge")));
-            }
-            Some("gap") => Heard::Report(Report::Opened {
-                cursor: event::cursor_in(&message),
-                is_truncated: true,
-            }),
-            Some("terminated") => {
-                let error = message.get("error").unwrap_or_else(errors::revoked);
-                Heard::Stop(Stop::Final(Refusal::in_band(error).into()))
-            }
-            _ => Heard::Report(event::report_of(message.clone())),
-        };
-        match timeout(PATIENCE, queue.send(heard)).await {
+        if message.string("type").as_deref() == Some("verification") {
+            return Ok(Object::default().with("challenge", message.raw("challenge")));
+        }
+        match timeout(PATIENCE, queue.send(Queued::Webhook(message))).await {
             Ok(Ok(())) => Ok(Object::default()),
             _ => Err(Self::not_ready()),
         }

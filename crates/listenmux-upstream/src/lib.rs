@@ -20,7 +20,7 @@ mod upstream;
 pub use backend::{check_backend, reach_child, reach_over_http};
 pub use last_seen::LastSeen;
 pub use polled::PolledSource;
-pub use secrets::Patterns;
+pub use secrets::{Patterns, Redaction};
 pub use timeout::Timeout;
 pub use transport::http_server;
 pub use upstream::{Context, Upstream};

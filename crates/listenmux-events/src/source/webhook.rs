@@ -4,18 +4,20 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use listenmux_call::{Refusal, rpc};
 use listenmux_core::events::ServerCursor;
 use listenmux_runtime::clock;
+use listenmux_upstream::Redaction;
 use listenmux_wire::Method;
 use listenmux_wire::events::{Mode, errors};
 use listenmux_wire::json::Object;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::link::{Link, Out};
+use super::link::{Link, Out, in_time};
 use crate::event::{self, Report};
 use crate::heard::{Heard, Stop};
-use crate::inlets::{Inlet, Inlets};
+use crate::inlets::{Inlet, Inlets, Queued};
 
 /// Short, since nobody unsubscribes after a crash.
 const TTL_MS: u64 = 60_000;
@@ -29,6 +31,8 @@ struct Subscribed {
     link: Arc<Link>,
     inlet: Inlet,
     url: String,
+    /// As of the last refresh. `None` if there is nothing to hide.
+    redaction: Mutex<Option<Redaction>>,
 }
 
 impl Subscribed {
@@ -45,17 +49,37 @@ impl Subscribed {
             .params(from)
             .with("delivery", delivery)
             .with("ttlMs", TTL_MS);
-        self.link
-            .ask(&Method::SubscribeEvents, params)
-            .await
-            .map_err(|fault| Stop::of(fault, from))
+        let asking = async {
+            let mut answer = self.link.send(&Method::SubscribeEvents, params).await?;
+            *self.redaction.lock() = answer.extensions_mut().remove();
+            Ok(rpc::result_of(answer).await?)
+        };
+        in_time(asking).await.map_err(|fault| Stop::of(fault, from))
+    }
+
+    fn read(&self, mut webhook: Object) -> Heard {
+        let kind = webhook.string("type").map(String::from);
+        if let Some(redaction) = &*self.redaction.lock() {
+            webhook = redaction.in_webhook(webhook);
+        }
+        match kind.as_deref() {
+            Some("gap") => Heard::Report(Report::Opened {
+                cursor: event::cursor_in(&webhook),
+                is_truncated: true,
+            }),
+            Some("terminated") => {
+                let error = webhook.get("error").unwrap_or_else(errors::revoked);
+                Heard::Stop(Stop::Final(Refusal::in_band(error).into()))
+            }
+            _ => Heard::Report(event::report_of(webhook)),
+        }
     }
 
     /// Its reports take the webhooks' queue, since a refresh's cursor is past the events that wait there.
     async fn keep_refreshing(
         &self,
         latest: &Mutex<ServerCursor>,
-        queue: Out,
+        queue: mpsc::Sender<Queued>,
     ) -> Result<Infallible, Stop> {
         let (mut pause, mut had_status) = (SHORTEST_PAUSE, false);
         loop {
@@ -77,7 +101,8 @@ impl Subscribed {
                 },
                 false => Report::Checked(cursor),
             };
-            queue.report(report).await;
+            // Its receiver is dropped together with this future.
+            let _ = queue.send(Queued::Report(report)).await;
             pause = pause_after(&result);
         }
     }
@@ -123,6 +148,7 @@ pub(super) async fn run(link: &Arc<Link>, from: ServerCursor, out: &Out) -> Resu
         link: link.clone(),
         inlet,
         url,
+        redaction: Mutex::default(),
     };
 
     let first = subscribed.refresh(&from).await?;
@@ -134,7 +160,11 @@ pub(super) async fn run(link: &Arc<Link>, from: ServerCursor, out: &Out) -> Resu
     });
     out.report(event::opening_of(&first)).await;
     let pass_on = async {
-        while let Some(heard) = queued.recv().await {
+        while let Some(next) = queued.recv().await {
+            let heard = match next {
+                Queued::Webhook(webhook) => subscribed.read(webhook),
+                Queued::Report(report) => Heard::Report(report),
+            };
             if let Heard::Report(
                 Report::Event(_, Some(cursor))
                 | Report::Checked(Some(cursor))
@@ -151,6 +181,6 @@ pub(super) async fn run(link: &Arc<Link>, from: ServerCursor, out: &Out) -> Resu
     };
     tokio::select! {
         () = pass_on => Ok(()),
-        Err(stop) = subscribed.keep_refreshing(&latest, Out(queue)) => Err(stop),
+        Err(stop) = subscribed.keep_refreshing(&latest, queue) => Err(stop),
     }
 }

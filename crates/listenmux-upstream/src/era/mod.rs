@@ -21,7 +21,7 @@ use listenmux_config::{ChildBackend, EraSetting, Http2Setting, HttpBackend};
 use listenmux_core::budget::Account;
 use listenmux_http::client::{BadOrigin, Client, Connector};
 use listenmux_runtime::Raised;
-use listenmux_wire::{Era, header};
+use listenmux_wire::{Era, Method, header};
 
 use self::classify::Reply;
 pub(crate) use self::classify::discover;
@@ -215,6 +215,42 @@ impl EraAdapter {
             .is_ok_and(|era| era == Era::Legacy)
     }
 
+    fn answer(&self, mut call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        if matches!(&self.endpoint, Endpoint::Child(child) if !child.forwards_roots) {
+            call = roots::withheld_from(call);
+        }
+        // This spares most calls of a gateway with `auth` the copy that `adapt` keeps.
+        let is_plain = call.is_direct
+            && !self.shares_session
+            && self.context.last_seen.is_modern()
+            && call.credential.instance().is_none();
+        let may_use_session = !is_plain && self.may_use_session(&call.credential, call.is_direct);
+        let answering = match !call.is_legacy() && may_use_session {
+            true => self.adapt(call).boxed(),
+            false => self.send(call).boxed(),
+        };
+        match self.redaction() {
+            Some(redaction) => redaction.apply(answering).boxed(),
+            None => answering,
+        }
+    }
+
+    /// Webhooks do not come back this way, so the answer says what their receiver must hide.
+    async fn subscribe_to_webhooks(&self, call: Call) -> Result<Answer, Fault> {
+        let credential = call.credential.clone();
+        let mut answer = self.answer(call).await?;
+        let lent = match &self.endpoint {
+            Endpoint::Http(server) | Endpoint::OldSse(server) => {
+                server.lent_with(&credential).await?
+            }
+            Endpoint::Child(_) => self.lent.clone(),
+        };
+        if let Some(redaction) = Redaction::new(&lent, &self.context.patterns) {
+            answer.extensions_mut().insert(redaction);
+        }
+        Ok(answer)
+    }
+
     async fn adapt(&self, call: Call) -> Result<Answer, Fault> {
         let mut refused = None;
         if !self.starts_on_session(&call.credential) {
@@ -356,23 +392,10 @@ impl Calls for EraAdapter {
         Some(&self.context.account)
     }
 
-    fn call(&self, mut call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
-        if matches!(&self.endpoint, Endpoint::Child(child) if !child.forwards_roots) {
-            call = roots::withheld_from(call);
-        }
-        // This spares most calls of a gateway with `auth` the copy that `adapt` keeps.
-        let is_plain = call.is_direct
-            && !self.shares_session
-            && self.context.last_seen.is_modern()
-            && call.credential.instance().is_none();
-        let may_use_session = !is_plain && self.may_use_session(&call.credential, call.is_direct);
-        let answering = match !call.is_legacy() && may_use_session {
-            true => self.adapt(call).boxed(),
-            false => self.send(call).boxed(),
-        };
-        match self.redaction() {
-            Some(redaction) => redaction.apply(answering).boxed(),
-            None => answering,
+    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        match call.request.is(&Method::SubscribeEvents) {
+            true => Box::pin(self.subscribe_to_webhooks(call)),
+            false => self.answer(call),
         }
     }
 }

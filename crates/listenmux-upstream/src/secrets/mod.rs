@@ -9,4 +9,4 @@ mod search;
 pub(crate) use self::lent::Lent;
 pub(crate) use self::masked::mask_response;
 pub use self::patterns::Patterns;
-pub(crate) use self::redaction::Redaction;
+pub use self::redaction::Redaction;

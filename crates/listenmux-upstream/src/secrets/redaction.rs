@@ -20,7 +20,7 @@ use super::search::Findings;
 static EVERY_MESSAGE: LazyLock<Marks> = LazyLock::new(|| Marks::new(&["{"]));
 
 /// A client hands these back, and a changed one would break its next request.
-const HANDLES: [&str; 3] = ["nextCursor", "requestState", "taskId"];
+const HANDLES: [&str; 4] = ["cursor", "nextCursor", "requestState", "taskId"];
 const SHORTEST_BINARY: usize = 256;
 
 /// Whether a string that follows `before` is a handle, or an image or file in base64.
@@ -38,7 +38,9 @@ fn is_opaque(before: &str, quoted: &str) -> bool {
     key.is_some_and(|key| HANDLES.contains(&key) || (matches!(key, "data" | "blob") && is_base64()))
 }
 
-pub(crate) struct Redaction {
+/// It is also among the extensions of the answer to `events/subscribe`, for what the server then sends by webhook.
+#[derive(Clone)]
+pub struct Redaction {
     lent: Lent,
     patterns: Option<Arc<Vec<Pattern>>>,
 }
@@ -83,6 +85,14 @@ impl Redaction {
             *error = edited;
         }
         fault
+    }
+
+    /// A webhook that cannot be read afterwards becomes empty.
+    pub fn in_webhook(&self, webhook: Object) -> Object {
+        match self.in_json(&webhook.to_line()) {
+            Some(edited) => Object::parse(edited.get().as_bytes()).unwrap_or_default(),
+            None => webhook,
+        }
     }
 
     fn in_message(&self, mut message: Object) -> Object {

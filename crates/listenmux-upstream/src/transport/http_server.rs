@@ -13,7 +13,7 @@ use http::header::{AUTHORIZATION, LOCATION, USER_AGENT, VIA, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri};
 use hyper::body::Body as _;
 use listenmux_call::payer::Payer;
-use listenmux_call::{Answer, Call, Calls, Content, Fault, Refusal};
+use listenmux_call::{Answer, Call, Calls, Content, Credential, Fault, Refusal};
 use listenmux_core::budget::{Account, Kind};
 use listenmux_http::body::Body;
 use listenmux_http::client::{Client, OWN_AGENT, Outgoing};
@@ -71,6 +71,15 @@ impl HttpServer {
     /// The address is no longer the server's, so nothing more is sent there. Answers that are under way still arrive.
     pub(crate) fn cut_off(&self) {
         self.is_cut_off.store(true, SeqCst);
+    }
+
+    /// The secrets that a request with this credential has just now.
+    pub(crate) async fn lent_with(&self, credential: &Credential) -> Result<Lent, Fault> {
+        let bearer = match self.keyring.answers_for_401(credential) {
+            true => self.keyring.bearer(credential).await?,
+            false => None,
+        };
+        Ok(self.lent.with_bearer(bearer))
     }
 
     /// The target that a link leads to, unless that is on another origin, which must get no credential.

@@ -9,6 +9,7 @@ mod receivers;
 mod replays;
 mod rights;
 mod routes;
+mod secrets;
 mod sharing;
 mod streams;
 mod webhook_state;
