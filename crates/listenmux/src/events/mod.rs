@@ -85,7 +85,7 @@ pub async fn stream(caller: &Caller, call: &Call, id: Id) -> Outcome {
 }
 
 /// Unlike a listen, a stream of events has an error for this.
-fn shed(caller: &Caller, reason: Reason) -> Refusal {
+pub fn shed(caller: &Caller, reason: Reason) -> Refusal {
     endings::count_as_shed(&caller.server.audience, reason);
     let message = format!(
         "the gateway cannot take this stream just now: {}",

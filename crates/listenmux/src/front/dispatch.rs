@@ -27,8 +27,7 @@ impl Front {
             client.caller.find_instances_for(&call.request);
             call.lacks_param_headers = client.head.extensions.get::<Headerless>().is_some();
         }
-        let is_stream =
-            call.era == Era::Modern && call.request.is_stream() && call.request.id().is_some();
+        let is_stream = call.request.is_stream() && call.request.id().is_some();
         if is_stream || call.verb == http::Method::GET {
             return Either::Left(Box::pin(self.open_stream(client, call)));
         }
@@ -40,15 +39,16 @@ impl Front {
         client.caller.client_name = client.name(&call);
         let note = |refusal: &Refusal| client.caller.note_refusal(refusal);
         authorize::check(&self.metrics.audit, &client, &call).inspect_err(note)?;
-        if let Some(id) = call.request.id().cloned() {
+        let (id, is_get) = (call.request.id().cloned(), call.verb == http::Method::GET);
+        if let Some(id) = id.filter(|_| call.era == Era::Modern) {
             match call.request.is(&Method::StreamEvents) {
                 true => events::stream(&client.caller, &call, id).await,
                 false => (listen::serve(&self.listens, &client, call, id).await).inspect_err(note),
             }
-        } else if listen::resume::is_resuming(&call.headers) {
+        } else if is_get && listen::resume::is_resuming(&call.headers) {
             client.caller.find_instances(None);
             listen::resume::serve(self.listens.shared, &client.caller, &client.head.headers).await
-        } else if bridge::takes(&client.caller, &call).await? {
+        } else if is_get && bridge::takes(&client.caller, &call).await? {
             self.bridge.attach(client.caller, &call.headers).await
         } else {
             let Listens { hubs, pipeline, .. } = self.listens;

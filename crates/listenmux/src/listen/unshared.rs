@@ -20,8 +20,8 @@ use listenmux_wire::{Id, header};
 use tokio::time::Instant;
 
 use super::task_listens;
-use crate::reply;
 use crate::step::{Client, Next};
+use crate::{events, reply};
 
 /// Notifications that do not belong on a listen.
 const STRAY: [&str; 3] = [
@@ -109,7 +109,7 @@ async fn next_message(reader: &mut Reader) -> Result<Option<Object>, ReadError> 
     Ok(None)
 }
 
-/// A legacy GET stream, relayed. Its client reconnects by itself after a 200 and an end of body.
+/// A legacy GET stream or `events/stream`, relayed. After a 200 and an end of body, a GET's client reconnects by itself.
 pub async fn legacy_stream(
     hubs: &Hubs,
     pipeline: Next,
@@ -119,6 +119,7 @@ pub async fn legacy_stream(
     let caller = &client.caller;
     let own = match caller.admit_stream(Id::from(0), None).await {
         Ok(stream) => stream,
+        Err(reason) if call.request.is_stream() => return Err(events::shed(caller, reason)),
         Err(reason) => {
             let farewell = endings::come_back(&caller.server.audience, reason);
             return Ok(answer::event_stream(Content::Bytes(body::full(farewell))));

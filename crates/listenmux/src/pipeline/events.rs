@@ -36,7 +36,7 @@ pub fn serve(webhooks: &'static Webhooks, mut routed: Box<RoutedCall>, next: Nex
         .as_ref()
         .is_some_and(|client| batch_evades_policy(client, &call.request))
     {
-        let problem = "a request for webhooks cannot be part of a batch";
+        let problem = "a request for webhooks or for a stream cannot be part of a batch";
         return finish(Err(Refusal::from(RpcError::invalid_request(problem))));
     }
     if call.era == Era::Legacy {
@@ -73,12 +73,12 @@ fn evades_policy(client: &Client, request: &Request) -> bool {
     is_of_webhooks(request) && !is_for_server(client, request)
 }
 
-/// A batch that is still whole here is relayed as it is.
+/// A batch that is still whole here is relayed as it is, and nothing would end a stream in its answer.
 fn batch_evades_policy(client: &Client, batch: &Request) -> bool {
     let parts = || serde_json::from_slice::<Vec<&RawValue>>(batch.body()).unwrap_or_default();
     let evades = |part: &RawValue| {
         Request::parse(Bytes::copy_from_slice(part.get().as_bytes()))
-            .is_ok_and(|part| evades_policy(client, &part))
+            .is_ok_and(|part| part.is_stream() || evades_policy(client, &part))
     };
     batch.is_batch() && parts().into_iter().any(evades)
 }

@@ -67,6 +67,7 @@ fn allowance_of(call: &Call) -> Option<Allowance> {
         (Era::Modern, Some(Method::Discover)) => Some(Allowance::Reserved),
         (Era::Modern, _) => Some(Allowance::Calls),
         (Era::Legacy, _) if call.verb == http::Method::GET => None,
+        (Era::Legacy, _) if expects_an_answer && request.is_stream() => None,
         (Era::Legacy, _) if expects_an_answer => Some(Allowance::Calls),
         (Era::Legacy, _) => Some(Allowance::Reserved),
     }

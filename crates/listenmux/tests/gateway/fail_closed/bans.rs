@@ -1,6 +1,6 @@
 //! A deny that names nothing, and the top-level `access`.
 
-use listenmux_testkit::legacy::legacy_request;
+use listenmux_testkit::legacy::{Messages, legacy_request};
 
 use super::*;
 
@@ -102,6 +102,28 @@ async fn a_ban_ends_a_relayed_stream_and_spares_the_others() {
     assert_eq!(bob.next().await, None);
     legacy.emit("tools");
     assert_eq!(alice.key().await, "tools");
+}
+
+#[tokio::test]
+async fn a_ban_ends_a_relayed_stream_of_events_and_no_batch_can_hide_one() {
+    let (server, gateway, client) = start("legacy_clients: relay", USERS).await;
+    let (bob, request) = (
+        client.bearer("bob-key"),
+        legacy_request(1, "events/stream", json!({"name": "tick"})),
+    );
+    assert_eq!(
+        bob.post(json!([request]).to_string()).await.error().1,
+        -32600
+    );
+
+    let feed = server.stream_next("events/stream");
+    let event = json!({"jsonrpc": "2.0", "method": "notifications/events/event", "params": {}});
+    feed.send(&event);
+    let mut stream = Messages::answering(&bob, request).await;
+    assert_eq!(stream.message().await, event);
+    let banned = config(&server, "legacy_clients: relay", &format!("{USERS}\n{BAN}"));
+    gateway.reload(&banned);
+    assert_eq!(stream.next().await, None);
 }
 
 #[tokio::test]
