@@ -1,5 +1,8 @@
 //! State stays with the replica that has it, through any gateway process.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use super::*;
 use crate::issuer::Issuer;
 
@@ -251,4 +254,41 @@ async fn sessions_outlive_a_brief_loss_of_every_replica() {
     }
     replicas.iter_mut().for_each(Server::come_back);
     assert_eq!(places(&replicas).await, before);
+}
+
+#[tokio::test]
+async fn a_replica_that_is_left_out_is_tried_with_a_new_session_which_leaves_it_if_it_fails() {
+    let (legacy, replicas) = legacy_replicas::<2>();
+    let issuer = Issuer::start();
+    let gateway = start_on(&replicas, &issuer.auth("")).await;
+    let mut newcomers = (0..).map(|number| issuer.token(&format!("user{number}"), json!({})));
+    let mut newcomer = || gateway.client().bearer(&newcomers.next().unwrap());
+    let is_failing = Arc::new(AtomicBool::new(true));
+    let (fails, [_, flaky]) = (is_failing.clone(), legacy);
+    replicas[1].intercept(move |request| {
+        Some(
+            match request.method() == "tools/call" && fails.load(SeqCst) {
+                true => Reply::new(500, ""),
+                false => flaky.answer(request),
+            },
+        )
+    });
+    let has_failed = |answer: listenmux_testkit::Answer| answer.json["result"].is_null();
+    while !gateway.log().contains("is left out") {
+        newcomer().call_tool("work").await;
+    }
+
+    let mut on_trial = newcomer();
+    eventually("a trial", async || {
+        on_trial = newcomer();
+        has_failed(on_trial.call_tool("work").await)
+    })
+    .await;
+    assert!(!has_failed(on_trial.call_tool("work").await));
+
+    is_failing.store(false, SeqCst);
+    eventually("the replica to get sessions again", async || {
+        place_of(&replicas, newcomer().call_tool("work")).await.0 == 1
+    })
+    .await;
 }
