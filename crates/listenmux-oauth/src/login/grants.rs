@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use listenmux_auth::LoginTokens;
 use listenmux_core::grant::{LONGEST_IDLE, Lineage, Verdict, least_recently_used};
-use listenmux_runtime::{clock, random};
+use listenmux_runtime::{clock, excerpt, random};
 use listenmux_wire::json::Object;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -151,26 +151,30 @@ impl Grants {
     async fn store_new(&self, id: &str, grant: &Grant) -> Result<(), Failure> {
         let (vault, expires_at) = (&self.shared.vault, clock::unix() + 2 * CODE_LIFETIME);
         vault.put(TABLE, id, grant, Some(expires_at)).await?;
-        let user = self.tokens.account_of(&grant.session.sub);
-        let listed = self.add_to_list(&user, id).await;
+        let listed = self.add_to_list(&grant.session.sub, id).await;
         if listed.is_err() {
             vault.remove(TABLE, id).await?;
         }
         listed
     }
 
-    async fn add_to_list(&self, user: &str, id: &str) -> Result<(), Failure> {
+    async fn add_to_list(&self, sub: &str, id: &str) -> Result<(), Failure> {
         let (vault, began) = (&self.shared.vault, Instant::now());
+        let user = &self.tokens.account_of(sub);
         while began.elapsed() < PATIENCE_WITH_LIST {
             let mut list = UserGrants::read(vault, user).await?;
             list.count_login()?;
             if list.is_full() {
-                self.make_room(user).await?;
-                continue;
+                // However long that takes, the login that has made the room gets to use it.
+                self.make_room(user, sub).await?;
+                list = UserGrants::read(vault, user).await?;
+                list.count_login()?;
             }
-            list.ids.push(id.to_owned());
-            if list.store(vault, user).await? {
-                return Ok(());
+            if !list.is_full() {
+                list.ids.push(id.to_owned());
+                if list.store(vault, user).await? {
+                    return Ok(());
+                }
             }
             give_way(began).await;
         }
@@ -178,7 +182,7 @@ impl Grants {
     }
 
     /// The grants end before they leave the list, so the next login finishes what a dead process began.
-    async fn make_room(&self, user: &str) -> Result<(), Failure> {
+    async fn make_room(&self, user: &str, sub: &str) -> Result<(), Failure> {
         let (vault, _turn) = (&self.shared.vault, self.making_room.lock().await);
         let mut list = UserGrants::read(vault, user).await?;
         if !list.is_full() {
@@ -189,6 +193,10 @@ impl Grants {
         let ending = (ending.iter()).map(|(id, last)| (id.as_str(), last.tokens_expire_at));
         let ending = Vec::from_iter(ending);
         self.end_all(&ending).await?;
+        if !ending.is_empty() {
+            let (sub, count) = (excerpt(sub), ending.len());
+            tracing::info!(target: "audit", sub, count, "logins ended to make room");
+        }
         list.ids
             .retain(|id| ending.iter().all(|(ended, _)| ended != id));
         // Nothing is added to a full list, so whoever has changed it has made room too.

@@ -44,6 +44,8 @@ async fn past_500_logins_a_users_least_used_end_and_nobody_elses() {
     let setup = Setup::start().await;
     assert_least_used_logins_end(&setup, &setup.second_gateway().await).await;
 
+    setup.gateway.logged("logins ended to make room").await;
+
     let state = State::in_folder(setup.state.path());
     let rows = async |table| state.list(table).await.unwrap().len();
     assert_eq!(
