@@ -126,9 +126,9 @@ impl Front {
 
     /// The body is read after the credential is checked, so that a stranger costs no memory.
     async fn understand(&self, mut arrived: Box<Arrived>) -> Result<(Client, Call), Refusal> {
-        let caller =
-            authenticate::caller(self.admission, &self.metrics.audit, &mut arrived).await?;
-        let (request, era) = parse::body(&caller, &mut arrived).await?;
+        let audit = &self.metrics.audit;
+        let caller = authenticate::caller(self.admission, audit, &mut arrived).await?;
+        let (request, era) = parse::body(&caller, audit, &mut arrived).await?;
         let Arrived { head, record, .. } = *arrived;
         let call = caller.outgoing(&head, request, era);
         let head = Arc::new(head);

@@ -4,12 +4,13 @@ use bytes::{Bytes, BytesMut};
 use http::header::ALLOW;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
+use listenmux_auth::{Attempt, Audit, Denial};
 use listenmux_call::Refusal;
 use listenmux_config::Limits;
 use listenmux_core::budget::{Charge, Kind};
 use listenmux_http::http1::content_length;
 use listenmux_runtime::turns;
-use listenmux_wire::{Era, Message, Request, header, json};
+use listenmux_wire::{Era, Message, Request, ambiguity, code, header, json};
 
 use super::request_body::{Arrived, CutShort, RequestBody};
 use crate::admission::CALL_BYTES;
@@ -22,6 +23,7 @@ const PARSED_COPIES: usize = 4;
 
 pub(super) async fn body(
     caller: &Caller,
+    audit: &Audit,
     arrived: &mut Arrived,
 ) -> Result<(Request, Era), Refusal> {
     let Arrived {
@@ -39,7 +41,26 @@ pub(super) async fn body(
     }
     let (bytes, charge) = read_body(caller, head, &mut inbound.body).await?;
     record.hold(charge);
-    understand(head, &bytes, record)
+    understand(head, &bytes, record).inspect_err(|refusal| {
+        let is_ambiguous = refusal.error.code == code::INVALID_REQUEST
+            && (caller.rights.is_some() || caller.has_policy())
+            && ambiguity::check(&bytes).is_err();
+        if is_ambiguous {
+            note_ambiguity(audit, caller, head);
+        }
+    })
+}
+
+/// The rules log such a body, but one that repeats a member of the envelope never gets as far as them.
+fn note_ambiguity(audit: &Audit, caller: &Caller, head: &Parts) {
+    let attempt = Attempt {
+        server: Some(&caller.server.name),
+        subject: (caller.principal.as_deref()).map(|principal| &*principal.subject),
+        method: header::text(&head.headers, &header::METHOD),
+        address: Some(caller.address),
+        ..Attempt::default()
+    };
+    audit.denied(&attempt, Denial::Ambiguous);
 }
 
 fn understand(head: &Parts, bytes: &Bytes, record: &Record) -> Result<(Request, Era), Refusal> {

@@ -109,3 +109,21 @@ async fn logged_arguments_stay_on_one_line_and_are_cut() {
         assert!(line_with("éé").len() < 17 * 1024);
     }
 }
+
+#[tokio::test]
+async fn a_body_that_repeats_a_key_has_a_line_wherever_the_key_is() {
+    let setup = Setup::start(on_servers(NO_DROP)).await;
+    for (user, arguments) in [
+        ("nested", r#"{"sql": "a", "sql": "b"}"#),
+        ("arguments", r#"{}, "arguments": {}"#),
+        ("name", r#"{}, "name": "delete""#),
+    ] {
+        let caller = setup.caller(user, Way::Modern).await;
+        assert_eq!(caller.call_with_text("query", arguments).await.status, 400);
+        let line = audited(&setup.gateway, json!({"subject": user})).await;
+        assert_eq!(
+            (&line["reason"], &line["method"]),
+            (&json!("ambiguous"), &json!("tools/call"))
+        );
+    }
+}
