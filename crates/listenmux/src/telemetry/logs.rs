@@ -14,6 +14,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
+use super::log_fields::Fields;
+
 /// The bound is in bytes, since a child's line can be fifty times as long as the usual one.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 const MAX_WRITE_BYTES: usize = 64 << 10;
@@ -47,7 +49,7 @@ pub fn start_logs(log: &Log) -> io::Result<()> {
         .with_writer(std::sync::Arc::new(Queue(sender)))
         .log_internal_errors(false);
     let lines = match log.format {
-        LogFormat::Text => lines.boxed(),
+        LogFormat::Text => lines.fmt_fields(Fields).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry()

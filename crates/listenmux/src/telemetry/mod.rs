@@ -1,6 +1,7 @@
 //! Logs, metrics and traces.
 
 pub mod exposition;
+mod log_fields;
 mod logs;
 pub mod metrics;
 mod registrar;
