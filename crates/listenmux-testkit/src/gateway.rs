@@ -270,9 +270,12 @@ impl Gateway {
 /// What the process holds, as the kernel counts it.
 #[cfg(target_os = "linux")]
 impl Gateway {
-    pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.pid()))
-            .expect("a running gateway")
+    pub fn sockets(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid()));
+        let descriptors = descriptors.expect("a running gateway").flatten();
+        let targets = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+        targets
+            .filter(|target| target.to_string_lossy().starts_with("socket:"))
             .count()
     }
 

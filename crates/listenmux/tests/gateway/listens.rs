@@ -142,7 +142,7 @@ async fn a_filter_with_nothing_honoured_ends_at_once_and_leaves_no_socket() {
     let (server, gateway, client) = start("", "").await;
     server.script(|script| script.unhonoured = vec!["prompts".into(), A.into()]);
     #[cfg(target_os = "linux")]
-    let descriptors = gateway.descriptors();
+    let sockets = gateway.sockets();
     for keys in [&["prompts", A][..], &[]] {
         let mut stream = client.listen(keys).await;
         assert_eq!(stream.ack, json!({}));
@@ -152,7 +152,7 @@ async fn a_filter_with_nothing_honoured_ends_at_once_and_leaves_no_socket() {
     gateway.metric_reaches(STREAMS, 0).await;
     #[cfg(target_os = "linux")]
     eventually("every socket to close", async || {
-        gateway.descriptors() <= descriptors
+        gateway.sockets() <= sockets
     })
     .await;
     assert_eq!(server.requests_for(LISTEN).len(), 1);

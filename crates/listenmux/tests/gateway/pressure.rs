@@ -94,7 +94,7 @@ async fn the_default_stream_limit_leaves_descriptors_for_calls() {
 async fn after_5000_clients_vanish_everything_is_as_before() {
     let (server, gateway, client) = start("", "").await;
     let mut resident = client.listen(&[A]).await;
-    let descriptors = gateway.descriptors();
+    let sockets = gateway.sockets();
     let uris = uris(5_000);
     let mut crowd = stream_per_uri(&client.resetting(), &uris[..4_000]).await;
     crowd.extend(stream_per_uri(&client.resetting().http2(), &uris[4_000..]).await);
@@ -105,8 +105,8 @@ async fn after_5000_clients_vanish_everything_is_as_before() {
     for gauge in [STREAMS, LISTENS, "listenmux_scopes", "listenmux_union_keys"] {
         gateway.metric_reaches(gauge, 1).await;
     }
-    eventually("descriptors to be returned", async || {
-        gateway.descriptors() <= descriptors
+    eventually("their sockets to close", async || {
+        gateway.sockets() <= sockets
     })
     .await;
     server.emit(A);
