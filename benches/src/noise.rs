@@ -32,6 +32,8 @@ pub enum Noise {
     UnreadAnswers,
     /// 10 clients listen to 20,000 new URIs for a second each
     HugeFilters,
+    /// 3,000 clients make small calls without a pause
+    ManyCalls,
     /// 200 legacy clients open session after session, each with a subscription of 8 kB
     ManySessions,
     /// 12,000 connections send nothing, or the start of a request
@@ -98,7 +100,7 @@ impl Noise {
         match self {
             Self::None => 0,
             Self::LargeBodies => 100,
-            Self::SlowBodies => 3_000,
+            Self::SlowBodies | Self::ManyCalls => 3_000,
             Self::UnreadAnswers => 400,
             Self::HugeFilters => 10,
             Self::ManySessions => 200,
@@ -133,6 +135,14 @@ impl Noise {
                 let mut stream = Stream::listen(server, (0..20_000).map(uri).collect()).await?;
                 let ended = timeout(Duration::from_secs(1), stream.frame()).await;
                 ended.err().map(drop).context("shed")
+            }
+            Self::ManyCalls => {
+                let call = server.post(&Request::tool(1, "echo", json!({"text": "again"})));
+                let mut connection = server.connect().await?;
+                loop {
+                    connection.exchange(&call).await?;
+                    tenant.attempts.fetch_add(1, Relaxed);
+                }
             }
             Self::ManySessions => open_session(server).await,
             Self::ManyConnections => {

@@ -17,6 +17,9 @@ const LONGEST_SLICE: Duration = Duration::from_millis(4);
 /// About the shortest step. It says how many waiters could have a use for one slice.
 const SHORT_STEP: Duration = Duration::from_micros(30);
 
+/// A tenant's calls are bulk work while it has more than this many in flight. So many take a thread a few milliseconds.
+pub const CROWD_OF_CALLS: usize = 128;
+
 /// Tells one piece of work from all others that wait.
 pub type WorkId = usize;
 

@@ -1,7 +1,7 @@
 //! Makes a worker's bulk work wait for its turn, as the core's [`Turns`] decides.
 //!
 //! Ask before each step of work whose amount a peer decides: a large read, write or parse, or a new connection. A small
-//! call never asks. On a thread that is no worker, nothing waits.
+//! call asks only if it is one of a crowd. On a thread that is no worker, nothing waits.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;

@@ -2,6 +2,9 @@
 
 use http::StatusCode;
 use listenmux_call::{Call, Refusal};
+use listenmux_core::budget::Counted;
+use listenmux_core::turns::CROWD_OF_CALLS;
+use listenmux_runtime::turns;
 use listenmux_wire::{Era, Method};
 
 use crate::admission::Allowance;
@@ -26,6 +29,9 @@ pub fn admit(routed: Box<RoutedCall>, next: Next) -> Answering {
             asker.client = client.name(&routed.call);
             note_limit(&server, &asker, Some(&refusal));
             return Err(refusal.into());
+        }
+        if client.caller.tenant.account.count(Counted::Calls) > CROWD_OF_CALLS {
+            turns::take().await;
         }
         // A member's rate and the server's own are met further down.
         let mut outcome = next.run(routed).await;
