@@ -20,10 +20,16 @@ const SETTLE: Duration = Duration::from_secs(2);
 pub struct Comparisons {
     interval: Duration,
     watched: Watchlist<Watched>,
-    /// The keys whose last fetch failed.
-    failing: BTreeSet<Key>,
-    failing_since: Option<Time>,
+    failing: Option<Box<Failing>>,
     rng: fastrand::Rng,
+}
+
+/// The keys whose last fetch failed. There is at least one.
+#[derive(Debug)]
+struct Failing {
+    /// Only the first key to fail begins the gap, and a key that fails again does not.
+    since: Time,
+    keys: BTreeSet<Key>,
 }
 
 #[derive(Debug)]
@@ -48,8 +54,7 @@ impl Comparisons {
         Self {
             interval,
             watched: Watchlist::default(),
-            failing: BTreeSet::new(),
-            failing_since: None,
+            failing: None,
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -101,12 +106,24 @@ impl Comparisons {
 
     pub fn forget(&mut self, key: &Key) {
         self.watched.remove(key);
-        self.failing.remove(key);
+        self.stop_failing(key);
+    }
+
+    fn start_failing(&mut self, since: Time, key: &Key) {
+        let keys = BTreeSet::new();
+        let first = || Box::new(Failing { since, keys });
+        let failing = self.failing.get_or_insert_with(first);
+        failing.keys.insert(key.clone());
+    }
+
+    fn stop_failing(&mut self, key: &Key) {
+        self.failing
+            .take_if(|failing| failing.keys.remove(key) && failing.keys.is_empty());
     }
 
     /// Since when some key could not be fetched. Where comparisons stand in for a listen, that is a gap.
     pub fn failing_since(&self) -> Option<Time> {
-        self.failing_since.filter(|_| !self.failing.is_empty())
+        self.failing.as_ref().map(|failing| failing.since)
     }
 
     /// Clients were told that `key` changed, so the baseline is taken again without telling them twice.
@@ -139,12 +156,6 @@ impl Comparisons {
         let Some((_, watched)) = self.watched.get_mut(key) else {
             return false;
         };
-        if fingerprint.is_some() {
-            self.failing.remove(key);
-        } else if self.failing.insert(key.clone()) && self.failing.len() == 1 {
-            // Only the first key to fail begins the gap, and a key that fails again does not.
-            self.failing_since = Some(now);
-        }
         let is_announced = std::mem::take(&mut watched.is_announced);
         let before = watched.baseline;
         let is_first = matches!(before, Baseline::Awaited(_));
@@ -159,6 +170,10 @@ impl Comparisons {
         } else {
             now + SETTLE.min(self.interval / 4)
         };
+        match fingerprint {
+            Some(_) => self.stop_failing(key),
+            None => self.start_failing(now, key),
+        }
         let due = now + jittered(self.interval, &mut self.rng);
         self.watched.set_due(key, Some(due));
         differs && !is_announced

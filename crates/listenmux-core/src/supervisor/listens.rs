@@ -287,7 +287,7 @@ impl<R: Clone> Supervisor<R> {
             }
             self.retry_at = now + delay;
         }
-        self.last_failure = Some((now, refusal));
+        self.last_failure = Some(Box::new((now, refusal)));
     }
 
     pub(super) fn listen_ids(&self, pick: impl Fn(&Listen) -> bool) -> Vec<ListenId> {

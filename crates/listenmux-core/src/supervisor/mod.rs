@@ -63,7 +63,7 @@ pub struct Supervisor<R> {
     retry_at: Time,
     /// Until when the server has asked to be left alone.
     asked_to_wait_until: Time,
-    last_failure: Option<(Time, Option<R>)>,
+    last_failure: Option<Box<(Time, Option<R>)>>,
     /// Listens in a row that died as soon as they were acknowledged.
     flaps: u32,
     gap_since: Option<Time>,
@@ -116,7 +116,7 @@ impl<R: Clone> Supervisor<R> {
             return Join::Full;
         }
         let join = self.union.join(filter, now + self.policy.ack_timeout);
-        if let (Join::Waiting(_), Some((failed_at, _))) = (&join, &self.last_failure) {
+        if let (Join::Waiting(_), Some((failed_at, _))) = (&join, self.last_failure.as_deref()) {
             let soonest = (*failed_at + RETRY_FOR_JOINERS).max(self.asked_to_wait_until);
             self.retry_at = self.retry_at.min(soonest);
         }
@@ -204,7 +204,7 @@ impl<R: Clone> Supervisor<R> {
         while let Some(ticket) = self.union.overdue_ticket(now) {
             let refusal = self
                 .last_failure
-                .as_ref()
+                .as_deref()
                 .and_then(|(_, refusal)| refusal.clone());
             self.deny(ticket, refusal.map_or(Denial::Timeout, Denial::Refused));
         }

@@ -357,6 +357,6 @@ mod tests {
     fn a_scope_stays_small() {
         // With the counts of its `Arc`, it fills one of the allocator's size classes.
         let size = size_of::<super::Scope>() + 16;
-        assert!(size <= 1_024, "{size} bytes");
+        assert!(size <= 896, "{size} bytes");
     }
 }

@@ -49,17 +49,20 @@ pub(super) struct Views {
     wants_relist: bool,
 }
 
+/// It is made when it is first needed, since most scopes have no views.
 #[derive(Default)]
-pub(super) struct ViewsByList {
-    /// Each is made when it is first needed, since most scopes have no views.
-    tools: Option<Box<Views>>,
-    prompts: Option<Box<Views>>,
-    resources: Option<Box<Views>>,
-    events: Option<Box<Views>>,
+pub(super) struct ViewsByList(Option<Box<ViewsOfEach>>);
+
+#[derive(Default)]
+struct ViewsOfEach {
+    tools: Option<Views>,
+    prompts: Option<Views>,
+    resources: Option<Views>,
+    events: Option<Views>,
 }
 
-impl ViewsByList {
-    fn if_any(&mut self, list: List) -> &mut Option<Box<Views>> {
+impl ViewsOfEach {
+    fn place_of(&mut self, list: List) -> &mut Option<Views> {
         match list {
             List::Tools => &mut self.tools,
             List::Prompts => &mut self.prompts,
@@ -67,9 +70,16 @@ impl ViewsByList {
             List::Events => &mut self.events,
         }
     }
+}
+
+impl ViewsByList {
+    fn if_any(&mut self, list: List) -> Option<&mut Views> {
+        self.0.as_mut()?.place_of(list).as_mut()
+    }
 
     fn of(&mut self, list: List) -> &mut Views {
-        self.if_any(list).get_or_insert_default()
+        let each = self.0.get_or_insert_default();
+        each.place_of(list).get_or_insert_default()
     }
 }
 
