@@ -60,7 +60,7 @@ impl Subscribed {
     fn read(&self, mut webhook: Object) -> Heard {
         let kind = webhook.string("type").map(String::from);
         if let Some(redaction) = &*self.redaction.lock() {
-            webhook = redaction.in_webhook(webhook);
+            webhook = redaction.in_event(webhook);
         }
         match kind.as_deref() {
             Some("gap") => Heard::Report(Report::Opened {

@@ -219,6 +219,7 @@ impl EraAdapter {
         if matches!(&self.endpoint, Endpoint::Child(child) if !child.forwards_roots) {
             call = roots::withheld_from(call);
         }
+        let has_events = call.request.is_about_event();
         // This spares most calls of a gateway with `auth` the copy that `adapt` keeps.
         let is_plain = call.is_direct
             && !self.shares_session
@@ -230,7 +231,7 @@ impl EraAdapter {
             false => self.send(call).boxed(),
         };
         match self.redaction() {
-            Some(redaction) => redaction.apply(answering).boxed(),
+            Some(redaction) => redaction.apply(answering, has_events).boxed(),
             None => answering,
         }
     }

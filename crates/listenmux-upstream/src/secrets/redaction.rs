@@ -10,7 +10,7 @@ use listenmux_call::visit::{Marks, Visitor, visit};
 use listenmux_call::{Answer, Content, Fault};
 use listenmux_config::Pattern;
 use listenmux_wire::json::{self, Object};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::lent::Lent;
 use super::patterns::Patterns;
@@ -20,7 +20,9 @@ use super::search::Findings;
 static EVERY_MESSAGE: LazyLock<Marks> = LazyLock::new(|| Marks::new(&["{"]));
 
 /// A client hands these back, and a changed one would break its next request.
-const HANDLES: [&str; 4] = ["cursor", "nextCursor", "requestState", "taskId"];
+const HANDLES: [&str; 3] = ["nextCursor", "requestState", "taskId"];
+/// What places an event among the others. Events whose ids a pattern had made equal would be dropped as repeats.
+const PLACE_OF_EVENT: [&str; 4] = ["cursor", "eventId", "name", "timestamp"];
 const SHORTEST_BINARY: usize = 256;
 
 /// Whether a string that follows `before` is a handle, or an image or file in base64.
@@ -36,6 +38,13 @@ fn is_opaque(before: &str, quoted: &str) -> bool {
                 .all(|byte| byte.is_ascii_alphanumeric() || b"+/=\\\"".contains(&byte))
     };
     key.is_some_and(|key| HANDLES.contains(&key) || (matches!(key, "data" | "blob") && is_base64()))
+}
+
+fn raw_if_changed(json: Cow<'_, str>) -> Option<Box<RawValue>> {
+    match json {
+        Cow::Owned(edited) => Some(RawValue::from_string(edited).unwrap_or_default()),
+        Cow::Borrowed(_) => None,
+    }
 }
 
 /// It is also among the extensions of the answer to `events/subscribe`, for what the server then sends by webhook.
@@ -55,12 +64,13 @@ impl Redaction {
     pub(crate) async fn apply(
         self,
         answering: impl Future<Output = Result<Answer, Fault>>,
+        has_events: bool,
     ) -> Result<Answer, Fault> {
         let mut answer = answering.await.map_err(|fault| self.in_fault(fault))?;
         // Visitors leave an HTTP error alone.
         let status = std::mem::replace(answer.status_mut(), StatusCode::OK);
         let headers = (!status.is_success()).then(|| answer.headers().clone());
-        let edit = move |message| ready(Some(self.in_message(message)));
+        let edit = move |message| ready(Some(self.in_message(message, has_events)));
         let mut answer = match (
             visit(answer, vec![Visitor::editing(Some(&EVERY_MESSAGE), edit)]).await,
             headers,
@@ -87,19 +97,42 @@ impl Redaction {
         fault
     }
 
-    /// A webhook that cannot be read afterwards becomes empty.
-    pub fn in_webhook(&self, webhook: Object) -> Object {
-        match self.in_json(&webhook.to_line()) {
-            Some(edited) => Object::parse(edited.get().as_bytes()).unwrap_or_default(),
-            None => webhook,
+    /// For a webhook, or for any other object that has an event's own members or a cursor.
+    pub fn in_event(&self, mut event: Object) -> Object {
+        for (key, value) in &mut event.0 {
+            let edited = match PLACE_OF_EVENT.contains(&key.as_str()) {
+                true => raw_if_changed(self.without_lent(value.get())),
+                false => self.in_json(value.get()),
+            };
+            if let Some(edited) = edited {
+                *value = edited;
+            }
         }
+        event
     }
 
-    fn in_message(&self, mut message: Object) -> Object {
+    /// The `params` or `result` of a message about events. A poll's has a list of them.
+    fn in_events(&self, mut part: Object) -> Object {
+        let Some(events) = part.get::<Vec<Object>>("events") else {
+            return self.in_event(part);
+        };
+        part.remove("events");
+        let events = Vec::from_iter(events.into_iter().map(|event| self.in_event(event)));
+        self.in_event(part).with("events", events)
+    }
+
+    fn in_message(&self, mut message: Object, has_events: bool) -> Object {
         for (key, value) in &mut message.0 {
-            if !matches!(key.as_str(), "jsonrpc" | "id" | "method")
-                && let Some(edited) = self.in_json(value.get())
-            {
+            let edited = match key.as_str() {
+                "jsonrpc" | "id" | "method" => None,
+                "params" | "result"
+                    if has_events && let Some(part) = Object::parse(value.get().as_bytes()) =>
+                {
+                    Some(to_raw_value(&self.in_events(part)).unwrap_or_default())
+                }
+                _ => self.in_json(value.get()),
+            };
+            if let Some(edited) = edited {
                 *value = edited;
             }
         }
@@ -108,18 +141,18 @@ impl Redaction {
 
     /// `None` if there is nothing to hide.
     fn in_json(&self, original: &str) -> Option<Box<RawValue>> {
-        let (findings, mut text) = (
-            Findings::of(self.lent.all(), original.as_bytes(), true),
-            Cow::from(original),
-        );
-        if !findings.hidden.is_empty() {
-            let mut bytes = original.as_bytes().to_vec();
-            findings.mask(&mut bytes);
-            text = String::from_utf8_lossy(&bytes).into_owned().into();
+        let text = self.without_lent(original);
+        raw_if_changed(self.without_patterns(&text).map_or(text, Cow::Owned))
+    }
+
+    fn without_lent<'a>(&self, json: &'a str) -> Cow<'a, str> {
+        let findings = Findings::of(self.lent.all(), json.as_bytes(), true);
+        if findings.hidden.is_empty() {
+            return json.into();
         }
-        let edited = self.without_patterns(&text).map_or(text, Cow::Owned);
-        matches!(edited, Cow::Owned(_))
-            .then(|| RawValue::from_string(edited.into_owned()).unwrap_or_default())
+        let mut bytes = json.as_bytes().to_vec();
+        findings.mask(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned().into()
     }
 
     /// Looks at each string as a client would read it, and leaves all else as it was written.

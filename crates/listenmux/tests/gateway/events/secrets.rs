@@ -38,3 +38,19 @@ async fn secrets_are_hidden_in_every_mode_and_a_new_pattern_reaches_open_subscri
         assert_text_is_heard_as(&setup.server, &mut all, &format!("{masks} [redacted]")).await;
     }
 }
+
+#[tokio::test]
+async fn a_pattern_spares_what_places_an_event_and_nothing_in_its_data() {
+    for server_mode in Mode::ALL {
+        let server = EventServer::start(&[server_mode]);
+        let setup = Setup::with(server, "redact: ['[0-9]+']", "").await;
+        let mut all = in_every_mode(&setup.alice(), TICK, json!({})).await;
+        for _ in 0..3 {
+            (setup.server).emit_edited(|event| event["data"]["cursor"] = "key 1".into());
+        }
+        assert_all_hear(&mut all, 0..3).await;
+        for subscriber in all {
+            assert_eq!(subscriber.events[0]["data"]["cursor"], "key [redacted]");
+        }
+    }
+}
