@@ -229,7 +229,6 @@ impl Feeds {
     pub fn reconfigure(&self, origin: Origin) {
         self.origin.send_if_modified(|current| {
             let is_same = Arc::ptr_eq(&current.upstream, &origin.upstream)
-                && current.redact == origin.redact
                 && current.public_url == origin.public_url;
             *current = origin.into();
             !is_same

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use listenmux_call::{Answer, Call, Calls, Credential, Fault, Owner};
 use listenmux_catalog::ServerCatalog;
-use listenmux_config::Pattern;
 use listenmux_core::budget::Account;
 use listenmux_hub::Audience;
 use listenmux_upstream::isolated::Isolated;
@@ -20,8 +19,6 @@ pub struct Origin {
     pub catalog: Arc<ServerCatalog>,
     pub audience: Arc<Audience>,
     pub ack_timeout: Duration,
-    /// A subscription is made again when these change, since an open stream has those that it began with.
-    pub redact: Vec<Pattern>,
     /// Where a server can reach the gateway.
     pub public_url: Option<String>,
 }

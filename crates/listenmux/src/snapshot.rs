@@ -160,7 +160,7 @@ impl Current {
         let members = after.servers.values().flat_map(|group| &group.members);
         let members: HashSet<_> = members.map(|member| &member.name).collect();
         for server in after.servers.values() {
-            server.set_membership(members.contains(&server.name));
+            server.prepare(members.contains(&server.name));
         }
         let before = self.0.swap(after.clone());
         // After the swap, since the news of ended logins goes to the snapshot in force.

@@ -97,7 +97,7 @@ impl Factory {
         }
         let new_feeds = || {
             let reached = (upstream.clone(), instances.clone());
-            let origin = origin(reached, &context, &catalog, &audience, server, config);
+            let origin = origin(reached, &context, &catalog, &audience, config);
             Feeds::new(name.clone(), self.events, origin)
         };
         let feeds = kept(before, |it| &it.feeds, new_feeds);
@@ -240,9 +240,13 @@ fn kept<T>(
 }
 
 fn has_same_backend(before: &Server, after: &ServerConfig, members: &[Arc<Server>]) -> bool {
-    let isolated_eras = |server: &ServerConfig| server.isolation.map(|it| it.is_only_for_legacy);
+    // Without `isolate`, only a policy decides whether legacy sessions have instances, and the users' own can stay.
+    let isolates_by_default =
+        |it: &ServerConfig| it.isolation.is_some_and(|it| it.is_only_for_legacy);
+    let isolates_alike = before.config.isolation == after.isolation
+        || (isolates_by_default(&before.config) && isolates_by_default(after));
     before.config.backend.runs_like(&after.backend)
-        && isolated_eras(&before.config) == isolated_eras(after)
+        && isolates_alike
         && (before.members.iter().map(Arc::as_ptr)).eq(members.iter().map(Arc::as_ptr))
 }
 

@@ -108,7 +108,6 @@ fn origin(
     context: &Context,
     catalog: &Arc<ServerCatalog>,
     audience: &Arc<Audience>,
-    server: &ServerConfig,
     config: &Config,
 ) -> Origin {
     Origin {
@@ -118,7 +117,6 @@ fn origin(
         catalog: catalog.clone(),
         audience: audience.clone(),
         ack_timeout: *config.limits.ack_timeout,
-        redact: server.redact.clone(),
         public_url: metadata::public_url(config),
     }
 }
@@ -240,8 +238,13 @@ impl Server {
         }
     }
 
-    /// A legacy server has a shared session while some group has it as a member, or the gateway must list its tools.
-    pub fn set_membership(&self, is_member: bool) {
+    /// Gives the parts that outlive a reload what they must know before this server gets its first request.
+    pub fn prepare(&self, is_member: bool) {
+        self.context.patterns.set(&self.config.redact);
+        if let Some((instances, isolation)) = self.instances.as_ref().zip(self.config.isolation) {
+            instances.set_by_session(isolation.is_by_session);
+        }
+        // A legacy server has a shared session while some group has it as a member, or the gateway must list its tools.
         let has_session = is_member || self.config.takes_part_in_calls();
         self.context.is_member.store(has_session, Relaxed);
     }
@@ -279,11 +282,7 @@ impl Server {
     /// Moves the streams and listens of the server that it has replaced over to this one.
     pub fn take_over_from(&self, before: &Self, config: &Config) {
         self.context.timeout.set(self.config.timeout);
-        self.context.patterns.set(&self.config.redact);
         self.places.set_limit(self.config.max_isolated);
-        if let Some((instances, isolation)) = self.instances.as_ref().zip(self.config.isolation) {
-            instances.set_by_session(isolation.is_by_session);
-        }
         let has_new_upstream = !Arc::ptr_eq(&self.upstream, &before.upstream);
         if has_new_upstream {
             before.upstream.retire();
@@ -301,10 +300,11 @@ impl Server {
             &self.context,
             &self.catalog,
             &self.audience,
-            &self.config,
             config,
         ));
+        // A ring has its events as the patterns of their time left them.
         if self.sharing != before.sharing
+            || self.config.redact != before.config.redact
             || self.config.has_change_events != before.config.has_change_events
         {
             self.feeds.end();

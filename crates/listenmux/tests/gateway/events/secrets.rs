@@ -54,3 +54,15 @@ async fn a_pattern_spares_what_places_an_event_and_nothing_in_its_data() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_new_pattern_also_holds_for_events_from_before() {
+    let mut setup = Setup::start(Mode::Push).await;
+    let mut early = setup.subscriber(Mode::Push).await;
+    let mut late = setup.subscriber(Mode::Poll).await;
+    (setup.server).emit_edited(|event| event["data"]["text"] = "sk-abc".into());
+    early.hear(0).await;
+    setup.reload("redact: ['sk-[a-z]+']").await;
+    late.hear(0).await;
+    assert_eq!(late.events[0]["data"]["text"], "[redacted]");
+}

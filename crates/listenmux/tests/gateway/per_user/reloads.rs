@@ -178,3 +178,18 @@ async fn a_reload_that_adds_caller_id_gives_listening_users_their_own() {
         );
     }
 }
+
+#[tokio::test]
+async fn sessions_leave_no_child_behind_when_each_user_is_to_have_one() {
+    let entry = |isolate| legacy_child(json!({"isolate": isolate, "max_isolated": 2}));
+    let (gateway, [alice, _]) = serve(&entry("session"), "").await;
+    for _ in 0..2 {
+        let session = Session::open(&alice).await;
+        session.call_tool("describe").await.result();
+    }
+    reload(&gateway, &file(&entry("user"), USERS)).await;
+    eventually("a place", async || {
+        alice.call_tool("describe").await.status == 200
+    })
+    .await;
+}
