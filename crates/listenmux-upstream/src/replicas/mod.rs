@@ -7,6 +7,7 @@ mod endpoint;
 mod endpoints;
 mod listen;
 mod session_homes;
+mod trial;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -30,6 +31,7 @@ use self::endpoint::Endpoint;
 use self::endpoints::{Endpoints, Set};
 use self::listen::EveryEndpoint;
 use self::session_homes::{SessionHomes, session_key};
+use self::trial::Trial;
 use crate::health::{EndpointHealth, Finding};
 use crate::merged;
 use crate::upstream::{Context, Upstream};
@@ -134,27 +136,6 @@ impl Replicas {
         Ok((home, candidates))
     }
 
-    /// Puts a new session on a replica that is left out, when a trial is due. Sessions may be all the calls there are.
-    fn begin_trial(&self, credential: &Credential) -> Option<Arc<Endpoint>> {
-        if self.homes.get(credential).is_some() {
-            return None;
-        }
-        let mut known = self.endpoints.known().into_iter();
-        let on_trial = known.find(|one| one.take_trial())?;
-        self.homes.get_or_insert(credential, on_trial.replica);
-        Some(on_trial)
-    }
-
-    /// A session whose first call has failed its trial has nothing there, and must not stay.
-    fn end_trial(&self, credential: &Credential, on_trial: &Endpoint) {
-        let mut known = self.endpoints.known().into_iter();
-        if !on_trial.is_in_rotation()
-            && let Some(other) = known.find(|one| one.is_in_rotation())
-        {
-            self.move_session(credential, on_trial.replica, other.replica);
-        }
-    }
-
     /// Only a replica that has taken a call or a listen becomes the home. Until then the old one may still have the state.
     fn move_session(&self, credential: &Credential, from: ReplicaId, to: ReplicaId) {
         if from != to && self.homes.replace(credential, from, to) {
@@ -171,9 +152,8 @@ impl Replicas {
             let keeps_sessions = self.endpoints.context.last_seen.keeps_sessions();
             !call.is_legacy() && (keeps_sessions || call.credential.instance().is_some())
         };
-        let mut on_trial = None;
+        let _trial = is_on_session().then(|| Trial::begin(self, &call.credential));
         let (home, candidates) = if is_on_session() {
-            on_trial = self.begin_trial(&call.credential);
             let (home, candidates) = self.candidates_for_session(&call.credential).await?;
             (Some(home), candidates)
         } else {
@@ -193,9 +173,6 @@ impl Replicas {
                     self.homes.get_or_insert(&call.credential, endpoint.replica);
                 }
                 _ => {}
-            }
-            if let Some(on_trial) = &on_trial {
-                self.end_trial(&call.credential, on_trial);
             }
             return outcome;
         }

@@ -286,6 +286,22 @@ async fn a_replica_that_is_left_out_is_tried_with_a_new_session_which_leaves_it_
     .await;
     assert!(!has_failed(on_trial.call_tool("work").await));
 
+    replicas[1].hold("tools/call");
+    let held_before = replicas[1].requests_for("tools/call").len();
+    eventually("a trial whose client gives up", async || {
+        on_trial = newcomer();
+        tokio::select! {
+            _ = on_trial.call_tool("work") => false,
+            _ = replicas[1].arrival("tools/call", held_before + 1) => true,
+        }
+    })
+    .await;
+    replicas[1].release();
+    eventually("its session to move", async || {
+        !has_failed(on_trial.call_tool("work").await)
+    })
+    .await;
+
     is_failing.store(false, SeqCst);
     eventually("the replica to get sessions again", async || {
         place_of(&replicas, newcomer().call_tool("work")).await.0 == 1
