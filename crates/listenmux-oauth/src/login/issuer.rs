@@ -59,6 +59,13 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn claims(&self) -> Claims {
         let mut claims = self.id_claims.clone();
+        // What the ID token has left out for its size is no longer missing once userinfo has it.
+        if let Some(Value::Object(left_out)) = claims.get_mut("_claim_names") {
+            left_out.retain(|name, _| !self.userinfo.contains_key(name));
+        }
+        if self.userinfo.contains_key("groups") {
+            claims.remove("hasgroups");
+        }
         claims.extend(self.userinfo.clone());
         claims.retain(|name, _| !PROTOCOL_CLAIMS.contains(&name.as_str()));
         claims

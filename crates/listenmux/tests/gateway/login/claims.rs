@@ -106,3 +106,14 @@ async fn a_token_that_was_cut_for_other_rules_does_not_pass_a_new_deny() {
     alice.refresh().await;
     assert_eq!(search(&alice).await, 403);
 }
+
+#[tokio::test]
+async fn a_claim_that_the_id_token_leaves_out_is_known_once_userinfo_has_it() {
+    let docs = "access: [{tools: ['*']}, {deny: true, claims: {groups: temps}, tools: ['*']}]";
+    let setup = Setup::with(Settings { docs, ..PLAIN }).await;
+    let left_out = json!({"_claim_names": {"groups": "src1"}, "hasgroups": true});
+    (setup.peers.company).script(|script| script.id_token = left_out);
+    set_groups(&setup, "alice", json!(["staff"]));
+    assert_eq!(search(&setup.user("alice", DOCS).await).await, 200);
+    assert_eq!(search(&setup.user("bob", DOCS).await).await, 403);
+}
