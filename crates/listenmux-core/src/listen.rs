@@ -46,6 +46,12 @@ impl Continuity {
         }
     }
 
+    /// Up to when a change is taken to have arrived. If no sign comes when it should, this trails `now` by that wait.
+    pub(crate) fn trusted_until(self, now: Time) -> Time {
+        let wait = self.next_sign_by.saturating_sub(self.heard_until);
+        self.heard_until.clamp(now.saturating_sub(wait), now)
+    }
+
     /// What holds for two listens together.
     pub(crate) fn and(self, other: Self) -> Self {
         let awaited = [self, other].into_iter();
@@ -195,5 +201,23 @@ impl Cause {
             Self::HandOver => "hand_over",
             Self::Reconfigured => "reconfigured",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listen_is_trusted_up_to_its_last_sign_and_never_for_less_than_one_wait_ago() {
+        let at = Time::from_secs;
+        let continuity = Continuity {
+            heard_until: at(100),
+            next_sign_by: at(131),
+            shared_channel: None,
+        };
+        let trusted = [110, 131, 200].map(|now| continuity.trusted_until(at(now)));
+        assert_eq!(trusted, [100, 100, 169].map(at));
+        assert_eq!(Continuity::LOSSLESS.trusted_until(at(7)), at(7));
     }
 }

@@ -39,6 +39,8 @@ struct Watched {
     is_announced: bool,
     /// An announcement before this moment may be the server's reaction to our own fetch.
     echo_until: Time,
+    /// When its latest fetch began.
+    asked_at: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +87,7 @@ impl Comparisons {
                 baseline: Baseline::Awaited(now),
                 is_announced: false,
                 echo_until: Time::ZERO,
+                asked_at: Time::ZERO,
             };
             self.watched.insert(key, now, watched);
             return Some(now);
@@ -147,8 +150,16 @@ impl Comparisons {
     pub fn take_due(&mut self, now: Time) -> Option<Key> {
         let (due, key) = self.watched.soonest()?;
         let key = (due <= now).then(|| key.clone())?;
+        self.watched.get_mut(&key)?.1.asked_at = now;
         self.watched.set_due(&key, None);
         Some(key)
+    }
+
+    /// The time before which every change to a key has been found. `None` while it is being fetched, or cannot be.
+    pub fn compared_until(&self, key: &Key) -> Option<Time> {
+        let (due, watched) = self.watched.get(key)?;
+        let is_failing = (self.failing.as_ref()).is_some_and(|failing| failing.keys.contains(key));
+        (due.is_some() && !is_failing).then_some(watched.asked_at)
     }
 
     /// Takes a fingerprint, or `None` if the fetch failed. Returns whether clients must be notified.
@@ -200,6 +211,18 @@ mod tests {
         let now = comparisons.next_due().unwrap();
         assert_eq!(comparisons.take_due(now), Some(TOOLS));
         (now, comparisons.fetched(now, &TOOLS, fingerprint))
+    }
+
+    #[test]
+    fn changes_are_known_up_to_the_start_of_the_last_fetch_unless_that_failed() {
+        let mut comparisons = watching(Some(1));
+        let began = comparisons.next_due().unwrap();
+        comparisons.take_due(began);
+        assert_eq!(comparisons.compared_until(&TOOLS), None);
+        comparisons.fetched(began + Duration::from_secs(9), &TOOLS, Some(1));
+        assert_eq!(comparisons.compared_until(&TOOLS), Some(began));
+        fetch(&mut comparisons, None);
+        assert_eq!(comparisons.compared_until(&TOOLS), None);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use listenmux_wire::{Catalog, Key, List, Notice};
 
 use super::listen_state::Phase;
+use super::union::Cover;
 use super::{Action, ListenId, Supervisor};
 use crate::listen::Event;
 use crate::{Change, Time};
@@ -57,6 +58,17 @@ impl<R: Clone> Supervisor<R> {
         self.union
             .changed(key)
             .map(|changed| changed.max(self.gap_serial))
+    }
+
+    /// The time before which every change to `key` has been published. `None` while that cannot be said.
+    pub fn published_until(&self, now: Time, key: &Key) -> Option<Time> {
+        let Some(Cover::Live(id)) = self.union.cover(key) else {
+            return None;
+        };
+        let continuity = self.listens.get(&id)?.liveness.continuity(self.keep_alive);
+        let heard_until = continuity.trusted_until(now);
+        let is_held_back = self.gap_since().is_some() || self.damper.next_deadline().is_some();
+        (!is_held_back).then(|| heard_until.saturating_sub(self.policy.merge_window))
     }
 
     pub(super) fn mark_gap(&mut self) {

@@ -1,7 +1,7 @@
 //! Events that are made of a listen's changes.
 //!
 //! A change has no history, and one event stands for any number of them. So the "server's cursor" here is the time up to
-//! which this process was listening, and any process can tell from it whether its own latest event is news.
+//! which its holder knows of every change, and any process can tell from it whether its own latest event is news.
 
 use std::time::Duration;
 
@@ -29,15 +29,16 @@ const SKEW_SECONDS: f64 = 2.0;
 const REST_AFTER_LISTING: Duration = Duration::from_millis(500);
 
 /// The random part keeps two processes from taking each other's cursors for their own.
-fn cursor_now() -> ServerCursor {
-    Some(format!("{:.3}-{:x}", clock::unix_seconds(), fastrand::u32(..)).into())
+fn cursor_at(seconds: f64) -> ServerCursor {
+    Some(format!("{seconds:.3}-{:x}", fastrand::u32(..)).into())
 }
 
+/// Whoever has the event looks again, and so finds all that has changed until now.
 fn batch_of(event: Option<Object>) -> Report {
     let arrivals = event.into_iter().map(event::arrival).collect();
     Report::Batch {
         arrivals,
-        cursor: cursor_now(),
+        cursor: cursor_at(clock::unix_seconds()),
         is_truncated: false,
         has_more: false,
     }
@@ -99,18 +100,20 @@ pub(super) async fn run(link: &Link, changes: &Changes, out: &Out) -> Result<(),
                 sleep(REST_AFTER_LISTING).await;
             }
             Ok(_) => break,
-            Err(_) => {
-                let is_covered = origin
-                    .audience
-                    .scopes_of(&credential)
-                    .any(|scope| scope.version(&changes.key).is_some());
-                if is_covered {
-                    out.report(Report::Checked(cursor_now())).await;
-                }
-            }
+            Err(_) => check_in(link, &changes.key, &credential, out).await,
         }
     }
     Ok(())
+}
+
+/// Another process may have heard of a change that this one has yet to, so a cursor moves only as far as is certain.
+async fn check_in(link: &Link, key: &Key, credential: &Credential, out: &Out) {
+    let scopes = link.origin.audience.scopes_of(credential);
+    if let Some(told_until) = scopes.filter_map(|scope| scope.told_until(key)).min() {
+        let latest_event_at = link.topic.latest_change.lock().1;
+        let known_until = clock::unix_seconds_at(told_until).max(latest_event_at);
+        out.report(Report::Checked(cursor_at(known_until))).await;
+    }
 }
 
 /// `None` unless the subscribers see only part of a list, and the list could be read.

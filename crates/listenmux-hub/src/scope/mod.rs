@@ -153,6 +153,16 @@ impl Scope {
         )
     }
 
+    /// The time before which its listeners have been told of every change to a key. `None` while that cannot be said.
+    pub fn told_until(&self, key: &Key) -> Option<Time> {
+        let state = self.state.lock();
+        let of_listen = state.supervisor.published_until(clock::now(), key)?;
+        match self.audience.is_polled() {
+            true => Some(of_listen.min(state.comparisons.compared_until(key)?)),
+            false => Some(of_listen),
+        }
+    }
+
     /// The server has announced a change on the stream of a call.
     pub fn overhear(self: &Arc<Self>, key: Key) {
         self.update(|state, now| {
