@@ -26,6 +26,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Long enough for each reader that waits to look.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(2);
+const PATIENCE_IN_ACK_TIMEOUTS: u32 = 3;
 
 impl Feed {
     pub(crate) fn catch_up(self: &Arc<Self>, from: Arc<str>, payer: u64) -> CatchUp {
@@ -42,6 +43,32 @@ impl Feed {
     }
 
     async fn run_catch_up(self: Arc<Self>, from: Arc<str>) {
+        if let Err(verdict) = self.replay_patiently(&from).await {
+            if let Some((state, _)) = self.catch_ups.lock().get_mut(&from) {
+                *state = verdict;
+            }
+            self.wake_readers();
+            sleep(REFUSAL_LIFETIME).await;
+        }
+        self.catch_ups.lock().remove(&from);
+        self.wake_readers();
+    }
+
+    /// While its replay fails, a reader hears neither live events nor an error. So that must not go on for long.
+    async fn replay_patiently(&self, from: &Arc<str>) -> Result<(), CatchUp> {
+        let ack_timeout = self.state.read().link.origin.ack_timeout;
+        let give_up_at = clock::now() + ack_timeout * PATIENCE_IN_ACK_TIMEOUTS;
+        loop {
+            match self.replay(from).await {
+                // Readers are told of an outage, and ask again.
+                Err(CatchUp::Failed) if self.outage().is_some() => return Ok(()),
+                Err(CatchUp::Failed) if clock::now() < give_up_at => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn replay(&self, from: &Arc<str>) -> Result<(), CatchUp> {
         self.around.counts.replays.inc();
         let (link, mut replay) = {
             let state = self.state.read();
@@ -52,25 +79,19 @@ impl Feed {
                     .begin_replay(random::number() | 1, from.clone()),
             )
         };
-        let outcome = timeout(LONGEST_REPLAY, self.fill(&link, &from, &mut replay)).await;
+        let outcome = timeout(LONGEST_REPLAY, self.fill(&link, from, &mut replay)).await;
         match outcome.unwrap_or_else(|_| Err(Stop::closed())) {
             Err(Stop::Passing(_)) if !replay.has_entries() => {
                 sleep(REST_AFTER_FAILURE).await;
-                if replay.has_moved() {
-                    self.keep_replay(&link, replay).await;
+                if !replay.has_moved() {
+                    return Err(CatchUp::Failed);
                 }
             }
-            Err(_) if !replay.has_entries() => {
-                if let Some((state, _)) = self.catch_ups.lock().get_mut(&from) {
-                    *state = CatchUp::Refused;
-                }
-                self.wake_readers();
-                sleep(REFUSAL_LIFETIME).await;
-            }
-            _ => self.keep_replay(&link, replay).await,
+            Err(_) if !replay.has_entries() => return Err(CatchUp::Refused),
+            _ => {}
         }
-        self.catch_ups.lock().remove(&from);
-        self.wake_readers();
+        self.keep_replay(&link, replay).await;
+        Ok(())
     }
 
     fn has_met(&self, replay: &Replay<Event>) -> bool {

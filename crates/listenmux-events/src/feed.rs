@@ -36,6 +36,8 @@ pub(crate) enum CatchUp {
     Waiting,
     /// The server cannot go on from that cursor.
     Refused,
+    /// The server has failed to, for too long.
+    Failed,
 }
 
 /// By the server's cursor, each with the owner of the account that has caused it.

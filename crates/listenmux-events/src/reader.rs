@@ -118,7 +118,7 @@ impl Reader {
                         Refusal::in_band(Cursor::unknown()).into(),
                     )));
                 }
-                CatchUp::Refused => self.cursor.base = None,
+                CatchUp::Refused | CatchUp::Failed => self.cursor.base = None,
             }
         }
     }

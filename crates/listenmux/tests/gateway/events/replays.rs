@@ -37,6 +37,22 @@ async fn heartbeats_after_an_error_do_not_end_a_replay() {
     assert_hears(&mut behind, [0]).await;
 }
 
+#[tokio::test]
+async fn a_replay_that_keeps_failing_ends_in_a_gap() {
+    let server = EventServer::start(&[Mode::Push, Mode::Poll]);
+    let setup = Setup::with(server, "", "limits: {ack_timeout: 1s}").await;
+    let _live = setup.subscriber(Mode::Push).await;
+    setup.server.http.intercept(|request| {
+        (request.method() == Mode::Poll.method()).then(|| Reply::error(500, -32603, "no history"))
+    });
+    let mut behind = Subscriber::new(Mode::Push, &setup.alice(), TICK, json!({}));
+    behind.cursor = json!("old");
+    behind
+        .read_until("a gap", |own| own.heard.contains(&Heard::Gap))
+        .await;
+    behind.hear(setup.server.emit(1)).await;
+}
+
 /// A gateway whose live stream works, and whose replays get no answer until the server is released.
 async fn with_held_replays() -> Setup {
     let setup = Setup::with(EventServer::start(&[Mode::Push, Mode::Poll]), "", "").await;
