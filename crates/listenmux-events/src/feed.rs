@@ -163,11 +163,18 @@ impl Feed {
             .fetch_max((clock::now() + time).as_secs(), Relaxed);
     }
 
-    /// Returns once nobody wants it any more.
+    fn is_wanted(&self) -> bool {
+        self.holds.load(SeqCst) > 0 || clock::now().as_secs() <= self.wanted_until.load(Relaxed)
+    }
+
+    fn is_outgrown(&self) -> bool {
+        let link = &self.state.read().link;
+        link.origin.has_outgrown(&link.topic.key.scope)
+    }
+
+    /// Returns once nobody wants it any more, or its readers belong on other feeds.
     pub(crate) async fn keep_while_used(&self) {
-        while self.holds.load(SeqCst) > 0
-            || clock::now().as_secs() <= self.wanted_until.load(Relaxed)
-        {
+        while self.is_wanted() && !self.is_outgrown() {
             self.state.write().fit();
             tokio::time::sleep(TIDY_EVERY).await;
         }

@@ -30,6 +30,8 @@ pub struct Scope {
     credential: Credential,
     /// Set where each user has an instance of the server.
     owner: Option<Owner>,
+    /// Whether the server was known to need instances when this was worked out.
+    was_stateful: bool,
 }
 
 impl Scope {
@@ -44,15 +46,24 @@ impl Scope {
     pub(crate) fn detached(&self) -> Self {
         Self {
             credential: self.credential.detached(),
-            owner: self.owner,
+            ..*self
         }
     }
 }
 
 impl Origin {
+    fn is_stateful(&self) -> bool {
+        self.instances.as_ref().is_some_and(|all| all.is_stateful())
+    }
+
+    /// A server that was down when a scope was worked out may turn out to need an instance for each user.
+    pub(crate) fn has_outgrown(&self, scope: &Scope) -> bool {
+        self.is_stateful() && !scope.was_stateful
+    }
+
     pub(crate) fn scope_of(&self, credential: Credential, owner: Owner) -> Scope {
-        let instances = self.instances.as_ref();
-        let has_own = instances.is_some_and(|all| all.is_stateful() && all.tells_apart(owner));
+        let (instances, was_stateful) = (self.instances.as_ref(), self.is_stateful());
+        let has_own = was_stateful && instances.is_some_and(|all| all.tells_apart(owner));
         let lasting = credential
             .instance()
             .filter(|name| name.caller_id.is_some())
@@ -60,6 +71,7 @@ impl Origin {
         Scope {
             credential: credential.with_instance(lasting),
             owner: has_own.then_some(owner),
+            was_stateful,
         }
     }
 

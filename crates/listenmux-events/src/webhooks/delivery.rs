@@ -136,6 +136,7 @@ struct Delivery {
     not_before: Time,
     rejoins: Retry,
     is_prompt: bool,
+    is_judged: bool,
     _paid: Option<(Place, Option<Charge>)>,
     _counted: Option<Raised>,
 }
@@ -155,6 +156,7 @@ impl Delivery {
             not_before: Time::ZERO,
             rejoins: Retry::new(Retry::AFTER_FAILURE, fastrand::u64(..)),
             is_prompt: held.progress().status.last_error.is_none(),
+            is_judged: true,
             _paid: None,
             _counted: None,
             courier,
@@ -168,10 +170,10 @@ impl Delivery {
                 Ok(Next::AtOnce) => tokio::task::consume_budget().await,
                 Ok(next) => self.wait(next).await,
                 Err(End::Expired) if self.was_refreshed_elsewhere().await => {}
-                Err(end) => break end,
+                Err(end) if self.remove().await => break end,
+                Err(_) => {}
             }
         };
-        self.remove().await;
         if let End::Terminated(error) = end {
             self.send_last(&error).await;
         }
@@ -192,6 +194,9 @@ impl Delivery {
         self.time_left().ok_or(End::Expired)?;
         if clock::now() < self.not_before {
             return Ok(Next::At(self.not_before));
+        }
+        if !self.is_judged {
+            Box::pin(self.judge()).await?;
         }
         if self.pending.is_none() {
             return self.read().await;
@@ -226,6 +231,7 @@ impl Delivery {
 
     /// Takes up the latest record, under the configuration in force.
     async fn judge(&mut self) -> Result<(), End> {
+        self.is_judged = true;
         self.reloads.mark_unchanged();
         if self.refreshes.has_changed().unwrap_or(false) {
             self.webhook = self.refreshes.borrow_and_update().clone();
@@ -308,8 +314,9 @@ impl Delivery {
         }
     }
 
+    /// It is judged again first, since it may belong on another feed by then.
     fn join_later(&mut self) -> Next {
-        self.reader = None;
+        (self.reader, self.is_judged) = (None, false);
         self.not_before = clock::now() + self.rejoins.next_delay().min(Duration::from_secs(5));
         Next::AtOnce
     }
@@ -446,11 +453,14 @@ impl Delivery {
             .is_some()
     }
 
-    /// A record that cannot be removed now is found by the next scan, and ends again.
-    async fn remove(&mut self) {
+    /// False if a refresh has come first. A record that cannot be removed now is found by the next scan, and ends again.
+    async fn remove(&mut self) -> bool {
         (self.reader, self._counted) = (None, None);
         let (courier, id) = (&self.courier, &self.webhook.id);
         let _changing = courier.changing.lock().await;
+        if self.refreshes.has_changed().unwrap_or(false) {
+            return false;
+        }
         if let Ok(row) = courier.store.row(id).await
             && row
                 .record
@@ -460,6 +470,7 @@ impl Delivery {
             let _ = courier.store.replace(&row, None).await;
         }
         courier.held.lock().remove(id);
+        true
     }
 
     /// It stops if the client subscribes again meanwhile, since the envelope would then be wrong.

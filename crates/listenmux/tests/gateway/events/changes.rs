@@ -107,3 +107,29 @@ async fn a_group_has_them_with_the_members_prefix() {
     let woken = all_hear_events(&mut subscribers, 1);
     repeating(|| server.emit("tools"), woken).await;
 }
+
+#[tokio::test]
+async fn a_webhook_that_starts_while_a_legacy_server_is_down_joins_its_users_session() {
+    let server = EventServer::start(&[]);
+    LegacyServer::take_over(&server.http);
+    let mut setup = Setup::with(server, "change_events: true", "").await;
+    let _subscriber =
+        Subscriber::open(Mode::Webhook, &setup.alice(), UPDATED, json!({"uri": A})).await;
+    setup.kill_gateway().await;
+    setup.server.http.go_down().await;
+    setup.restart_gateway().await;
+    setup.gateway.metric_reaches(WEBHOOKS, 1).await;
+
+    setup.server.http.come_back();
+    let sessions_of = |method: &str| {
+        let requests = setup.server.http.requests().into_iter();
+        let requests = requests.filter(|request| request.method() == method);
+        Vec::from_iter(requests.map(|request| request.header("mcp-session-id").map(str::to_owned)))
+    };
+    eventually("a subscription on the session of her calls", async || {
+        setup.alice().call_tool("search").await;
+        let own = sessions_of("tools/call").pop();
+        own.is_some_and(|own| own.is_some() && sessions_of("resources/subscribe").contains(&own))
+    })
+    .await;
+}
