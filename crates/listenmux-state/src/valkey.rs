@@ -1,7 +1,7 @@
 //! The state on a Valkey or Redis server. A table is a hash that never expires.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, RedisError, cmd};
@@ -27,7 +27,14 @@ if redis.call('HGET', KEYS[1], ARGV[1]) ~= (table.remove(ARGV) == '1' and value)
 
 pub(crate) struct Valkey {
     primary: Primary,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Mutex<Connection>,
+}
+
+#[derive(Default)]
+struct Connection {
+    open: Option<MultiplexedConnection>,
+    /// How and when the last attempt to connect has failed.
+    failure: Option<(RedisError, Instant)>,
 }
 
 impl Valkey {
@@ -182,23 +189,35 @@ impl Valkey {
         let reply = command.query_async(&mut self.connect().await?).await;
         // After a timeout the path may be dead, and after a failover the server may be a replica.
         if reply.is_err() {
-            *self.connection.lock().await = None;
+            self.connection.lock().await.open = None;
         }
         reply
     }
 
+    /// Those who wait for an attempt share its failure, or the last of them would wait for every other's timeout.
     async fn connect(&self) -> Result<MultiplexedConnection, RedisError> {
+        let asked_at = Instant::now();
         let mut connection = self.connection.lock().await;
-        if let Some(open) = &*connection {
-            return Ok(open.clone());
+        match (&connection.open, &connection.failure) {
+            (Some(open), _) => return Ok(open.clone()),
+            (None, Some((error, failed_at))) if asked_at < *failed_at => return Err(error.clone()),
+            _ => {}
         }
+        let opened = self.open().await;
+        *connection = Connection {
+            open: opened.clone().ok(),
+            failure: opened.clone().err().map(|error| (error, Instant::now())),
+        };
+        opened
+    }
+
+    async fn open(&self) -> Result<MultiplexedConnection, RedisError> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
             .set_response_timeout(Some(TIMEOUT));
-        let opened = (self.primary.find().await?)
+        (self.primary.find().await?)
             .get_multiplexed_async_connection_with_config(&config)
-            .await?;
-        Ok(connection.insert(opened).clone())
+            .await
     }
 }
 

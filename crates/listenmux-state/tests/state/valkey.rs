@@ -31,6 +31,17 @@ async fn a_server_that_was_down_is_tried_again() {
 }
 
 #[tokio::test]
+async fn those_who_wait_for_a_silent_server_share_one_attempt() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", silent.local_addr().unwrap());
+    let state = State::on_valkey(redis::Client::open(url).unwrap());
+    let reads = futures_util::future::join_all(["a", "b", "c"].map(|name| state.get("pins", name)));
+    assert!(reads.await.iter().all(Result::is_err));
+    silent.set_nonblocking(true).unwrap();
+    assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+}
+
+#[tokio::test]
 #[ignore = "needs VALKEY_SERVER"]
 async fn a_value_of_another_type_is_named_and_left() {
     let valkey = Valkey::start(&[]).await;
