@@ -10,15 +10,17 @@ use http_body_util::BodyExt;
 use listenmux_call::{
     Answer, Ask, Call, Calls, Content, Credential, Fault, Listen, Source, answer, messages,
 };
+use listenmux_core::Retry;
 use listenmux_core::budget::Account;
 use listenmux_core::listen::{Cause, End, Event, Failure, Honoured};
 use listenmux_http::body;
 use listenmux_upstream::Upstream;
 use listenmux_upstream::health::{EndpointHealth, Finding};
-use listenmux_wire::{Key, List};
+use listenmux_wire::{Catalog, Key, List, Method};
 use tokio_util::sync::CancellationToken;
 
 use super::challenge::Challenge;
+use super::known::Known;
 use super::server::{LinkedServer, Manner};
 use super::stand_in;
 
@@ -100,8 +102,24 @@ impl<Inner: Calls + ?Sized> Linked<Inner> {
             Ok((answer, Some(outdated))) if call.request.is_stream() => {
                 Ok(answer.map(|content| until(content, outdated)))
             }
+            Ok((answer, Some(_))) if call.request.is(&Method::List(Catalog::Tools)) => {
+                self.note_lacking_scope(&call.credential, None);
+                Ok(answer)
+            }
             Ok((answer, _)) => Ok(answer),
             Err(fault) => self.stand_in(&call, &fault).ok_or(fault),
+        }
+    }
+
+    /// `None` unless the user is known to have a link.
+    fn link_of(&self, credential: &Credential) -> Option<Arc<Known>> {
+        let known = self.server.account_of(credential)?.known;
+        matches!(known.id.get(), Some(Some(_))).then_some(known)
+    }
+
+    fn note_lacking_scope(&self, credential: &Credential, scope: Option<&str>) {
+        if let Some(known) = self.link_of(credential) {
+            *known.lacking_scope.lock() = scope.map(str::to_owned);
         }
     }
 
@@ -111,13 +129,7 @@ impl<Inner: Calls + ?Sized> Linked<Inner> {
             .wanted_scope()
             .filter(|_| self.server.manner == Manner::ByLink)?;
         let result = stand_in::result_of(call.request.method()?, &self.server.name)?;
-        if let Some(account) = self
-            .server
-            .account_of(&call.credential)
-            .filter(|account| matches!(account.known.id.get(), Some(Some(_))))
-        {
-            *account.known.lacking_scope.lock() = Some(scope.to_owned());
-        }
+        self.note_lacking_scope(&call.credential, Some(scope));
         Some(answer::one(
             StatusCode::OK,
             messages::result(call.request.id(), result),
@@ -139,6 +151,31 @@ fn until(content: Content, outdated: CancellationToken) -> Content {
 }
 
 impl Linked<dyn Upstream> {
+    /// A server may refuse a good token for a while, and the stand-in hears none of its changes.
+    fn end_once_accepted(&self, ask: Ask) -> impl Future<Output = Event> + use<> {
+        let linked = Self {
+            server: self.server.clone(),
+            inner: self.inner.clone(),
+        };
+        async move {
+            let send = |credential| {
+                linked.inner.listen(Ask {
+                    credential,
+                    ..ask.clone()
+                })
+            };
+            let mut retry = Retry::new(Retry::AFTER_CLEAN_END, fastrand::u64(..));
+            loop {
+                tokio::time::sleep(retry.next_delay()).await;
+                let refusal = linked.as_user(&ask.credential, &send).await.err();
+                if refusal.is_none_or(|fault| fault.refusal.wanted_scope().is_none()) {
+                    let reason = "the server no longer refuses the user's link";
+                    return Event::Ended(End::new(Cause::Reconfigured, reason));
+                }
+            }
+        }
+    }
+
     /// The lists change with the link, so they are honoured whatever the server does. A listen ends when the link
     /// changes, which has its clients told to look again.
     async fn open(&self, ask: Ask) -> Result<Listen, Fault> {
@@ -163,9 +200,14 @@ impl Linked<dyn Upstream> {
             Ok((listen, None)) => return Ok(listen),
             Ok((listen, Some(outdated))) => (listen, outdated),
             Err(fault) if has_stand_in(&fault) => {
+                let is_link_refused = fault.refusal.wanted_scope().is_some()
+                    && self.link_of(&ask.credential).is_some();
                 let silent = Listen {
                     honoured: Honoured::lossless(Default::default()),
-                    events: stream::pending().boxed(),
+                    events: match is_link_refused {
+                        true => stream::once(self.end_once_accepted(ask.clone())).boxed(),
+                        false => stream::pending().boxed(),
+                    },
                 };
                 (silent, before.unwrap_or_default())
             }
