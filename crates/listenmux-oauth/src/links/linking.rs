@@ -196,17 +196,19 @@ impl LinkedServer {
     }
 
     /// A server that names another authorization server one day must not be given the configured secret.
+    /// The row is not encrypted, so that it outlasts a change of `secret`.
     async fn check_first_issuer(&self, client_id: &str, issuer: &str) -> Result<(), Failure> {
-        let (vault, row) = (
-            &self.shared.vault,
-            digest::of_parts(&["configured", &self.site.plain_url(), client_id]),
-        );
-        match vault.get::<String>(REGISTRATIONS, &row).await? {
+        let state = self.shared.vault.state()?;
+        let row = digest::of_parts(&["issuer", &self.site.plain_url(), client_id]);
+        let first = state.get(REGISTRATIONS, &row).await?;
+        match first.as_deref().map(String::from_utf8_lossy) {
             Some(first) if first == issuer => Ok(()),
             Some(first) if self.config.issuer.is_none() => Err(Failure::provider_down(format!(
                 "the server has changed its authorization server from {first} to {issuer}: if that is right, set `user_oauth.issuer`"
             ))),
-            _ => vault.put(REGISTRATIONS, &row, &issuer, None).await,
+            _ => Ok(state
+                .write(REGISTRATIONS, vec![(row, Some(issuer.into()))])
+                .await?),
         }
     }
 

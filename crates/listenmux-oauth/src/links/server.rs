@@ -17,7 +17,7 @@ use super::link::{Link, TABLE, Terms};
 use crate::digest;
 use crate::failure::Failure;
 use crate::news::Item;
-use crate::provider::Registration;
+use crate::provider::{Registration, is_same_issuer};
 use crate::shared::Shared;
 
 /// The one user of a gateway without `auth`, and of a command.
@@ -165,7 +165,13 @@ impl LinkedServer {
 
     pub(super) async fn stored(&self, row: &str) -> Result<Option<Link>, Failure> {
         self.shared.in_use.notify_one();
-        self.shared.vault.get(TABLE, row).await
+        let link: Option<Link> = self.shared.vault.get(TABLE, row).await?;
+        Ok(link.filter(|link| self.allows_issuer_of(&link.terms)))
+    }
+
+    /// After a move, the configured secret is the new authorization server's, and users link again there.
+    fn allows_issuer_of(&self, terms: &Terms) -> bool {
+        (self.config.issuer.as_ref()).is_none_or(|issuer| is_same_issuer(issuer, &terms.issuer))
     }
 
     /// The credential with the user's link, and what is cancelled when that changes.
@@ -207,7 +213,7 @@ impl LinkedServer {
         self.config
             .client_id
             .as_ref()
-            .is_some_and(|id| id.text == terms.registration.id)
+            .is_some_and(|id| id.text == terms.registration.id && self.allows_issuer_of(terms))
     }
 
     /// A configured client has the secret of today's config.

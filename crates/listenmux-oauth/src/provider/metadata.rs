@@ -27,6 +27,10 @@ fn lists(list: Option<&Vec<String>>, wanted: &str) -> bool {
     list.into_iter().flatten().any(|item| item == wanted)
 }
 
+pub(crate) fn is_same_issuer(one: &str, other: &str) -> bool {
+    one.trim_end_matches('/') == other.trim_end_matches('/')
+}
+
 impl Metadata {
     /// The first that is at one of the `places`. The caller checks its issuer.
     pub(crate) async fn find(web: &Web, places: Vec<Uri>) -> Result<Option<Self>, Failure> {
@@ -58,7 +62,7 @@ impl Metadata {
 
     /// A host with several tenants may answer with another's metadata.
     pub(crate) fn check_issuer(&self, issuer: &str) -> Result<(), Failure> {
-        match self.issuer.trim_end_matches('/') == issuer.trim_end_matches('/') {
+        match is_same_issuer(&self.issuer, issuer) {
             true => Ok(()),
             false => Err(Failure::provider_down(format!(
                 "the metadata of {issuer} names another issuer"

@@ -27,12 +27,13 @@ pub enum Era {
 /// `read`. A token must be made out to this server, and a legacy session belongs to the first account that uses it.
 pub struct HostedServer {
     pub http: Server,
+    issuer: Arc<Mutex<String>>,
 }
 
 struct Gate {
     url: String,
     metadata_url: String,
-    issuer: String,
+    issuer: Arc<Mutex<String>>,
     provider: Arc<Mutex<State>>,
     legacy: Option<LegacyServer>,
     session_owners: HashMap<String, String>,
@@ -41,16 +42,22 @@ struct Gate {
 impl HostedServer {
     pub fn start(provider: &Provider, era: Era) -> Self {
         let http = Server::start();
+        let issuer = Arc::new(Mutex::new(provider.issuer()));
         let mut gate = Gate {
             url: http.url(),
             metadata_url: format!("http://{}{METADATA}", http.address()),
-            issuer: provider.issuer(),
+            issuer: issuer.clone(),
             provider: provider.state.clone(),
             legacy: (era == Era::Legacy).then(|| LegacyServer::take_over(&http)),
             session_owners: HashMap::new(),
         };
         http.intercept(move |request| gate.answer(request));
-        Self { http }
+        Self { http, issuer }
+    }
+
+    /// Its metadata names that provider from now on.
+    pub fn name_issuer(&self, provider: &Provider) {
+        *self.issuer.lock() = provider.issuer();
     }
 
     pub fn url(&self) -> String {
@@ -61,7 +68,7 @@ impl HostedServer {
 impl Gate {
     fn answer(&mut self, request: &Request) -> Option<Reply> {
         if request.target == METADATA {
-            let metadata = json!({"resource": self.url, "authorization_servers": [self.issuer], "scopes_supported": ["read"]});
+            let metadata = json!({"resource": self.url, "authorization_servers": [*self.issuer.lock()], "scopes_supported": ["read"]});
             return Some(json_reply(200, metadata));
         }
         let Some((account, scopes)) = self.caller(request) else {

@@ -102,3 +102,29 @@ async fn the_state_of_a_link_works_once() {
     assert_eq!(setup.peers.accounts.asked("/token").len(), 1);
     assert_eq!(alice.account().await, "alice");
 }
+
+#[tokio::test]
+async fn the_first_issuer_of_a_configured_client_outlasts_a_change_of_the_secret() {
+    let with_secret = |top| Settings {
+        user_oauth: "client_id: listenmux-test, client_secret: unused",
+        top,
+        ..PLAIN
+    };
+    let setup = Setup::with(with_secret("secret: the-first-secret-of-some-length")).await;
+    let alice = setup.user("alice", TRACKER).await;
+    let begin = async |user: &User| {
+        let page = user.browser.open(&user.offered_link().await).await;
+        user.browser.submit(&page.form("Continue")).await.status
+    };
+    assert!(begin(&alice).await < 400);
+
+    setup
+        .reload(with_secret("secret: another-secret-of-some-length"))
+        .await;
+    setup.peers.tracker.name_issuer(&setup.peers.company);
+    assert!(begin(&setup.user("bob", TRACKER).await).await >= 400);
+    assert_mentions(
+        &setup.gateway.log(),
+        &["has changed its authorization server"],
+    );
+}

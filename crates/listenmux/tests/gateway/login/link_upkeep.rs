@@ -127,3 +127,42 @@ async fn an_operator_sees_whose_a_link_is_and_ends_it_on_every_process() {
     assert_eq!(bob.account().await, "bob");
     assert_eq!(act_on(&second, "end_link", shown).await, 404);
 }
+
+#[tokio::test]
+async fn a_stream_that_began_during_a_passing_401_hears_the_server_after_it() {
+    let setup = Setup::start().await;
+    let accounts = &setup.peers.accounts;
+    accounts.script(|script| script.gives_refresh_tokens = false);
+    let alice = setup.linked_user("alice", TRACKER).await;
+    accounts.disable("alice");
+    assert_eq!(tools(&alice.client()).await, ["connect"]);
+    let mut stream = Resumable::listen(&alice.client(), &["tools"]).await;
+
+    accounts.enable("alice");
+    stream.hear(&["tools"]).await;
+    assert!(tools(&alice.client()).await.contains(&"whoami".into()));
+    assert_eq!(
+        text_in(&alice.call("connect").await),
+        "alice",
+        "the name is the server's again"
+    );
+}
+
+#[tokio::test]
+async fn a_link_counts_only_while_its_issuer_is_the_configured_one() {
+    let setup = Setup::start().await;
+    let alice = setup.linked_user("alice", TRACKER).await;
+    let user_oauth = &format!("issuer: '{}'", setup.peers.company.issuer());
+    let moved = setup.peers.config(Settings {
+        user_oauth,
+        ..PLAIN
+    });
+    let second = launch_in(&setup.state).config(&moved).start().await;
+    assert_eq!(tools(&alice.client_of(&second)).await, ["connect"]);
+    assert_eq!(
+        tools(&alice.client_of(&setup.second_gateway().await))
+            .await
+            .len(),
+        3
+    );
+}

@@ -67,7 +67,7 @@ impl Peers {
         browser
     }
 
-    fn config(&self, settings: Settings) -> String {
+    pub fn config(&self, settings: Settings) -> String {
         let Settings {
             login,
             auth,
