@@ -133,3 +133,26 @@ async fn a_webhook_that_starts_while_a_legacy_server_is_down_joins_its_users_ses
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_change_that_only_another_replica_has_found_is_heard_after_a_move_there() {
+    let (server, _slow, alice) = start_changing("poll: 1h", "").await;
+    let file = config(&server, "change_events: true, poll: 1s", &common_lines());
+    let quick = launch().config(&file).start().await;
+    let (her_other, none) = (user(&quick, "alice"), json!({}));
+    let mut there = [Subscriber::open(Mode::Push, &her_other, TOOLS_CHANGED, none.clone()).await];
+    let mut moving = Subscriber::open(Mode::Poll, &alice, TOOLS_CHANGED, none).await;
+    let add_tool = || server.script(|script| script.tools.push(script.tools.len().to_string()));
+    repeating(add_tool, all_hear_events(&mut there, 1)).await;
+
+    // A new one comes each second, so the last is from well after the other replica's event.
+    for _ in 0..6 {
+        let before = moving.cursor.clone();
+        moving
+            .read_until("a cursor", |own| own.cursor != before)
+            .await;
+    }
+    assert_eq!(moving.events.len(), 0);
+    moving.move_to(&her_other);
+    all_hear_events(&mut [moving], 1).await;
+}
