@@ -106,6 +106,12 @@ impl Process {
         Ok(kibibytes.sum::<Result<f64>>()? * 1024.0)
     }
 
+    /// Without the pages of its code, which differ by a mebibyte between two runs of one program.
+    pub fn anonymous_bytes(&self) -> Result<f64> {
+        let totals = format!("/proc/{}/smaps_rollup", self.child.id());
+        Ok(number_after(&totals, "Anonymous:")? * 1024.0)
+    }
+
     /// The most that the process itself has ever had.
     pub fn peak_resident_bytes(&self) -> Result<f64> {
         let status = format!("/proc/{}/status", self.child.id());

@@ -1,6 +1,6 @@
 //! Whether memory grows in step with the load, and an event's cost only with its audience.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 
@@ -72,6 +72,7 @@ impl Options {
             }
             for (size, loaded) in in_turns(setup, &pair) {
                 let memory = (loaded.resident - empty) / 1024.0;
+                ensure!(memory > 0.0, "{} are too few to measure", row(*size));
                 table.record(row(*size), [memory, loaded.cpu_per_event().await?]);
             }
             for (_, loaded) in pair {
@@ -144,7 +145,7 @@ impl Loaded {
         fleet.join_with(streams, open).await?;
         upstream.folded_to(listens).await?;
         wait::quiet().await;
-        let resident = gateway.process.resident_bytes()?;
+        let resident = gateway.process.anonymous_bytes()?;
 
         Ok(Self {
             upstream,
