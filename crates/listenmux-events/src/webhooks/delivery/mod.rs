@@ -1,37 +1,32 @@
-//! The task of one subscription: it judges it, reads its events, and sends one message at a time.
+//! The task of one subscription: it judges it, and reads its events one at a time.
+
+mod sending;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{StatusCode, Uri};
 use listenmux_call::Fault;
 use listenmux_config::Trust;
 use listenmux_core::budget::{Charge, Counted, Kind, Place};
-use listenmux_core::events::{Attempts, Message, Outcome, Verdict};
 use listenmux_core::supervisor::Ending;
 use listenmux_core::{Retry, Time};
-use listenmux_runtime::{Raised, clock, random};
-use listenmux_wire::events::{Cursor, Mode, errors};
-use listenmux_wire::json::Object;
+use listenmux_runtime::{Raised, clock};
+use listenmux_wire::events::{Cursor, errors};
 use listenmux_wire::{RpcError, code};
 use tokio::sync::watch;
 
+use self::sending::Pending;
 use super::courier::Courier;
 use super::held::Held;
 use super::record::{Progress, Webhook};
-use super::sender::{Category, Post, category_of};
-use crate::event::{Entry, timestamp_of};
 use crate::feeds::Target;
-use crate::metrics::Handed;
 use crate::reader::{Pause, Reader};
 
 /// Its task and its terms.
 const WEBHOOK_BYTES: usize = 8 << 10;
 /// How often a quiet subscription's cursor is brought up to date.
 const QUIET_PERIOD: Duration = Duration::from_secs(30);
-/// A receiver that takes longer waits with those that fail.
-const PROMPT: Duration = Duration::from_millis(400);
 
 /// Starts to deliver a subscription, or gives its task the new record. `target` is known if it was just asked for.
 pub(super) fn hold(
@@ -54,57 +49,6 @@ pub(super) fn hold(
         .into_iter()
         .for_each(|target| delivery.aim_at(target));
     tokio::spawn(held.stop.clone().run_until_cancelled_owned(delivery.run()));
-}
-
-/// The one message that is under way.
-struct Pending {
-    kind: Message,
-    id: String,
-    body: Bytes,
-    /// The cursor once it is done with.
-    after: Cursor,
-    handed: Handed,
-    attempts: Attempts,
-}
-
-impl Pending {
-    fn new(kind: Message, body: String, after: Cursor) -> Self {
-        let prefix = match kind {
-            Message::Event => "msg",
-            Message::Gap => "msg_gap",
-            Message::Terminated => "msg_terminated",
-        };
-        let id = format!("{prefix}_{}", random::token());
-        Self {
-            kind,
-            id,
-            body: body.into(),
-            after,
-            handed: Handed::default(),
-            attempts: Attempts::default(),
-        }
-    }
-
-    fn gap(after: Cursor) -> Self {
-        Self::new(
-            Message::Gap,
-            format!(r#"{{"type":"gap","cursor":{}}}"#, after.to_json()),
-            after,
-        )
-    }
-
-    fn of(entry: &Entry, name_json: &str) -> Self {
-        let Some(event) = &entry.event else {
-            return Self::gap(entry.after.clone());
-        };
-        let mut body = String::new();
-        event
-            .occurrence
-            .write(name_json, Some(&entry.cursor_json), &mut body);
-        let mut pending = Self::new(Message::Event, body, entry.after.clone());
-        pending.handed.add(entry);
-        pending
-    }
 }
 
 /// Why a subscription is over.
@@ -339,105 +283,6 @@ impl Delivery {
         }
     }
 
-    async fn post(&self, pending: &Pending) -> Result<StatusCode, Category> {
-        let ((url, trust), terms) = (
-            self.receiver.as_ref().ok_or("connection_refused")?,
-            &self.webhook.terms,
-        );
-        let former = terms
-            .former_secret
-            .iter()
-            .filter(|(_, until)| clock::unix_seconds() < *until);
-        let secrets = Vec::from_iter(
-            [&terms.secret]
-                .into_iter()
-                .chain(former.map(|(secret, _)| secret)),
-        );
-        let post = Post {
-            url,
-            trust: *trust,
-            subscription_id: &self.webhook.id,
-            message_id: &pending.id,
-            secrets: &secrets,
-            body: pending.body.clone(),
-        };
-        Ok(self.courier.sender.send(&post).await?.0)
-    }
-
-    async fn attempt(&mut self) {
-        let Some(mut pending) = self.pending.take() else {
-            return;
-        };
-        let began = clock::now();
-        let (outcome, error) = match self.post(&pending).await {
-            Ok(status) if status.is_success() => (Outcome::Accepted, None),
-            Ok(StatusCode::GONE) => (Outcome::Declined, None),
-            Ok(status @ StatusCode::PAYLOAD_TOO_LARGE) => {
-                (Outcome::TooLarge, Some(category_of(status)))
-            }
-            Ok(status) => (Outcome::Failed, Some(category_of(status))),
-            Err(category) => (Outcome::Failed, Some(category)),
-        };
-        self.is_prompt = error.is_none() && clock::now() - began < PROMPT;
-        let verdict = pending
-            .attempts
-            .after(pending.kind, outcome, &mut fastrand::Rng::new());
-        self.note(&pending, outcome, error, &verdict);
-        self.pending = match verdict {
-            Verdict::Done => None,
-            Verdict::ReplaceWithGap => {
-                self.target
-                    .iter()
-                    .for_each(|target| target.feeds.counts().gaps.inc());
-                Some(Pending::gap(pending.after))
-            }
-            Verdict::RetryIn(delay) => {
-                self.not_before = clock::now() + delay;
-                Some(pending)
-            }
-            Verdict::Suspend => {
-                self.not_before = Time::MAX;
-                Some(pending)
-            }
-        };
-    }
-
-    /// Brings the progress and the metrics up to date with an attempt.
-    fn note(
-        &mut self,
-        pending: &Pending,
-        outcome: Outcome,
-        error: Option<Category>,
-        verdict: &Verdict,
-    ) {
-        let now = timestamp_of(clock::unix_seconds());
-        self.held.advance(|Progress { cursor, status, .. }| {
-            if *verdict == Verdict::Done {
-                *cursor = pending.after.to_string();
-            }
-            status.active = *verdict != Verdict::Suspend;
-            status.last_error = error.map(str::to_owned);
-            status.failed_since =
-                error.map(|_| status.failed_since.take().unwrap_or_else(|| now.clone()));
-            if outcome == Outcome::Accepted {
-                status.last_delivery_at = Some(now);
-            }
-        });
-        self.count_state();
-        let Some(counts) = self.target.as_ref().map(|target| target.feeds.counts()) else {
-            return;
-        };
-        let [accepted, declined, failed] = &counts.attempts;
-        match outcome {
-            Outcome::Accepted => {
-                accepted.inc();
-                counts.note_delivery(Mode::Webhook, &pending.handed);
-            }
-            Outcome::Declined | Outcome::TooLarge => declined.inc(),
-            Outcome::Failed => failed.inc(),
-        }
-    }
-
     /// The note of a last-minute refresh may still be on its way.
     async fn was_refreshed_elsewhere(&self) -> bool {
         let _changing = self.courier.changing.lock().await;
@@ -471,27 +316,6 @@ impl Delivery {
         }
         courier.held.lock().remove(id);
         true
-    }
-
-    /// It stops if the client subscribes again meanwhile, since the envelope would then be wrong.
-    async fn send_last(&mut self, error: &RpcError) {
-        let body = Object::default()
-            .with("type", "terminated")
-            .with("error", error);
-        self.pending = Some(Pending::new(
-            Message::Terminated,
-            body.to_line(),
-            Cursor::default(),
-        ));
-        let courier = self.courier.clone();
-        while self.pending.is_some() && courier.held(&self.webhook.id).is_none() {
-            let turn = courier.sender.turn(self.is_prompt).await;
-            self.not_before = Time::ZERO;
-            self.attempt().await;
-            self._counted = None;
-            drop(turn);
-            clock::sleep_until(Some(self.not_before)).await;
-        }
     }
 }
 
