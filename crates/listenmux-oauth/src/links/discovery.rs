@@ -18,7 +18,7 @@ use url::{Position, Url};
 
 use super::challenge::Challenge;
 use crate::failure::Failure;
-use crate::provider::Metadata;
+use crate::provider::{Metadata, is_same_issuer};
 use crate::web::{Web, built, host_of};
 
 /// RFC 9728.
@@ -227,9 +227,7 @@ async fn authorization_server(
     wanted: Option<&str>,
 ) -> Result<Metadata, Failure> {
     let mut named = described.authorization_servers.iter();
-    let issuer = named.find(|issuer| {
-        wanted.is_none_or(|wanted| wanted.trim_end_matches('/') == issuer.trim_end_matches('/'))
-    });
+    let issuer = named.find(|issuer| wanted.is_none_or(|wanted| is_same_issuer(wanted, issuer)));
     let issuer = issuer
         .ok_or_else(|| unusable("the server names no authorization server that may be used"))?;
     let metadata = Metadata::find(web, places_of(issuer)).await?;

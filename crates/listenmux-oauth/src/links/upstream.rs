@@ -151,6 +151,17 @@ fn until(content: Content, outdated: CancellationToken) -> Content {
 }
 
 impl Linked<dyn Upstream> {
+    fn listen_with(
+        &self,
+        credential: Credential,
+        ask: &Ask,
+    ) -> BoxFuture<'_, Result<Listen, Fault>> {
+        self.inner.listen(Ask {
+            credential,
+            ..ask.clone()
+        })
+    }
+
     /// A server may refuse a good token for a while, and the stand-in hears none of its changes.
     fn end_once_accepted(&self, ask: Ask) -> impl Future<Output = Event> + use<> {
         let linked = Self {
@@ -158,12 +169,7 @@ impl Linked<dyn Upstream> {
             inner: self.inner.clone(),
         };
         async move {
-            let send = |credential| {
-                linked.inner.listen(Ask {
-                    credential,
-                    ..ask.clone()
-                })
-            };
+            let send = |credential| linked.listen_with(credential, &ask);
             let mut retry = Retry::new(Retry::AFTER_CLEAN_END, fastrand::u64(..));
             loop {
                 tokio::time::sleep(retry.next_delay()).await;
@@ -183,12 +189,7 @@ impl Linked<dyn Upstream> {
             .server
             .account_of(&ask.credential)
             .map(|account| account.known.outdated.clone());
-        let send = |credential| {
-            self.inner.listen(Ask {
-                credential,
-                ..ask.clone()
-            })
-        };
+        let send = |credential| self.listen_with(credential, &ask);
         let has_stand_in = |fault: &Fault| {
             let is_linked = self.server.manner == Manner::ByLink
                 && self.server.is_demanded()
