@@ -1,5 +1,7 @@
 //! What becomes of a link: more scopes, refreshes, outages and its end.
 
+use listenmux_testkit::legacy::Session;
+
 use super::*;
 
 #[tokio::test]
@@ -90,15 +92,21 @@ async fn unlinking_ends_one_users_link_on_every_process() {
     );
 }
 
-#[tokio::test]
-async fn a_link_without_a_refresh_token_outlasts_a_passing_401() {
+/// Alice's link has no refresh token, and the server refuses it until her account is enabled again.
+async fn with_refused_link(route: &'static str) -> (Setup, User) {
     let setup = Setup::start().await;
     let accounts = &setup.peers.accounts;
     accounts.script(|script| script.gives_refresh_tokens = false);
-    let alice = setup.linked_user("alice", TRACKER).await;
+    let alice = setup.linked_user("alice", route).await;
     accounts.disable("alice");
+    (setup, alice)
+}
+
+#[tokio::test]
+async fn a_link_without_a_refresh_token_outlasts_a_passing_401() {
+    let (setup, alice) = with_refused_link(TRACKER).await;
     alice.offered_link().await;
-    accounts.enable("alice");
+    setup.peers.accounts.enable("alice");
     assert_eq!(alice.account().await, "alice");
 }
 
@@ -130,15 +138,11 @@ async fn an_operator_sees_whose_a_link_is_and_ends_it_on_every_process() {
 
 #[tokio::test]
 async fn a_stream_that_began_during_a_passing_401_hears_the_server_after_it() {
-    let setup = Setup::start().await;
-    let accounts = &setup.peers.accounts;
-    accounts.script(|script| script.gives_refresh_tokens = false);
-    let alice = setup.linked_user("alice", TRACKER).await;
-    accounts.disable("alice");
+    let (setup, alice) = with_refused_link(TRACKER).await;
     assert_eq!(tools(&alice.client()).await, ["connect"]);
     let mut stream = Resumable::listen(&alice.client(), &["tools"]).await;
 
-    accounts.enable("alice");
+    setup.peers.accounts.enable("alice");
     stream.hear(&["tools"]).await;
     assert!(tools(&alice.client()).await.contains(&"whoami".into()));
     assert_eq!(
@@ -146,6 +150,28 @@ async fn a_stream_that_began_during_a_passing_401_hears_the_server_after_it() {
         "alice",
         "the name is the server's again"
     );
+}
+
+#[tokio::test]
+async fn a_legacy_stream_on_a_group_outlasts_a_passing_401_and_a_reload() {
+    let (setup, alice) = with_refused_link(TEAM).await;
+    assert!(
+        tools(&alice.client())
+            .await
+            .contains(&alice.tool("connect"))
+    );
+    let mut stream = Session::open(&alice.client()).await.attach().await;
+    let top = "drain: {window: 200ms}";
+    setup.reload(Settings { top, ..PLAIN }).await;
+
+    setup.peers.accounts.enable("alice");
+    stream.until("tools").await;
+    let server = &setup.peers.tracker.http;
+    eventually("a listen as the user", async || {
+        !server.listens().is_empty()
+    })
+    .await;
+    assert!(tools(&alice.client()).await.contains(&alice.tool("whoami")));
 }
 
 #[tokio::test]
