@@ -114,6 +114,10 @@ impl<R> Merge<R> {
         if self.stage == Stage::Live || self.kind == Kind::Replicas {
             tracked.keep_only(&self.keys.keys().iter().collect());
         }
+        if self.stage == Stage::Live && self.kind == Kind::Replicas {
+            tracked.answer_by = Some(opening::deadline(now, now, self.ack_timeout));
+            self.wake_by(tracked.answer_by);
+        }
         self.parts.insert(id, tracked);
         self.open(now, id, false);
         if self.stage == Stage::Live {

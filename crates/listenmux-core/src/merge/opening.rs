@@ -173,6 +173,10 @@ impl<R> Merge<R> {
         self.keys = honoured.keys.clone();
         self.stage = Stage::Live;
         self.refusal = None;
+        // Before the ack, since a client may call as soon as it has that.
+        let stragglers = self.parts.iter().filter(|(_, part)| part.is_straggler());
+        self.actions
+            .extend(stragglers.map(|(id, _)| Action::Down(*id)));
         self.actions.push_back(Action::Ack(honoured));
 
         let promised: HashSet<&Key> = self.keys.keys().iter().collect();
@@ -180,13 +184,10 @@ impl<R> Merge<R> {
         for (id, part) in &mut self.parts {
             part.keep_only(&promised);
             if part.ack.take().is_none() {
-                absent.push((*id, part.is_being_opened() && !part.has_failed));
+                absent.push(*id);
             }
         }
-        for (id, is_straggler) in absent {
-            if is_straggler {
-                self.actions.push_back(Action::Down(id));
-            }
+        for id in absent {
             self.report_absent(id, Cause::Unreachable);
         }
         // An event that began before the ack holds up the changes behind it, so a hand-over must wait for it too.

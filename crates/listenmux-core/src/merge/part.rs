@@ -62,6 +62,8 @@ pub(super) struct Tracked {
     pub(super) is_expected: bool,
     /// Whether an attempt has failed or been lost.
     pub(super) has_failed: bool,
+    /// For a replica that joined after the merged ack: when it is down, if it is still a straggler.
+    pub(super) answer_by: Option<Time>,
     /// Its ack, until the merged one is made.
     pub(super) ack: Option<Honoured>,
     /// It said that it takes no listens at all.
@@ -80,6 +82,7 @@ impl Tracked {
             phase: Phase::Done,
             is_expected: part.is_expected,
             has_failed: false,
+            answer_by: None,
             ack: None,
             is_mute: false,
             rhythm: part.rhythm,
@@ -97,6 +100,11 @@ impl Tracked {
         matches!(self.phase, Phase::Opening { .. } | Phase::Probing { .. })
     }
 
+    /// Whether it still owes the answer to its first attempt.
+    pub(super) fn is_straggler(&self) -> bool {
+        self.is_being_opened() && !self.has_failed
+    }
+
     pub(super) fn has_uris(&self) -> bool {
         self.keys.keys().iter().any(|key| key.uri().is_some())
     }
@@ -112,6 +120,7 @@ impl Tracked {
 
     pub(super) fn deadline(&self) -> Option<Time> {
         match &self.phase {
+            _ if self.is_straggler() && self.answer_by.is_some() => self.answer_by,
             Phase::Opening { deadline, .. } | Phase::Probing { deadline } => Some(*deadline),
             Phase::Heard(liveness) => liveness.silent_at(self.rhythm),
             Phase::Waiting { retry_at, .. } => Some(*retry_at),

@@ -48,8 +48,17 @@ impl<R> Merge<R> {
                 self.actions.push_back(Action::Rhythm(id, None));
                 self.lost(now, id, Cause::Silent);
             }
+            // The attempt goes on, since the replica may only be slow.
+            _ if part.is_straggler() && part.answer_by.is_some() => {
+                part.answer_by = None;
+                self.actions.push_back(Action::Down(id));
+                self.act_if_due(now, id);
+            }
             _ => {
                 part.timeouts += 1;
+                if self.stage == Stage::Live {
+                    self.actions.push_back(Action::Down(id));
+                }
                 self.retry_later(now, id);
             }
         }

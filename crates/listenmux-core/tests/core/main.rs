@@ -13,6 +13,7 @@ mod events;
 mod gaps;
 mod growth;
 mod hand_over;
+mod merge;
 mod parts;
 mod refusals;
 mod scenario;

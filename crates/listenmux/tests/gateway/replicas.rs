@@ -5,11 +5,12 @@ use serde_json::json;
 
 use crate::support::*;
 
+fn config(settings: &str) -> String {
+    format!("workers: 2\nservers:\n  docs: {{{settings}}}\n")
+}
+
 async fn serve(settings: &str) -> (Gateway, Client) {
-    let gateway = launch()
-        .config(&format!("workers: 2\nservers:\n  docs: {{{settings}}}\n"))
-        .start()
-        .await;
+    let gateway = launch().config(&config(settings)).start().await;
     let client = gateway.client();
     (gateway, client)
 }
@@ -177,4 +178,28 @@ async fn a_replica_that_does_not_acknowledge_gets_no_calls() {
     );
     replicas[1].emit(A);
     stream.expect(A).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_a_reload_adds_gets_calls_only_while_it_may_be_heard() {
+    let replicas = [(); 3].map(|()| Server::start());
+    let urls = replicas.each_ref().map(Server::url);
+    let (gateway, client) = serve(&format!("endpoints: {}", json!(urls[1..]))).await;
+    let mut stream = client.listen(&[A, SENTINEL]).await;
+
+    replicas[0].hold("subscriptions/listen");
+    gateway.reload(&config(&format!("endpoints: {}", json!(urls))));
+    gateway.logged("an endpoint is down").await;
+    assert_eq!(
+        shares(&replicas, &client, "tools/call", "search", 6).await,
+        [0, 3, 3]
+    );
+
+    replicas[0].release();
+    gateway.logged("an endpoint is up again").await;
+    stream.hear_all().await;
+    assert_eq!(
+        shares(&replicas, &client, "tools/call", "search", 6).await,
+        [2, 2, 2]
+    );
 }
