@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use crate::audit::Check;
 use crate::checker::Checker;
+use crate::key_source::is_same_issuer;
 use crate::principal::{Digest, Principal, Registered, Token, sha256};
 use crate::standing::{Queue, Standing};
 use crate::token_kind::{check_is_access_token, is_access_label};
@@ -240,11 +241,7 @@ impl Introspector {
             return Err(Check::TokenType);
         }
         match (claims["iss"].as_str(), &self.checker.issuer) {
-            (Some(named), Some(meant))
-                if named.trim_end_matches('/') != meant.trim_end_matches('/') =>
-            {
-                Err(Check::Issuer)
-            }
+            (Some(named), Some(meant)) if !is_same_issuer(named, meant) => Err(Check::Issuer),
             _ => Ok(()),
         }
     }

@@ -160,6 +160,11 @@ pub fn places_of_metadata(issuer: &Uri) -> Vec<Uri> {
     paths.into_iter().filter_map(at_issuer).collect()
 }
 
+/// Providers and configs differ on the slash at the end.
+pub fn is_same_issuer(one: &str, other: &str) -> bool {
+    one.trim_end_matches('/') == other.trim_end_matches('/')
+}
+
 /// A host with several tenants may answer with another's metadata, whose keys must not sign for this one.
 fn jwks_uri(metadata: &[u8], issuer: &Uri) -> Result<Uri, FetchError> {
     let metadata =

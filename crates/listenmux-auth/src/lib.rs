@@ -29,7 +29,7 @@ pub use audit::{Arguments, Attempt, Audit, Check, Denial};
 pub use authenticator::Authenticator;
 pub use glob::{Glob, matches_none};
 pub use jwks::KeysReport;
-pub use key_source::places_of_metadata;
+pub use key_source::{is_same_issuer, places_of_metadata};
 pub use login::{Claims, LoginTokens};
 pub use narrow::Narrowing;
 pub use principal::{Principal, Remembered};

@@ -50,8 +50,18 @@ impl Default for ServerCatalog {
 }
 
 impl ServerCatalog {
-    /// Reads a list up to a cursor that repeats, on the server's account. `params` go with the request for each page.
-    pub async fn fetch(
+    /// Reads a list up to a cursor that repeats, on the server's account.
+    pub fn fetch(
+        &self,
+        server: &(impl Calls + ?Sized),
+        credential: &Credential,
+        catalog: Catalog,
+    ) -> impl Future<Output = Result<Listing, Fault>> {
+        self.fetch_with(server, credential, catalog, Object::default())
+    }
+
+    /// The same, with `params` in the request for each page.
+    pub async fn fetch_with(
         &self,
         server: &(impl Calls + ?Sized),
         credential: &Credential,
@@ -102,10 +112,7 @@ impl ServerCatalog {
     ) -> Result<Vec<Listing>, Fault> {
         let mut listings = Vec::new();
         for catalog in Catalog::of_list(list) {
-            listings.push(
-                self.fetch(server, credential, catalog, Object::default())
-                    .await?,
-            );
+            listings.push(self.fetch(server, credential, catalog).await?);
         }
         Ok(listings)
     }

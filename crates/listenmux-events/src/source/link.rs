@@ -94,10 +94,7 @@ impl Link {
 
     async fn event_type(&self) -> Result<Object, Stop> {
         let (server, nobody) = (self.server(), Credential::default());
-        let fetching =
-            self.origin
-                .catalog
-                .fetch(&server, &nobody, Catalog::Events, Object::default());
+        let fetching = self.origin.catalog.fetch(&server, &nobody, Catalog::Events);
         let listing = in_time(fetching)
             .await
             .map_err(|fault| Stop::of(fault, &None))?;

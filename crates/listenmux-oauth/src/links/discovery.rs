@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, Request, Uri};
-use listenmux_auth::places_of_metadata;
+use listenmux_auth::{is_same_issuer, places_of_metadata};
 use listenmux_call::rpc;
 use listenmux_config::{ClientTls, HttpBackend};
 use listenmux_http::client::public::is_public;
@@ -18,7 +18,7 @@ use url::{Position, Url};
 
 use super::challenge::Challenge;
 use crate::failure::Failure;
-use crate::provider::{Metadata, is_same_issuer};
+use crate::provider::Metadata;
 use crate::web::{Web, built, host_of};
 
 /// RFC 9728.

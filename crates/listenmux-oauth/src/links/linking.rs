@@ -17,7 +17,7 @@ use crate::digest;
 use crate::failure::Failure;
 use crate::fields::Fields;
 use crate::journal::Step;
-use crate::provider::{AuthorizationRequest, Awaited, Metadata, Registration, TokenEndpoint};
+use crate::provider::{AuthorizationRequest, Awaited, Metadata, Registration};
 use crate::vault::Table;
 use crate::web::built;
 
@@ -270,17 +270,7 @@ impl LinkedServer {
             ));
         }
         let (code, asked_at) = (awaited.code_in(response)?, clock::unix());
-        let (web, registration) = (
-            self.site.beyond(terms.is_public),
-            self.registration_for(&terms),
-        );
-        let endpoint = TokenEndpoint {
-            web: &web,
-            url: &terms.token_endpoint,
-            registration: &registration,
-            resource: Some(&terms.resource),
-        };
-        let redeemed = endpoint.redeem(code, &awaited).await;
+        let redeemed = self.token_endpoint(&terms).redeem(code, &awaited).await;
         if redeemed
             .as_ref()
             .is_err_and(|failure| failure.providers_code == Some("invalid_client"))
@@ -322,17 +312,7 @@ impl LinkedServer {
         };
         self.shared.journal.worked(&self.name, Step::Unlink);
         if let Some((url, token)) = terms.revocation_endpoint.as_ref().zip(refresh_token) {
-            let (web, registration) = (
-                self.site.beyond(terms.is_public),
-                self.registration_for(&terms),
-            );
-            let endpoint = TokenEndpoint {
-                web: &web,
-                url: &terms.token_endpoint,
-                registration: &registration,
-                resource: None,
-            };
-            endpoint.revoke(url, token).await;
+            self.token_endpoint(&terms).revoke(url, token).await;
         }
         Ok(())
     }

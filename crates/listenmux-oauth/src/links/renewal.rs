@@ -15,7 +15,6 @@ use super::link::{Link, TABLE};
 use super::server::{Account, LinkedServer, Manner, wanting_link};
 use crate::failure::{Failure, Outcome};
 use crate::journal::Step;
-use crate::provider::TokenEndpoint;
 
 struct Renewals(Arc<LinkedServer>);
 
@@ -130,16 +129,7 @@ impl LinkedServer {
             ));
         };
         let (terms, asked_at) = (&link.terms, clock::unix());
-        let (web, registration) = (
-            self.site.beyond(terms.is_public),
-            self.registration_for(terms),
-        );
-        let endpoint = TokenEndpoint {
-            web: &web,
-            url: &terms.token_endpoint,
-            registration: &registration,
-            resource: Some(&terms.resource),
-        };
+        let endpoint = self.token_endpoint(terms);
         let tokens = endpoint.refresh(refresh_token).await.map_err(|failure| {
             match failure.providers_code {
                 // Only a new link registers again. A configured client is the operator's to mend.

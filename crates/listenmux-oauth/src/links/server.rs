@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Uri};
+use listenmux_auth::is_same_issuer;
 use listenmux_call::{AccountName, Credential, Fault, Refusal};
 use listenmux_config::{HttpBackend, UserOauth};
 use listenmux_runtime::clock;
@@ -17,7 +18,7 @@ use super::link::{Link, TABLE, Terms};
 use crate::digest;
 use crate::failure::Failure;
 use crate::news::Item;
-use crate::provider::{Registration, is_same_issuer};
+use crate::provider::{Registration, TokenEndpoint};
 use crate::shared::Shared;
 
 /// The one user of a gateway without `auth`, and of a command.
@@ -216,8 +217,17 @@ impl LinkedServer {
             .is_some_and(|id| id.text == terms.registration.id && self.allows_issuer_of(terms))
     }
 
+    pub(super) fn token_endpoint<'a>(&self, terms: &'a Terms) -> TokenEndpoint<'a> {
+        TokenEndpoint {
+            web: self.site.beyond(terms.is_public),
+            url: &terms.token_endpoint,
+            registration: self.registration_for(terms),
+            resource: Some(&terms.resource),
+        }
+    }
+
     /// A configured client has the secret of today's config.
-    pub(super) fn registration_for(&self, terms: &Terms) -> Registration {
+    fn registration_for(&self, terms: &Terms) -> Registration {
         let configured = self
             .config
             .client_secret

@@ -166,15 +166,11 @@ impl Issuer {
         }
     }
 
-    fn endpoint<'a>(
-        &'a self,
-        metadata: &'a Metadata,
-        registration: &'a Registration,
-    ) -> TokenEndpoint<'a> {
+    fn token_endpoint<'a>(&self, metadata: &'a Metadata) -> TokenEndpoint<'a> {
         TokenEndpoint {
-            web: &self.web,
+            web: self.web.clone(),
             url: &metadata.token_endpoint,
-            registration,
+            registration: self.registration(metadata),
             resource: None,
         }
     }
@@ -235,11 +231,7 @@ impl Issuer {
                 "the gateway has had another provider since this login began",
             ));
         }
-        let registration = self.registration(&metadata);
-        let tokens = self
-            .endpoint(&metadata, &registration)
-            .redeem(code, awaited)
-            .await?;
+        let tokens = self.token_endpoint(&metadata).redeem(code, awaited).await?;
         let id_claims = self.claims_in(&tokens).await?;
         let id_claims =
             id_claims.ok_or_else(|| Failure::provider_down("the provider gave no ID token"))?;
@@ -320,9 +312,8 @@ impl Issuer {
             return Ok(None);
         };
         let metadata = self.metadata().await?;
-        let registration = self.registration(&metadata);
         let tokens = self
-            .endpoint(&metadata, &registration)
+            .token_endpoint(&metadata)
             .refresh(refresh_token)
             .await?;
         session.take_tokens(&tokens);

@@ -1,6 +1,7 @@
 //! What an authorization server says of itself (RFC 8414, and OpenID Connect Discovery).
 
 use http::Uri;
+use listenmux_auth::is_same_issuer;
 use listenmux_config::ClientAuth;
 use serde::Deserialize;
 use url::Url;
@@ -25,10 +26,6 @@ pub(crate) struct Metadata {
 
 fn lists(list: Option<&Vec<String>>, wanted: &str) -> bool {
     list.into_iter().flatten().any(|item| item == wanted)
-}
-
-pub(crate) fn is_same_issuer(one: &str, other: &str) -> bool {
-    one.trim_end_matches('/') == other.trim_end_matches('/')
 }
 
 impl Metadata {

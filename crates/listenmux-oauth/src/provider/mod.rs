@@ -5,5 +5,5 @@ mod metadata;
 mod tokens;
 
 pub(crate) use self::authorization::{AuthorizationRequest, Awaited};
-pub(crate) use self::metadata::{Metadata, is_same_issuer};
+pub(crate) use self::metadata::Metadata;
 pub(crate) use self::tokens::{Registration, TokenEndpoint, Tokens};

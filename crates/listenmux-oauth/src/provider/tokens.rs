@@ -131,9 +131,9 @@ type Client = oauth2::Client<
 >;
 
 pub(crate) struct TokenEndpoint<'a> {
-    pub(crate) web: &'a Web,
+    pub(crate) web: Web,
     pub(crate) url: &'a Url,
-    pub(crate) registration: &'a Registration,
+    pub(crate) registration: Registration,
     /// What the tokens are for (RFC 8707).
     pub(crate) resource: Option<&'a str>,
 }
@@ -175,7 +175,7 @@ impl TokenEndpoint<'_> {
         if let Some(resource) = self.resource {
             request = request.add_extra_param("resource", resource);
         }
-        request.request_async(self.web).await.map_err(failure_in)
+        request.request_async(&self.web).await.map_err(failure_in)
     }
 
     pub(crate) async fn refresh(&self, token: &str) -> Result<Tokens, Failure> {
@@ -184,7 +184,7 @@ impl TokenEndpoint<'_> {
         if let Some(resource) = self.resource {
             request = request.add_extra_param("resource", resource);
         }
-        request.request_async(self.web).await.map_err(failure_in)
+        request.request_async(&self.web).await.map_err(failure_in)
     }
 
     /// A courtesy, since the gateway has forgotten the token already. RFC 7009 allows it only over TLS.
@@ -193,7 +193,7 @@ impl TokenEndpoint<'_> {
             .client()
             .set_revocation_url(RevocationUrl::from_url(endpoint.clone()));
         if let Ok(request) = client.revoke_token(RefreshToken::new(refresh_token).into()) {
-            let _ = request.request_async(self.web).await;
+            let _ = request.request_async(&self.web).await;
         }
     }
 }

@@ -144,7 +144,9 @@ impl StandIns {
         params: Object,
     ) -> Option<Result<(Items, Hints), Refusal>> {
         let key = reached(member.name(), credential);
-        let fetching = member.catalog().fetch(member, credential, catalog, params);
+        let fetching = member
+            .catalog()
+            .fetch_with(member, credential, catalog, params);
         let listing = listenmux_runtime::timeout(LATE_DEADLINE, fetching)
             .await
             .ok()?;

@@ -19,7 +19,7 @@ const SUMMARY_BYTES: usize = 80;
 pub async fn run(url: &str, headers: &HeaderArgs, out: &mut impl Write) -> anyhow::Result<()> {
     let (server, nobody) = (headers.server_at(url, TIMEOUT)?, Credential::default());
     let catalog = ServerCatalog::default();
-    let listing = catalog.fetch(&*server, &nobody, Catalog::Tools, Object::default());
+    let listing = catalog.fetch(&*server, &nobody, Catalog::Tools);
     let listing = listing.await.map_err(explain)?;
     let lines: String = listing.objects().map(|tool| line_for(&tool)).collect();
     match out.write_all(lines.as_bytes()) {

@@ -37,12 +37,7 @@ async fn call_with_headers(routed: Box<RoutedCall>, next: Next) -> Result<Answer
         return Err(refusal.into());
     }
 
-    let listing = catalog.fetch(
-        &*server.upstream,
-        &call.credential,
-        Catalog::Tools,
-        Object::default(),
-    );
+    let listing = catalog.fetch(&*server.upstream, &call.credential, Catalog::Tools);
     let schema = catalog
         .tools
         .learn_schema(&call.credential, &tool, &listing.await?);

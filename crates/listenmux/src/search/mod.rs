@@ -21,7 +21,6 @@ use listenmux_http::client::BadOrigin;
 use listenmux_hub::Audience;
 use listenmux_runtime::{Recent, fingerprint, timeout};
 use listenmux_upstream::Upstream;
-use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Key, List};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -217,12 +216,7 @@ impl Indexes {
         let (version, began_at) = (self.version(entry, credential), Instant::now());
         let listing = self
             .catalog
-            .fetch(
-                &*self.upstream,
-                credential,
-                Catalog::Tools,
-                Object::default(),
-            )
+            .fetch(&*self.upstream, credential, Catalog::Tools)
             .await?;
         let last = entry
             .fetched

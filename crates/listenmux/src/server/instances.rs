@@ -90,41 +90,33 @@ impl Server {
             None if shown.size() > 0 => caller_id(&shown.to_bytes()),
             None => ANONYMOUS_ID.into(),
         };
-        self.with_instances_named(members, credential, owner, &id)
-    }
-
-    fn with_instances_named(
-        &self,
-        members: &[Arc<Self>],
-        mut credential: Credential,
-        owner: Owner,
-        caller_id: &dyn Fn() -> Arc<str>,
-    ) -> Credential {
-        if self.config.group().is_none() {
-            let instance = (self.instances.as_ref())
-                .and_then(|all| all.instance_of(owner, &credential, caller_id));
-            return credential.with_instance(instance);
-        }
-        let is_member = |name: &str| {
-            self.naming
-                .iter()
-                .any(|naming| naming.members.contains(name))
+        let with_instance_of = |server: &Self, credential: Credential| {
+            let instances = server.instances.as_ref();
+            let instance = instances.and_then(|all| all.instance_of(owner, &credential, &id));
+            credential.with_instance(instance)
         };
-        let former = Vec::from_iter(
-            credential
-                .member_names()
-                .filter(|name| !is_member(name))
-                .cloned(),
-        );
-        for name in former {
-            credential = credential.with_member(&name, Credential::default());
+        if self.config.group().is_none() {
+            return with_instance_of(self, credential);
         }
+        let mut credential = self.without_former_members(credential);
         for member in members {
             let before = credential.of_member(&member.name);
-            let after = member.with_instances_named(&[], before.clone(), owner, caller_id);
+            let after = with_instance_of(member, before.clone());
             if after != before {
                 credential = credential.with_member(&member.name, after);
             }
+        }
+        credential
+    }
+
+    fn without_former_members(&self, mut credential: Credential) -> Credential {
+        let is_member = |name: &str| {
+            let naming = self.naming.as_ref();
+            naming.is_some_and(|naming| naming.members.contains(name))
+        };
+        let former = credential.member_names().filter(|name| !is_member(name));
+        for name in Vec::from_iter(former.cloned()) {
+            credential = credential.with_member(&name, Credential::default());
         }
         credential
     }

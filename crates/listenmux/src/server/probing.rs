@@ -9,7 +9,6 @@ use listenmux_config::{Config, HttpBackend};
 use listenmux_core::Time;
 use listenmux_runtime::{Tally, clock};
 use listenmux_upstream::health::Finding;
-use listenmux_wire::json::Object;
 use listenmux_wire::{Catalog, Era};
 use tokio::time::timeout;
 
@@ -103,9 +102,7 @@ impl Server {
     /// Fetches a catalog as the gateway itself.
     pub async fn list(&self, catalog: Catalog) -> Result<Listing, Fault> {
         let (upstream, nobody) = (&*self.upstream, Credential::default());
-        let fetching = self
-            .catalog
-            .fetch(upstream, &nobody, catalog, Object::default());
+        let fetching = self.catalog.fetch(upstream, &nobody, catalog);
         fetching.await
     }
 

@@ -46,12 +46,7 @@ impl Server {
     ) -> Result<Vec<Tool>, Fault> {
         let listing = self
             .catalog
-            .fetch(
-                &*self.upstream,
-                credential,
-                Catalog::Tools,
-                Object::default(),
-            )
+            .fetch(&*self.upstream, credential, Catalog::Tools)
             .await?;
         let mut tools = Vec::from_iter(listing.objects().filter_map(|item| Tool::of(&item)));
         tools.retain(|tool| !self.is_stand_in(tool));

@@ -97,9 +97,7 @@ impl EventWatcher {
 
     async fn open(&self, server: &dyn Calls) -> Result<Reader, Fault> {
         let (catalog, nobody) = (ServerCatalog::default(), Credential::default());
-        let listing = catalog
-            .fetch(server, &nobody, Catalog::Events, Object::default())
-            .await?;
+        let listing = catalog.fetch(server, &nobody, Catalog::Events).await?;
         let event_type = listing
             .objects()
             .find(|item| item.string("name").as_deref() == Some(&self.name));
