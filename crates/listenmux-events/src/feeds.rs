@@ -235,6 +235,12 @@ impl Feeds {
         });
     }
 
+    /// Those whose feeds are their own, since they may have an instance of the server.
+    pub fn owners(&self) -> Vec<Owner> {
+        let table = self.table.lock();
+        Vec::from_iter(table.by_key.keys().filter_map(|key| key.scope.owner()))
+    }
+
     /// Ends every feed. Its subscribers may come back with their cursors.
     pub fn end(&self) {
         let mut table = self.table.lock();

@@ -39,6 +39,10 @@ impl Scope {
         self.credential.size()
     }
 
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        self.owner
+    }
+
     pub(crate) fn identifies_caller(&self) -> bool {
         self.credential.identifies_caller()
     }
@@ -83,7 +87,7 @@ impl Origin {
             credential.instance(),
         ) {
             (Some((all, owner)), None) => {
-                let instance = all.instance_of(owner, &credential, &Arc::default);
+                let instance = all.instance_of(owner, &credential, &|| None);
                 credential.with_instance(instance)
             }
             _ => credential,

@@ -3,7 +3,8 @@
 //! A stdio server for the tests, which steer it through its tools. It appends every message that it reads to the file
 //! `journal` in its directory. As a legacy server it refuses a second `initialize`.
 //!
-//! The quirks are `noisy`, `modest` (it declares no `listChanged`), `ignores-probe`, `ignores-ping`, `dies-of-probe`, and `gated`, which answers nothing after the probe until
+//! The quirks are `noisy`, `modest` (it declares no `listChanged`), `ignores-probe`, `ignores-ping`, `dies-of-probe`,
+//! `polled` (it has the event `rare`, to be polled each hour), and `gated`, which answers nothing after the probe until
 //! the file `gate` exists. If the file `fatal` names a method, the next such request removes it and ends the process.
 
 #![allow(
@@ -99,8 +100,11 @@ impl Child {
     fn take(&mut self, message: Value) {
         let params = &message["params"];
         let uri = params["uri"].as_str().unwrap_or_default();
-        let capabilities =
+        let mut capabilities =
             json!({"tools": {"listChanged": !has("modest")}, "resources": {"subscribe": true}});
+        if has("polled") {
+            capabilities["extensions"] = json!({"io.modelcontextprotocol/events": {}});
+        }
         let result = match (
             message["method"].as_str().unwrap_or_default(),
             self.is_modern,
@@ -158,6 +162,10 @@ impl Child {
                 self.subscriptions.remove(uri);
                 json!({})
             }
+            ("events/list", true) => {
+                json!({"events": [{"name": "rare", "delivery": ["poll"], "inputSchema": {"type": "object"}}]})
+            }
+            ("events/poll", true) => json!({"events": [], "cursor": "0", "nextPollMs": 3_600_000}),
             ("tools/list", _) => json!({"tools": self.tools}),
             ("tools/call", _) if params["name"] == "hold" => {
                 progress(&message);

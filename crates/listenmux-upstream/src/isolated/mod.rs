@@ -134,11 +134,13 @@ impl Isolated {
     }
 
     /// The instance that is to answer an owner's lists and listens just now. `None` stands for the spare.
+    ///
+    /// Only who has seen the caller can give its `${caller.id}`. Without one, no child that needs it is started.
     pub fn instance_of(
         &self,
         owner: Owner,
         credential: &Credential,
-        caller_id: &dyn Fn() -> Arc<str>,
+        caller_id: &dyn Fn() -> Option<Arc<str>>,
     ) -> Option<InstanceName> {
         let key = self.key_of(owner)?;
         let has_no_spare = self.spare().is_none();
@@ -146,7 +148,7 @@ impl Isolated {
         let has_own = || self.has_any.load(SeqCst) && self.table.lock().by_key.contains_key(&key);
         (has_no_spare || differs_by_caller || has_own()).then(|| InstanceName {
             key,
-            caller_id: has_no_spare.then(caller_id),
+            caller_id: has_no_spare.then(caller_id).flatten(),
             capabilities: None,
         })
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use http::StatusCode;
-use listenmux_call::{InstanceName, Refusal};
+use listenmux_call::{InstanceName, Owner, Refusal};
 use listenmux_core::budget::{Account, Kind};
 use listenmux_wire::json::Object;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -33,6 +33,9 @@ const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(5);
 pub trait Listeners: Send + Sync {
     /// The keys of the instances that some stream is to hear.
     fn wanted_instances(&self) -> HashSet<u64>;
+
+    /// Those who have a subscription to events. Between two polls of the server, nothing else uses their instances.
+    fn subscribed_owners(&self) -> Vec<Owner>;
 
     /// The streams of the instance's owner must hear it from now on, and no longer the spare.
     fn instance_started(&self, key: u64);
@@ -110,8 +113,13 @@ impl Isolated {
     }
 
     fn wanted_instances(&self) -> HashSet<u64> {
-        let listeners = self.listeners.get();
-        listeners.map_or_else(HashSet::new, |listeners| listeners.wanted_instances())
+        let Some(listeners) = self.listeners.get() else {
+            return HashSet::new();
+        };
+        let mut wanted = listeners.wanted_instances();
+        let subscribed = listeners.subscribed_owners().into_iter();
+        wanted.extend(subscribed.filter_map(|owner| self.key_of(owner)));
+        wanted
     }
 
     fn make_way(&self, table: &mut Table) -> Result<(), Refusal> {
@@ -147,7 +155,7 @@ impl Isolated {
             }
             InstanceKind::Children { backend, spare } => (backend, spare.is_some()),
         };
-        // A listen from before a reload, which must not give its user the files of `anonymous`. Its streams are moving.
+        // A listen or a feed from before a reload, which must not give its user the files of `anonymous`. Its clients are moving.
         if !has_spare && name.key != ANONYMOUS && name.caller_id.is_none() {
             let problem = format!("server {} has changed: try again", self.context.name);
             return Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, problem));

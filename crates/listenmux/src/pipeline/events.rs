@@ -4,6 +4,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use listenmux_call::{Answer, Call, Fault, Refusal, answer};
 use listenmux_events::Webhooks;
+use listenmux_wire::events::ChangeEvent;
 use listenmux_wire::{Catalog, Era, Method, Request, RpcError, code};
 use serde_json::value::RawValue;
 
@@ -87,8 +88,10 @@ fn batch_evades_policy(client: &Client, batch: &Request) -> bool {
 fn is_for_server(Client { caller, .. }: &Client, request: &Request) -> bool {
     let source = || caller.server.source_of_event(&request.name()?);
     is_of_webhooks(request)
-        && source().is_some_and(|(server, _)| {
-            webhooks::sender_for(caller, server) == webhooks::Sender::Server
+        && source().is_some_and(|(server, name)| {
+            let is_gateways =
+                server.config.has_change_events && ChangeEvent::named(&name).is_some();
+            !is_gateways && webhooks::sender_for(caller, server) == webhooks::Sender::Server
         })
 }
 

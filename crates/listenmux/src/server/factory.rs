@@ -89,18 +89,19 @@ impl Factory {
                 .audience(name.clone(), settings, StreamMetrics::default())
         };
         let audience = kept(before, |it| &it.audience, new_audience);
-        if let Some(instances) = &instances {
-            instances.set_listeners(Streams {
-                audience: Arc::downgrade(&audience),
-                hubs: self.hubs,
-            });
-        }
         let new_feeds = || {
             let reached = (upstream.clone(), instances.clone());
             let origin = origin(reached, &context, &catalog, &audience, config);
             Feeds::new(name.clone(), self.events, origin)
         };
         let feeds = kept(before, |it| &it.feeds, new_feeds);
+        if let Some(instances) = &instances {
+            instances.set_listeners(Streams {
+                audience: Arc::downgrade(&audience),
+                feeds: Arc::downgrade(&feeds),
+                hubs: self.hubs,
+            });
+        }
         let (counts, last_seen) = (metrics.cache.clone(), context.last_seen.clone());
         let (mode, store) = (server.cache_mode, self.store);
         let naming = server.group().map(|group| Arc::new(Naming::new(group)));

@@ -6,6 +6,8 @@ use std::sync::{Arc, Weak};
 use aws_lc_rs::digest::{SHA256, digest};
 use listenmux_auth::Principal;
 use listenmux_call::{Credential, Owner};
+use listenmux_config::Backend;
+use listenmux_events::Feeds;
 use listenmux_hub::{Audience, Hubs};
 use listenmux_upstream::isolated::{ANONYMOUS_ID, Isolated, Listeners, note_subject};
 use listenmux_wire::{Method, Request};
@@ -27,6 +29,11 @@ impl Server {
     ) -> impl Iterator<Item = &'a Arc<Isolated>> {
         let of_members = members.iter().flat_map(|member| &member.instances);
         self.instances.iter().chain(of_members)
+    }
+
+    /// Whether it is a child with `${caller.id}`.
+    pub(super) fn names_caller(&self) -> bool {
+        matches!(&self.config.backend, Backend::Child(child) if child.names_caller())
     }
 
     /// Whether some of the owner's calls run on an instance that nobody else uses.
@@ -92,7 +99,8 @@ impl Server {
         };
         let with_instance_of = |server: &Self, credential: Credential| {
             let instances = server.instances.as_ref();
-            let instance = instances.and_then(|all| all.instance_of(owner, &credential, &id));
+            let instance =
+                instances.and_then(|all| all.instance_of(owner, &credential, &|| Some(id())));
             credential.with_instance(instance)
         };
         if self.config.group().is_none() {
@@ -133,6 +141,7 @@ impl Server {
 /// A group's streams count too, since the group listens to its members as their client.
 pub(super) struct Streams {
     pub(super) audience: Weak<Audience>,
+    pub(super) feeds: Weak<Feeds>,
     pub(super) hubs: &'static Hubs,
 }
 
@@ -140,6 +149,11 @@ impl Listeners for Streams {
     fn wanted_instances(&self) -> HashSet<u64> {
         let audience = self.audience.upgrade();
         audience.map_or_else(HashSet::new, |audience| audience.wanted_instances())
+    }
+
+    fn subscribed_owners(&self) -> Vec<Owner> {
+        let feeds = self.feeds.upgrade();
+        feeds.map_or_else(Vec::new, |feeds| feeds.owners())
     }
 
     fn instance_started(&self, key: u64) {

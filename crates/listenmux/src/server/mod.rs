@@ -302,8 +302,9 @@ impl Server {
             &self.audience,
             config,
         ));
-        // A ring has its events as the patterns of their time left them.
+        // A feed's scope has a `${caller.id}` only if one was needed, and its ring has events as the patterns of their time left them.
         if self.sharing != before.sharing
+            || self.names_caller() != before.names_caller()
             || self.config.redact != before.config.redact
             || self.config.has_change_events != before.config.has_change_events
         {

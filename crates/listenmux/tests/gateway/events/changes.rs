@@ -62,6 +62,19 @@ async fn a_server_keeps_its_own_events_beside_them() {
 }
 
 #[tokio::test]
+async fn a_server_is_never_asked_for_their_webhooks() {
+    // Its one user reaches a server's own webhooks.
+    let group = "groups: {team: {servers: [docs]}}";
+    let (server, _gateway, client) = start("change_events: true", group).await;
+    for (route, prefix) in [("/mcp/docs", ""), ("/mcp/team", "docs__")] {
+        let name = format!("{prefix}{TOOLS_CHANGED}");
+        let mut subscriber = Subscriber::new(Mode::Webhook, &client.at(route), &name, json!({}));
+        assert_eq!(subscriber.refusal().await, (200, UNSUPPORTED));
+    }
+    assert!(server.requests_for("events/subscribe").is_empty());
+}
+
+#[tokio::test]
 async fn a_modern_servers_changes_wake_every_mode() {
     let (server, _gateway, alice) = start_changing("", "").await;
     assert_changes_wake(&alice, |key| server.emit(key)).await;
