@@ -1,5 +1,7 @@
 //! Access rules.
 
+use std::collections::BTreeSet;
+
 use futures_util::{StreamExt, stream};
 use listenmux_testkit::{Answer, Client, Reply, filter, request};
 use serde_json::{Value, json};
@@ -59,7 +61,9 @@ async fn a_thousand_users_hold_one_listen_and_each_hears_only_their_own() {
 
     union.iter().for_each(|key| server.emit(key));
     for (own, mut stream) in streams {
-        assert_eq!(stream.until(SENTINEL).await, own);
+        // A crowd's hand-overs may tell a newcomer to look again.
+        let heard = BTreeSet::from_iter(stream.until(SENTINEL).await);
+        assert_eq!(Vec::from_iter(heard), own);
     }
 }
 

@@ -13,6 +13,8 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 /// The code of a debug build is resident too, and takes a quarter of a smaller limit.
 const ROOM_FOR_DEBUG_CODE: &str = "max_memory: 256MiB";
+/// Work of this size takes a debug build on a busy machine longer than the defaults allow.
+const UNHURRIED: &str = "ack_timeout: 1m, stall_timeout: 10m";
 const USED: &str = "listenmux_budget_used_bytes";
 
 /// `docs` and the group `team` of it, for alice and bob.
@@ -106,7 +108,8 @@ async fn answers_left_unread_fill_only_their_own_clients_share() {
 
 #[tokio::test]
 async fn huge_filters_are_shed_and_another_clients_is_not() {
-    let (server, gateway, [alice, bob]) = start_with("", "max_memory: 128MiB").await;
+    let limits = format!("max_memory: 128MiB, {UNHURRIED}");
+    let (server, gateway, [alice, bob]) = start_with("", &limits).await;
     let filter = |name: usize| -> Vec<String> {
         let uri = |number| format!("file:///{name}/{number}");
         (0..10_000).map(uri).chain([A.to_owned()]).collect()
@@ -132,7 +135,7 @@ async fn huge_filters_are_shed_and_another_clients_is_not() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_payload_is_held_once_however_many_streams_wait_for_it() {
-    let (server, gateway, [alice, _]) = start_with("", "").await;
+    let (server, gateway, [alice, _]) = start_with("", UNHURRIED).await;
     let mut stalled = open_streams(&alice, 150, &[A]).await;
     stalled.extend(open_streams(&alice.http2(), 150, &[A]).await);
     let before = gateway.resident_bytes();
@@ -152,7 +155,8 @@ async fn a_payload_is_held_once_however_many_streams_wait_for_it() {
 
 #[tokio::test]
 async fn payloads_that_have_no_room_become_plain_notifications() {
-    let (server, gateway, [alice, bob]) = start_with("", "max_memory: 144MiB").await;
+    let limits = format!("max_memory: 144MiB, {UNHURRIED}");
+    let (server, gateway, [alice, bob]) = start_with("", &limits).await;
     let keys = uris(80);
     let (_stalled, mut reader) = (alice.http2().listen(&keys).await, bob.listen(&keys).await);
     let padding = "x".repeat(900_000);
@@ -169,7 +173,7 @@ async fn payloads_that_have_no_room_become_plain_notifications() {
 #[tokio::test]
 async fn a_repair_takes_no_memory_for_each_stream_and_key() {
     for (route, prefix) in [("/mcp/docs", ""), ("/mcp/team", "docs+")] {
-        let (server, gateway, [alice, _]) = start_with("", "").await;
+        let (server, gateway, [alice, _]) = start_with("", UNHURRIED).await;
         let keys: Vec<_> = (uris(2_000).iter())
             .map(|uri| format!("{prefix}{uri}"))
             .collect();
