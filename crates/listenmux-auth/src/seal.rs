@@ -156,6 +156,12 @@ impl Seal {
         self.has_key(|key| key.mark == mark)
     }
 
+    /// The marks of the keys that others may have too. They change when a key comes or goes.
+    pub fn marks(&self) -> Vec<String> {
+        let adopted = self.generated.adopted.load();
+        Vec::from_iter(self.lasting_keys(&adopted).map(|key| key.mark.clone()))
+    }
+
     /// Puts the state's keys ahead of those that were adopted before, which stay accepted.
     pub fn adopt(&self, stored: &[KeyBytes]) {
         self.generated.adopted.rcu(|before| {

@@ -35,6 +35,8 @@ pub struct Lineage {
     /// The number of the newest token.
     pub generation: u64,
     pub rotated_at: Duration,
+    /// No answer with the newest token is known to have left, so its client may well have only the one before.
+    pub is_undelivered: bool,
     /// When the provider last vouched for the user.
     pub confirmed_at: Duration,
 }
@@ -55,6 +57,7 @@ impl Lineage {
             // A later one is genuine too, and shows that the state has lost a write.
             None | Some(0) => Verdict::Rotate,
             Some(1) if now <= self.rotated_at + GRACE => Verdict::Repeat,
+            Some(1) if self.is_undelivered => Verdict::Rotate,
             Some(_) => Verdict::Reused,
         }
     }
@@ -65,8 +68,22 @@ impl Lineage {
         (now <= confirmed_at + LONGEST_OUTAGE).then_some(Self {
             generation: presented.saturating_add(1),
             rotated_at: now,
+            is_undelivered: true,
             confirmed_at,
         })
+    }
+
+    /// The line once its newest token has been given out. The grace begins at the first time.
+    pub fn delivered(self, now: Duration) -> Self {
+        Self {
+            rotated_at: if self.is_undelivered {
+                now
+            } else {
+                self.rotated_at
+            },
+            is_undelivered: false,
+            ..self
+        }
     }
 }
 
@@ -78,6 +95,7 @@ mod tests {
     const FIRST: Lineage = Lineage {
         generation: 1,
         rotated_at: Duration::ZERO,
+        is_undelivered: false,
         confirmed_at: Duration::ZERO,
     };
 
@@ -88,7 +106,8 @@ mod tests {
             .rotated(1, true, SECOND)
             .unwrap()
             .rotated(2, true, now)
-            .unwrap();
+            .unwrap()
+            .delivered(now);
         let verdicts = |now| [1, 2, 3, 4].map(|presented| third.judge(presented, now));
         use Verdict::*;
         assert_eq!(verdicts(now + GRACE), [Reused, Repeat, Rotate, Rotate]);
@@ -96,6 +115,20 @@ mod tests {
             verdicts(now + GRACE + SECOND),
             [Reused, Reused, Rotate, Rotate]
         );
+    }
+
+    #[test]
+    fn a_token_is_replaced_only_once_its_successor_has_been_given_out() {
+        let undelivered = FIRST.rotated(1, true, SECOND).unwrap();
+        let later = 3600 * SECOND;
+        assert_eq!(undelivered.judge(1, 2 * SECOND), Verdict::Repeat);
+        assert_eq!(undelivered.judge(1, later), Verdict::Rotate);
+        assert_eq!(undelivered.judge(0, later), Verdict::Reused);
+        assert_eq!(undelivered.rotated(1, true, later).unwrap().generation, 2);
+
+        let twice = undelivered.delivered(later).delivered(later + GRACE);
+        assert_eq!(twice.judge(1, later + GRACE), Verdict::Repeat);
+        assert_eq!(twice.judge(1, later + GRACE + SECOND), Verdict::Reused);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
-use crate::vault::{Table, Vault};
+use crate::vault::{Table, Vault, expires_within};
 
 pub(crate) const TABLE: Table = "oauth_news";
 /// Its value changes with each item, so that a look at the news is usually one small read.
@@ -37,6 +37,8 @@ pub(crate) struct News {
     /// The names of the stored items that the reader has had.
     seen: Mutex<HashSet<String>>,
     latest: Mutex<Option<Vec<u8>>>,
+    /// The keys under which an item did not open. Its writer had one that this process may yet get.
+    unfit_keys: Mutex<Option<Vec<String>>>,
 }
 
 impl News {
@@ -76,6 +78,16 @@ impl News {
         }
     }
 
+    /// Whether the keys have changed since an item did not open. If so, the next catch-up tries all such items again.
+    pub(crate) fn notice_new_keys(&self, vault: &Vault) -> bool {
+        let have_changed = |unfit: &mut Vec<String>| *unfit != vault.seal.load().marks();
+        let are_new = self.unfit_keys.lock().take_if(have_changed).is_some();
+        if are_new {
+            *self.latest.lock() = None;
+        }
+        are_new
+    }
+
     pub(crate) async fn catch_up(&self, vault: &Vault) -> Result<(), Failure> {
         let latest = vault.state()?.get(TABLE, LATEST).await?;
         if latest == *self.latest.lock() {
@@ -85,9 +97,13 @@ impl News {
         self.seen
             .lock()
             .retain(|name| stored.remove(name).is_some());
+        stored.remove(LATEST);
+        let keys = vault.seal.load().marks();
         for (name, row) in stored {
-            if let Some(item) = vault.open(TABLE, &name, &row).await? {
-                self.read(name, &item);
+            match vault.open(TABLE, &name, &row).await? {
+                Some(item) => self.read(name, &item),
+                None if expires_within(&row, Duration::ZERO) => {}
+                None => _ = self.unfit_keys.lock().get_or_insert_with(|| keys.clone()),
             }
         }
         *self.latest.lock() = latest;

@@ -9,6 +9,7 @@ use listenmux_config::HttpBackend;
 use listenmux_state::State;
 use prometheus::IntCounterVec;
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 use crate::journal::Journal;
 use crate::links::{
@@ -21,6 +22,8 @@ use crate::shared::Shared;
 const READ_NEWS_EVERY: Duration = Duration::from_secs(1);
 /// A process that has had no news for this long may have missed some.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+/// Valkey fails sooner than this, but a disk may be slow.
+const WAIT_FOR_FIRST_NEWS: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(1800);
 
 /// What the rest of the gateway does about the news.
@@ -34,6 +37,7 @@ pub struct OAuth {
     pub(crate) shared: Shared,
     pub(crate) known: KnownLinks,
     manner: OnceLock<Manner>,
+    has_asked_for_news: CancellationToken,
 }
 
 impl OAuth {
@@ -55,6 +59,7 @@ impl OAuth {
             shared,
             known: KnownLinks::default(),
             manner: OnceLock::new(),
+            has_asked_for_news: CancellationToken::new(),
         }));
         oauth
             .shared
@@ -110,6 +115,12 @@ impl OAuth {
         ))
     }
 
+    /// With a login in force, waits until the state has said which logins have ended, or has failed to.
+    pub async fn first_news(&self) {
+        let asked = self.has_asked_for_news.cancelled();
+        let _ = tokio::time::timeout(WAIT_FOR_FIRST_NEWS, asked).await;
+    }
+
     /// Waits a while for the refreshes that are under way, since an exit would lose the tokens that they get.
     pub async fn finish_refreshes(&self) {
         let locks = &self.shared.vault.locks;
@@ -153,14 +164,20 @@ impl OAuth {
     }
 
     async fn follow_news(&self) {
+        let Shared { news, vault, .. } = &self.shared;
         let mut heard_at = Instant::now();
         loop {
-            if self.shared.news.catch_up(&self.shared.vault).await.is_ok() {
+            // An item that did not open may have expired since.
+            if news.notice_new_keys(vault) {
+                self.known.forget_all();
+            }
+            if news.catch_up(vault).await.is_ok() {
                 if heard_at.elapsed() > LONGEST_SILENCE {
                     self.known.forget_all();
                 }
                 heard_at = Instant::now();
             }
+            self.has_asked_for_news.cancel();
             tokio::time::sleep(READ_NEWS_EVERY).await;
         }
     }

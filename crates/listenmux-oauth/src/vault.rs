@@ -281,9 +281,14 @@ impl<T: Serialize> Locked<'_, T> {
         self.store(Some(random::token())).await
     }
 
-    /// The same, and lets go.
-    pub(crate) async fn release(mut self) -> Result<bool, Failure> {
+    /// The same, and lets go. It can still be released afterwards, which stores nothing if another has come between.
+    pub(crate) async fn unlock(&mut self) -> Result<bool, Failure> {
         self.store(None).await
+    }
+
+    /// The same, for the last time.
+    pub(crate) async fn release(mut self) -> Result<bool, Failure> {
+        self.unlock().await
     }
 
     /// False if the row was replaced or removed meanwhile.

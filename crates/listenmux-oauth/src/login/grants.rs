@@ -38,6 +38,8 @@ struct Grant {
     /// 0 until its code is redeemed.
     generation: u64,
     rotated_at: Duration,
+    #[serde(default)]
+    is_undelivered: bool,
     confirmed_at: Duration,
     /// When the last of its access tokens expires, at the latest.
     tokens_expire_at: Duration,
@@ -64,8 +66,27 @@ pub(super) struct Claimant {
     pub(super) resource: Option<String>,
 }
 
-/// The tokens, and why the provider could not be asked about their user, if it could not.
-pub(super) type Issued = (Object, Option<Failure>);
+/// Tokens whose grant is stored. The request for them may have failed or gone meanwhile.
+pub(super) struct Issued {
+    tokens: Object,
+    /// Why the provider could not be asked about their user, if it could not.
+    pub(super) outage: Option<Failure>,
+    grant: Locked<'static, Grant>,
+}
+
+impl Issued {
+    /// For the request that answers with them. Only this makes the refresh token before them a replaced one.
+    pub(super) fn deliver(self) -> Object {
+        let mut grant = self.grant;
+        if grant.value.is_undelivered {
+            let lineage = grant.value.lineage().delivered(clock::unix());
+            grant.value.set_lineage(lineage);
+            // If this is not stored, the client's next refresh replaces both tokens.
+            tokio::spawn(grant.release());
+        }
+        self.tokens
+    }
+}
 
 pub(super) struct Grants {
     pub(super) shared: &'static Shared,
@@ -85,6 +106,7 @@ impl Grant {
         Lineage {
             generation: self.generation,
             rotated_at: self.rotated_at,
+            is_undelivered: self.is_undelivered,
             confirmed_at: self.confirmed_at,
         }
     }
@@ -93,6 +115,7 @@ impl Grant {
         Lineage {
             generation: self.generation,
             rotated_at: self.rotated_at,
+            is_undelivered: self.is_undelivered,
             confirmed_at: self.confirmed_at,
         } = lineage;
     }
@@ -129,6 +152,7 @@ impl Grants {
             session,
             generation: 0,
             rotated_at: now,
+            is_undelivered: false,
             confirmed_at: now,
             tokens_expire_at: now,
         };
@@ -159,22 +183,20 @@ impl Grants {
     }
 
     async fn add_to_list(&self, sub: &str, id: &str) -> Result<(), Failure> {
-        let (vault, began) = (&self.shared.vault, Instant::now());
+        let (vault, mut began) = (&self.shared.vault, Instant::now());
         let user = &self.tokens.account_of(sub);
         while began.elapsed() < PATIENCE_WITH_LIST {
             let mut list = UserGrants::read(vault, user).await?;
             list.count_login()?;
             if list.is_full() {
-                // However long that takes, the login that has made the room gets to use it.
                 self.make_room(user, sub).await?;
-                list = UserGrants::read(vault, user).await?;
-                list.count_login()?;
+                // That took the time of hundreds of reads, and was no wait for others. The hourly count bounds how often.
+                began = Instant::now();
+                continue;
             }
-            if !list.is_full() {
-                list.ids.push(id.to_owned());
-                if list.store(vault, user).await? {
-                    return Ok(());
-                }
+            list.ids.push(id.to_owned());
+            if list.store(vault, user).await? {
+                return Ok(());
             }
             give_way(began).await;
         }
@@ -235,7 +257,7 @@ impl Grants {
             return Err(Failure::invalid_grant("the code has expired"));
         }
         grant.value.generation = 1;
-        Ok((self.issue(&code.grant, grant).await?, None))
+        self.issue(&code.grant, grant).await
     }
 
     pub(super) async fn refresh(
@@ -249,7 +271,7 @@ impl Grants {
         let mut grant = self.lock_for(&id, claimant).await?;
         match grant.value.lineage().judge(presented, clock::unix()) {
             Verdict::Rotate => {}
-            Verdict::Repeat => return Ok((self.issue(&id, grant).await?, None)),
+            Verdict::Repeat => return self.issue(&id, grant).await,
             Verdict::Reused => {
                 return self
                     .end_for(&id, &grant.value, reused("a refresh token"))
@@ -274,7 +296,8 @@ impl Grants {
             return Err(outage.unwrap_or_else(ended));
         };
         grant.value.set_lineage(lineage);
-        Ok((self.issue(&id, grant).await?, outage))
+        let issued = self.issue(&id, grant).await?;
+        Ok(Issued { outage, ..issued })
     }
 
     /// Asks the provider whether the user may go on.
@@ -333,7 +356,7 @@ impl Grants {
     }
 
     /// Stores the grant, and then gives out its tokens.
-    async fn issue(&self, id: &str, mut grant: Locked<'_, Grant>) -> Result<Object, Failure> {
+    async fn issue(&self, id: &str, mut grant: Locked<'static, Grant>) -> Result<Issued, Failure> {
         let (seal, now) = (self.shared.vault.lasting_seal().await?, clock::unix());
         let Grant {
             resource,
@@ -356,7 +379,14 @@ impl Grants {
             .with("expires_in", self.lifetime.as_secs())
             .with("refresh_token", format!("{REFRESH_PREFIX}{refresh_token}"));
         grant.expires_at = Some(now + LONGEST_IDLE);
-        grant.release().await?.then_some(tokens).ok_or_else(ended)
+        match grant.unlock().await? {
+            true => Ok(Issued {
+                tokens,
+                outage: None,
+                grant,
+            }),
+            false => Err(ended()),
+        }
     }
 
     async fn end(&self, id: &str, grant: &Grant) -> Result<(), Failure> {

@@ -40,12 +40,12 @@ impl Login {
             Step::Login
         };
         let issued = self.issue(headers, form).await;
-        let (tokens, outage) = issued.inspect_err(|failure| journal.failed("", step, failure))?;
-        match outage {
+        let mut issued = issued.inspect_err(|failure| journal.failed("", step, failure))?;
+        match issued.outage.take() {
             Some(outage) => journal.failed("", step, &outage.counted_as(Outcome::Unconfirmed)),
             None => journal.worked("", step),
         }
-        Ok(answer::json(StatusCode::OK, tokens.to_line()))
+        Ok(answer::json(StatusCode::OK, issued.deliver().to_line()))
     }
 
     async fn issue(&self, headers: &HeaderMap, form: Fields) -> Result<Issued, Failure> {

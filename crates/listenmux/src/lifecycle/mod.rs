@@ -76,6 +76,9 @@ pub async fn serve(
     if let Some(shared) = status.shared {
         shared.first_attempt().await;
     }
+    if status.current.load().config.login().is_some() {
+        status.oauth.first_news().await;
+    }
     start_serving(&parts, workers, port, admin_port)?;
     let webhooks = parts.factory.webhooks;
     let reloader = wiring::for_ever(Reloader {

@@ -1,5 +1,7 @@
 //! Logins and links across restarts, processes and reloads.
 
+use listenmux_state::State;
+
 use super::*;
 
 /// Asserts that the user's token, grant, link and client all work.
@@ -59,10 +61,49 @@ async fn a_revoked_token_stays_revoked_after_a_restart() {
     let mut setup = Setup::start().await;
     let mut alice = setup.user("alice", DOCS).await;
     alice.app.revoke(&alice.tokens.refresh).await;
+    // Rows that sort first and do not open, so that reading the news takes longer than a first call.
+    let state = State::in_folder(setup.state.path());
+    let (_, row) = (state.list("oauth_news").await.unwrap().into_iter())
+        .find(|(name, _)| name != "latest")
+        .unwrap();
+    let ballast = (0..5_000).map(|number| (format!("!{number}"), Some(row.clone())));
+    state.write("oauth_news", ballast.collect()).await.unwrap();
     setup.gateway.restart().await;
     alice.move_to(&setup.gateway);
-    eventually("a refusal", async || alice.status().await == 401).await;
     alice.assert_logged_out().await;
+}
+
+#[tokio::test]
+async fn a_process_that_gets_the_secret_late_learns_what_has_ended_meanwhile() {
+    let setup = Setup::start().await;
+    let late = setup.second_gateway().await;
+    let mut alice = setup.user("alice", DOCS).await;
+    let mut bob = setup.linked_user("bob", TRACKER).await;
+    let carol = setup.user("carol", DOCS).await;
+    let whoami = async |user: &User| user.client_of(&late).call_tool("whoami").await;
+    assert_eq!(text_in(&whoami(&bob).await), "bob");
+
+    let top = "secret: a-secret-that-comes-later";
+    setup.reload(Settings { top, ..PLAIN }).await;
+    alice.app.revoke(&alice.tokens.refresh).await;
+    bob.unlink().await;
+    // The late process has passed over those items once it has read a later one, which has the old key.
+    let (third, mut stream) = (
+        setup.second_gateway().await,
+        Resumable::listen(&carol.client_of(&late), &[A]).await,
+    );
+    carol.app.at(&third).revoke(&carol.tokens.refresh).await;
+    assert_eq!(stream.ending().await.as_deref(), Some("revoked"));
+
+    late.reload(&setup.peers.config(Settings { top, ..PLAIN }));
+    alice.move_to(&late);
+    eventually("a refusal", async || alice.status().await == 401).await;
+    bob.move_to(&late);
+    eventually("the link's end", async || {
+        whoami(&bob).await.json["result"]["content"][0]["text"] != "bob"
+    })
+    .await;
+    bob.offered_link().await;
 }
 
 #[tokio::test]

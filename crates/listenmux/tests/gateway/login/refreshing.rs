@@ -1,6 +1,8 @@
 //! How a login goes on, and how it ends.
 
 use futures_util::future::join_all;
+use listenmux_auth::Seal;
+use listenmux_state::{State, keys};
 
 use super::*;
 
@@ -58,17 +60,78 @@ async fn a_refresh_token_from_two_generations_back_ends_only_its_grant() {
     elsewhere.refresh().await;
 }
 
+/// Waits until the only login has been refreshed and is at rest, and then puts that refresh an hour back.
+async fn let_the_grace_pass(setup: &Setup, is_undelivered: bool) {
+    let (state, seal) = (State::in_folder(setup.state.path()), Seal::default());
+    seal.adopt(&keys::read(&state).await.unwrap());
+    eventually("the refresh to be stored", async || {
+        let (id, stored) = state.list("grants").await.unwrap().pop_first().unwrap();
+        let context = format!("grants/{id}");
+        let mut row: Value = serde_json::from_slice(&stored).unwrap();
+        let plain = seal.decrypt(&string(&row["data"]), &context).unwrap();
+        let mut grant: Value = serde_json::from_slice(&plain).unwrap();
+        if !row["holder"].is_null()
+            || grant["generation"] != 2
+            || grant["is_undelivered"] != is_undelivered
+        {
+            return false;
+        }
+        grant["rotated_at"]["secs"] = json!(crate::issuer::now() - 3600);
+        row["data"] = json!(seal.encrypt(grant.to_string().into(), &context));
+        let write = (id, Some(row.to_string().into()));
+        state.swap("grants", Some(&stored), write).await.unwrap()
+    })
+    .await;
+}
+
 #[tokio::test]
-#[ignore = "waits out the grace of 30 s"]
 async fn the_previous_refresh_token_ends_the_grant_after_its_grace() {
     let setup = Setup::start().await;
     let mut alice = setup.user("alice", DOCS).await;
     let previous = alice.refresh().await;
-    eventually("the grace to end", async || {
-        alice.app.refresh(&previous.refresh).await.json["error"] == "invalid_grant"
-    })
-    .await;
+    let_the_grace_pass(&setup, false).await;
+    assert_refused(&alice.app.refresh(&previous.refresh).await, "invalid_grant");
     alice.assert_logged_out().await;
+}
+
+/// Alice's client gives up on a refresh while the provider is asked, and comes back an hour later.
+async fn after_an_abandoned_refresh(setup: &Setup) -> User {
+    let alice = setup.user("alice", DOCS).await;
+    let provider = &setup.peers.company.http;
+    let asked = provider.requests().len();
+    provider.hold("");
+    tokio::select! {
+        answer = alice.try_refresh() => panic!("{answer:?}"),
+        _ = provider.arrival("", asked + 1) => {}
+    }
+    let connections = async || setup.gateway.metric("listenmux_connections").await;
+    eventually("the client to be gone", async || connections().await == 0.0).await;
+    provider.release();
+    let_the_grace_pass(setup, true).await;
+    alice
+}
+
+#[tokio::test]
+async fn a_refresh_whose_answer_was_never_given_can_be_made_again_on_any_process() {
+    let setup = Setup::start().await;
+    let mut alice = after_an_abandoned_refresh(&setup).await;
+    let second = setup.second_gateway().await;
+    alice.move_to(&second);
+    let previous = alice.refresh().await;
+    assert_eq!(alice.status().await, 200);
+    assert_eq!(setup.peers.company.reuses(), 0);
+
+    let_the_grace_pass(&setup, false).await;
+    assert_refused(&alice.app.refresh(&previous.refresh).await, "invalid_grant");
+}
+
+#[tokio::test]
+async fn a_refresh_that_is_made_again_asks_the_provider_again() {
+    let setup = Setup::start().await;
+    let alice = after_an_abandoned_refresh(&setup).await;
+    setup.peers.company.disable("alice");
+    assert_refused(&alice.try_refresh().await, "invalid_grant");
+    assert_eq!(counted(&setup.gateway, "", "refresh", "reused").await, 0.0);
 }
 
 #[tokio::test]
