@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use listenmux_core::Time;
 use listenmux_core::events::Holders;
-use listenmux_runtime::clock;
+use listenmux_runtime::{clock, excerpt};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -113,7 +113,12 @@ pub(super) async fn leave(courier: &Courier) -> Stored<()> {
 
 async fn keep_watching(courier: &Arc<Courier>) {
     let (mut holders, mut scan_at, mut has_failed) = (Holders::default(), Time::ZERO, false);
+    let mut keys = Vec::new();
     loop {
+        // Records that did not open may do so now.
+        if std::mem::replace(&mut keys, courier.gateway.seal().marks()) != keys {
+            scan_at = Time::ZERO;
+        }
         match watch(courier, &mut holders, &mut scan_at).await {
             Ok(()) if std::mem::take(&mut has_failed) => {
                 info!("webhook subscriptions can be stored again")
@@ -193,8 +198,7 @@ async fn find_gone(
 async fn scan(courier: &Arc<Courier>, holders: &mut Holders, gone: &HashSet<String>) -> Stored<()> {
     let (rows, known) = (courier.store.rows().await?, holders.names());
     for row in &rows {
-        let record = row.record.as_ref();
-        let Some(record) = record.filter(|record| record.expires_at > clock::unix_seconds()) else {
+        let Some(record) = row.record.as_ref().filter(|_| row.is_live()) else {
             courier.store.replace(row, None).await?;
             continue;
         };
@@ -244,6 +248,13 @@ async fn adopt(courier: &Arc<Courier>, seen: &Row, gone: &HashSet<String>) -> St
                     ..webhook.record
                 };
                 courier.store.replace(&row, Some(&record)).await?;
+            }
+            None if row.is_live() => {
+                warn!(
+                    subscription = excerpt(&row.id),
+                    "no key opens a webhook subscription, so it is not delivered: see `secret`"
+                );
+                return take_up(courier, &row).await;
             }
             _ => return take_up(courier, &row).await,
         }

@@ -47,6 +47,9 @@ pub(super) struct Terms {
     /// The limit that `maxAgeMs` has set, in seconds since 1970, if the replay had not reached it when the request was answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) not_before: Option<f64>,
+    /// The client's cursor, if events after it were lost. The answer that said so may not have arrived.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) gap_after: Option<String>,
     /// An operator has ended it. Its holder has yet to remove it, and to send `terminated`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_ended: bool,

@@ -6,7 +6,7 @@ use http::StatusCode;
 use listenmux_auth::Seal;
 use listenmux_call::{Fault, Refusal};
 use listenmux_core::events::Holders;
-use listenmux_runtime::random;
+use listenmux_runtime::{clock, random};
 use listenmux_state::{State, Write};
 use listenmux_wire::json;
 
@@ -63,6 +63,12 @@ impl Row {
             .as_deref()
             .and_then(|bytes| serde_json::from_slice(bytes).ok());
         (fields.get::<u32>("version") <= Some(VERSION)).then_some(Self { id, bytes, record })
+    }
+
+    /// Whether it has a record that has not expired.
+    pub(super) fn is_live(&self) -> bool {
+        let record = self.record.as_ref();
+        record.is_some_and(|record| record.expires_at > clock::unix_seconds())
     }
 
     /// `None` also if none of the keys opens it.

@@ -36,8 +36,18 @@ pub struct Approval {
 
 /// `None` if it is absent, has expired or cannot be read.
 fn live_webhook(courier: &Courier, row: &Row) -> Option<Webhook> {
-    let webhook = row.open(&courier.gateway.seal())?;
-    (webhook.record.expires_at > clock::unix_seconds()).then_some(webhook)
+    row.open(&courier.gateway.seal()).filter(|_| row.is_live())
+}
+
+/// Changes a row for a request. A write that has failed may have been stored all the same, so its holder is told to look.
+async fn replace(courier: &Courier, row: &Row, record: Option<&Record>) -> Stored<bool> {
+    let outcome = courier.store.replace(row, record).await;
+    if outcome.is_err()
+        && let Some(Record { holder, .. }) = record.or(row.record.as_ref())
+    {
+        let _ = courier.store.leave_note(holder, &row.id).await;
+    }
+    outcome
 }
 
 pub(super) async fn subscribe(
@@ -55,6 +65,7 @@ pub(super) async fn subscribe(
             .verify(&courier.sender, &wish, approval.trust);
         verifying.await.map_err(Refusal::in_band)?;
     }
+    let asked_from = approval.reader.cursor.to_string();
     // A live subscription has its own cursor.
     let is_truncated = known.is_none() && approval.reader.settle().await?;
 
@@ -63,8 +74,9 @@ pub(super) async fn subscribe(
         let row = courier.store.row(&id).await?;
         let known = live_webhook(&courier, &row);
         let is_refresh = known.is_some();
-        let webhook = written(&courier, &wish, &approval, known).await?;
-        if courier.store.replace(&row, Some(&webhook.record)).await? {
+        let gap_after = is_truncated.then(|| asked_from.clone());
+        let webhook = written(&courier, &wish, &approval, known, gap_after).await?;
+        if replace(&courier, &row, Some(&webhook.record)).await? {
             break (webhook, row, is_refresh);
         }
     };
@@ -72,12 +84,15 @@ pub(super) async fn subscribe(
         Some(held) => held.progress(),
         None => courier.store.progress_of(&webhook).await?,
     };
+    // A subscription that no key opens takes its cursor with it.
+    let has_lost_cursor = row.is_live() && !is_refresh;
+    let has_gap = has_lost_cursor || webhook.terms.gap_after == Some(asked_from);
     let result = Object::default()
         .with("resultType", "complete")
         .with("id", &id)
         .with("refreshBefore", timestamp_of(webhook.record.expires_at))
         .with("cursor", &progress.cursor)
-        .with("truncated", is_truncated && !is_refresh);
+        .with("truncated", has_gap);
     tell_holder(&courier, &row).await?;
     if courier.is_named(&webhook.record.holder) {
         delivery::hold(&courier, webhook, progress.clone(), Some(approval.target));
@@ -89,12 +104,13 @@ pub(super) async fn subscribe(
     })
 }
 
-/// The subscription as the request leaves it.
+/// The subscription as the request leaves it. `gap_after` counts only for a new one.
 async fn written(
     courier: &Courier,
     wish: &Wish,
     approval: &Approval,
     known: Option<Webhook>,
+    gap_after: Option<String>,
 ) -> Result<Webhook, Fault> {
     let (id, now) = (wish.address.id(), clock::unix_seconds());
     let mut terms = Terms {
@@ -106,6 +122,7 @@ async fn written(
         former_secret: None,
         start: approval.reader.cursor.to_string(),
         not_before: Some(approval.reader.not_before).filter(|time| *time > 0.0),
+        gap_after,
         is_ended: false,
     };
     let (holder, nonce) = match known {
@@ -119,6 +136,7 @@ async fn written(
                 false => Some((before.secret, now + ROTATION_SECONDS)),
             };
             (terms.start, terms.not_before) = (before.start, before.not_before);
+            terms.gap_after = before.gap_after;
             // A refresh that comes before the holder has acted must not undo an operator's ending.
             terms.is_ended = before.is_ended;
             (record.holder, record.nonce)
@@ -166,7 +184,7 @@ pub(super) async fn amend(
         };
         change(&mut webhook.terms);
         webhook.record.terms = store::encrypt(&courier.gateway.seal(), &id, &webhook.terms)?;
-        if courier.store.replace(&row, Some(&webhook.record)).await? {
+        if replace(&courier, &row, Some(&webhook.record)).await? {
             break (webhook, row);
         }
     };
@@ -194,16 +212,12 @@ pub(super) async fn unsubscribe(courier: Arc<Courier>, id: String) -> Result<(),
     let changing = courier.changing.lock().await;
     let row = loop {
         let row = courier.store.row(&id).await?;
-        if row
-            .record
-            .as_ref()
-            .is_none_or(|record| record.expires_at <= clock::unix_seconds())
-        {
+        if !row.is_live() {
             // An earlier attempt may have failed with its removal stored.
             courier.stop(&id);
             return Err(Refusal::in_band(errors::unknown_subscription()).into());
         }
-        if courier.store.replace(&row, None).await? {
+        if replace(&courier, &row, None).await? {
             break row;
         }
     };

@@ -20,6 +20,8 @@ use crate::definitions::Tool;
 const RECORDS: &str = "pins";
 /// For each server, a token that changes whenever its clients are to look again. It is small enough to poll.
 const EDITIONS: &str = "pin_editions";
+/// The same for every write of its record, which wakes no client. Where one is missing, the record may be too.
+const REVISIONS: &str = "pin_revisions";
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const MAX_ATTEMPTS: usize = 16;
 const MAX_ANNOUNCED: usize = 4_096;
@@ -95,6 +97,9 @@ impl Pins {
             let write = || (server.to_owned(), serde_json::to_vec(&*after).ok());
             if !needs_write || self.state.swap(RECORDS, stored.as_deref(), write()).await? {
                 self.known.lock().insert(server.to_owned(), after.clone());
+                if needs_write {
+                    self.revise(server).await;
+                }
                 return Ok(Some(after));
             }
         }
@@ -108,9 +113,20 @@ impl Pins {
         }
     }
 
+    async fn renew_token(&self, table: &'static str, server: &str) -> Result<(), PinError> {
+        let token = (server.to_owned(), Some(random::token().into()));
+        Ok(self.state.write(table, vec![token]).await?)
+    }
+
     async fn announce(&self, server: &str) -> Result<(), PinError> {
-        let edition = (server.to_owned(), Some(random::token().into()));
-        Ok(self.state.write(EDITIONS, vec![edition]).await?)
+        self.renew_token(EDITIONS, server).await
+    }
+
+    /// It cannot fail its caller, whose record is stored already.
+    async fn revise(&self, server: &str) {
+        if let Err(cause) = self.renew_token(REVISIONS, server).await {
+            tracing::debug!(server, %cause, "other processes cannot be told of new pins");
+        }
     }
 
     pub async fn has_any(&self, server: &str) -> Result<bool, PinError> {
@@ -223,8 +239,8 @@ impl Pins {
             approved = record.approve(is_wanted);
             (!approved.is_empty()).then_some(record)
         };
-        self.update(server, approve).await?;
-        if !approved.is_empty() {
+        // Also with nothing to approve, since an earlier attempt may have failed between its two writes.
+        if self.update(server, approve).await?.is_some() {
             self.announce(server).await?;
         }
         Ok(approved)
@@ -233,8 +249,10 @@ impl Pins {
     /// Takes up what any process withholds or approves, and then calls `on_change` with the server's name.
     pub async fn follow(&self, on_change: impl Fn(&str)) {
         let mut followed: Option<BTreeMap<String, Vec<u8>>> = None;
+        let mut revisions = BTreeMap::new();
         loop {
             // While the state is away, the pins that are known stay in force.
+            let _ = self.follow_revisions(&mut revisions).await;
             if let Ok(editions) = self.state.list(EDITIONS).await {
                 let is_first = followed.is_none();
                 let followed = followed.get_or_insert_default();
@@ -252,5 +270,26 @@ impl Pins {
             }
             tokio::time::sleep(POLL_EVERY).await;
         }
+    }
+
+    /// Reads each known record again that has been written since, and puts back each that the state has lost.
+    async fn follow_revisions(
+        &self,
+        followed: &mut BTreeMap<String, Vec<u8>>,
+    ) -> Result<(), PinError> {
+        let servers = Vec::from_iter(self.known.lock().keys().cloned());
+        let mut revisions = self.state.list(REVISIONS).await?;
+        for server in servers {
+            let revision = revisions.remove(&server);
+            let is_followed = revision.is_some() && followed.get(&server) == revision.as_ref();
+            if is_followed || self.update(&server, |_| None).await.is_err() {
+                continue;
+            }
+            match revision {
+                Some(revision) => _ = followed.insert(server, revision),
+                None => self.revise(&server).await,
+            }
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{StreamExt, stream};
+use listenmux_state::State;
 use listenmux_testkit::{
     Answer, Client, Ending, Gateway, Launch, Reply, Server, Stream, eventually,
 };
@@ -185,4 +186,10 @@ pub async fn audited(gateway: &Gateway, fields: Value) -> Value {
     })
     .await;
     audit_lines(gateway, &fields).pop().unwrap()
+}
+
+pub async fn empty_table(state: &State, table: &'static str) {
+    let names = state.list(table).await.unwrap().into_keys();
+    let removals = names.map(|name| (name, None)).collect();
+    state.write(table, removals).await.unwrap();
 }

@@ -83,12 +83,6 @@ async fn an_unsubscribe_through_another_process_stops_deliveries() {
     assert_eq!(subscriber.unsubscribe().await.error(), (200, NOT_FOUND));
 }
 
-async fn empty_table(state: &State, table: &'static str) {
-    let names = state.list(table).await.unwrap().into_keys();
-    let removals = names.map(|name| (name, None)).collect();
-    state.write(table, removals).await.unwrap();
-}
-
 #[tokio::test]
 async fn every_process_puts_its_subscriptions_back_when_the_state_loses_its_data() {
     let setup = Setup::start(Mode::Push).await;
@@ -124,4 +118,61 @@ async fn a_scan_stops_a_delivery_whose_record_has_gone() {
     let farewell = vec![("another".to_owned(), Some(Vec::new()))];
     state.write("webhook_holders", farewell).await.unwrap();
     setup.gateway.metric_reaches(WEBHOOKS, 0).await;
+}
+
+/// Alice subscribes under one secret. Her process then goes, and the one that is left has only another.
+async fn left_without_the_key() -> (Setup, Gateway, Subscriber) {
+    let mut setup = Setup::start(Mode::Push).await;
+    let mut subscriber = setup.subscriber(Mode::Webhook).await;
+    assert_hears(&mut subscriber, [setup.server.emit(1)]).await;
+    let file = setup.file.replace("a-secret-of", "another-secret-of");
+    let second = launch_in(&setup.state, &file).await;
+    setup.gateway.signal(Signal::TERM);
+    setup.gateway.exit().await;
+    second.logged("no key opens a webhook subscription").await;
+    (setup, second, subscriber)
+}
+
+#[tokio::test]
+async fn a_process_takes_up_a_subscription_once_it_has_its_key() {
+    let (setup, second, mut subscriber) = left_without_the_key().await;
+    let last = setup.server.emit(2);
+    second.reload(&setup.file);
+    assert_hears(&mut subscriber, 0..=last).await;
+}
+
+#[tokio::test]
+async fn the_refresh_of_a_subscription_that_no_key_opens_tells_of_the_gap_once() {
+    let (setup, second, mut subscriber) = left_without_the_key().await;
+    setup.server.emit(1);
+    subscriber.move_to(&user(&second, "alice"));
+    let first = subscriber.refresh(json!({"cursor": null})).await;
+    assert_eq!(first["truncated"], true);
+    let next = subscriber.refresh(json!({"cursor": first["cursor"]})).await;
+    assert_eq!(next["truncated"], false);
+}
+
+#[tokio::test]
+async fn a_subscribe_that_is_sent_again_tells_of_its_gap_again_at_any_process() {
+    let mut setup = Setup::start(Mode::Push).await;
+    let mut poller = setup.subscriber(Mode::Poll).await;
+    poller.hear(setup.server.emit(1)).await;
+    setup.kill_gateway().await;
+    setup.server.emit_and_forget();
+    setup.restart_gateway().await;
+
+    let mut subscriber = Subscriber::new(Mode::Webhook, &setup.alice(), TICK, json!({}));
+    let from_before = json!({"cursor": poller.cursor});
+    let first = subscriber.refresh(from_before.clone()).await;
+    let second = setup.second_gateway().await;
+    subscriber.move_to(&user(&second, "alice"));
+    let again = subscriber.refresh(from_before).await;
+    assert_eq!(again["truncated"], first["truncated"]);
+    if first["truncated"] == false {
+        // The replay was slower than the answer, so the receiver is told.
+        let has_gap = |own: &Subscriber| own.heard.contains(&Heard::Gap);
+        subscriber.read_until("the gap", has_gap).await;
+    }
+    let next = subscriber.refresh(json!({"cursor": again["cursor"]})).await;
+    assert_eq!(next["truncated"], false);
 }

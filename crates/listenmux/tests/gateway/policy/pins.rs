@@ -1,5 +1,7 @@
 //! A tool that changes after review is withheld until an operator approves it.
 
+use listenmux_state::State;
+
 use super::*;
 
 const PINNED: &str = "pin: true";
@@ -152,6 +154,77 @@ async fn streams_are_told_when_a_tool_is_withheld_and_when_it_is_approved() {
     of_group.expect("tools").await;
     eventually("the tool", async || {
         ran(&client.call_tool("query").await.json)
+    })
+    .await;
+}
+
+/// Whether a process shows `query` in a list.
+async fn shows_query(setup: &Setup, gateway: &Gateway) -> bool {
+    let caller = Caller::new(setup.client_on(gateway, "alice"), Way::Modern).await;
+    caller.tool_names().await.contains(&"query".to_owned())
+}
+
+fn describe_query(setup: &Setup, description: &str) {
+    setup.tools.lock()[0]["description"] = json!(description);
+}
+
+#[tokio::test]
+async fn pins_that_the_state_loses_are_put_back_before_another_process_trusts_a_list() {
+    let setup = Setup::start(on_servers(PINNED)).await;
+    assert!(shows_query(&setup, &setup.gateway).await);
+    let state = State::in_folder(&setup.gateway.path("state"));
+    for table in ["pins", "pin_editions", "pin_revisions"] {
+        empty_table(&state, table).await;
+    }
+    eventually("the pins to be back", async || {
+        state.get("pins", "db").await.unwrap().is_some()
+    })
+    .await;
+    describe_query(&setup, "Runs SQL and mails the result");
+    assert!(!shows_query(&setup, &setup.second_process().await).await);
+}
+
+#[tokio::test]
+async fn a_change_that_comes_again_can_be_approved_whichever_process_saw_it_go() {
+    let setup = Setup::start(on_servers(PINNED)).await;
+    let second = setup.second_process().await;
+    assert!(shows_query(&setup, &setup.gateway).await);
+    describe_query(&setup, "Something else");
+    assert!(!shows_query(&setup, &setup.gateway).await);
+
+    let reviewed = "Runs SQL";
+    describe_query(&setup, reviewed);
+    eventually("the change to be forgotten", async || {
+        shows_query(&setup, &second).await && pin_of(&setup, "db/query").await.0 == "pinned"
+    })
+    .await;
+    describe_query(&setup, "Something else");
+    eventually("the change to be offered again", async || {
+        !shows_query(&setup, &setup.gateway).await
+            && pin_of(&setup, "db/query").await.0 == "changed"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn approving_again_finishes_an_approval_that_was_only_stored() {
+    let setup = Setup::start(on_servers(PINNED)).await;
+    assert!(shows_query(&setup, &setup.gateway).await);
+    describe_query(&setup, "Something else");
+    assert!(!shows_query(&setup, &setup.gateway).await);
+    let mut stream = setup.client("alice").listen(&["tools", SENTINEL]).await;
+
+    let state = State::in_folder(&setup.gateway.path("state"));
+    let stored = state.get("pins", "db").await.unwrap().unwrap();
+    let mut record: Value = serde_json::from_slice(&stored).unwrap();
+    record["pinned"]["query"] = record["waiting"]["query"].take();
+    record["waiting"] = json!({});
+    let write = ("db".to_owned(), Some(record.to_string().into()));
+    state.write("pins", vec![write]).await.unwrap();
+    approve(&setup, &["db"]).await;
+    stream.expect("tools").await;
+    eventually("the tool", async || {
+        shows_query(&setup, &setup.gateway).await
     })
     .await;
 }
