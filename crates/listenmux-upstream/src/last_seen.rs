@@ -12,6 +12,7 @@ const LEGACY: u8 = 2;
 #[derive(Default)]
 pub struct LastSeen {
     era: AtomicU8,
+    was_ever_legacy: AtomicBool,
     gives_no_session_id: AtomicBool,
 }
 
@@ -28,6 +29,10 @@ impl LastSeen {
         self.era.load(Relaxed) == LEGACY
     }
 
+    pub(crate) fn was_ever_legacy(&self) -> bool {
+        self.is_legacy() || self.was_ever_legacy.load(Relaxed)
+    }
+
     pub fn is_modern(&self) -> bool {
         self.era.load(Relaxed) == MODERN
     }
@@ -40,6 +45,7 @@ impl LastSeen {
                 Some(Era::Legacy) => LEGACY,
                 None => UNKNOWN,
             };
+            self.was_ever_legacy.fetch_or(number == LEGACY, Relaxed);
             self.era.store(number, Relaxed);
         }
     }

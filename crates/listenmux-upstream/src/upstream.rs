@@ -75,6 +75,8 @@ pub struct Context {
     pub listens: IntGauge,
     /// Whether some group has it as a member. A legacy server then has a shared session, whatever its config says.
     pub is_member: Arc<AtomicBool>,
+    /// Whether its config lets callers have instances. If not, a request that names one is from before a reload.
+    pub has_instances: bool,
     /// How long an isolated instance may go unused, by the configuration in force.
     pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
     /// The server's own.

@@ -143,6 +143,13 @@ impl EraAdapter {
         matches!(self.endpoint, Endpoint::Child(_))
     }
 
+    /// The name would get a session of its own. On a child, closing that would undo the shared one's subscriptions.
+    fn drop_stale_instance(&self, credential: &mut Credential) {
+        if !self.context.has_instances && credential.instance().is_some() {
+            *credential = credential.clone().with_instance(None);
+        }
+    }
+
     fn redaction(&self) -> Option<Redaction> {
         Redaction::new(&self.lent, &self.context.patterns)
     }
@@ -393,7 +400,8 @@ impl Calls for EraAdapter {
         Some(&self.context.account)
     }
 
-    fn call(&self, call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+    fn call(&self, mut call: Call) -> BoxFuture<'_, Result<Answer, Fault>> {
+        self.drop_stale_instance(&mut call.credential);
         match call.request.is(&Method::SubscribeEvents) {
             true => Box::pin(self.subscribe_to_webhooks(call)),
             false => self.answer(call),
@@ -402,7 +410,8 @@ impl Calls for EraAdapter {
 }
 
 impl Source for EraAdapter {
-    fn listen(&self, ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
+    fn listen(&self, mut ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
+        self.drop_stale_instance(&mut ask.credential);
         Box::pin(async {
             let redacted = |fault| match self.redaction() {
                 Some(redaction) => redaction.in_fault(fault),

@@ -83,6 +83,10 @@ impl Isolated {
         if let Some(instance) = table.by_key.get(&key) {
             return Ok(Some(instance.clone()));
         }
+        if self.is_from_before_reload(request.name) {
+            let problem = format!("server {} has changed: try again", self.context.name);
+            return Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, problem));
+        }
         if table.by_key.len() >= self.places.limit() {
             self.make_way(&mut table)?;
         }
@@ -100,6 +104,15 @@ impl Isolated {
             listeners.instance_started(key);
         }
         Ok(Some(instance))
+    }
+
+    /// Whether it is a name that this table would not give out. A listen or a feed keeps one until its clients have moved.
+    ///
+    /// Its instance would have the files of `anonymous`, or would keep its user from a server that all others share.
+    fn is_from_before_reload(&self, name: &InstanceName) -> bool {
+        let needs_caller_id = self.spare().is_none() && name.key != ANONYMOUS;
+        let is_shared = self.is_only_for_legacy && !self.context.last_seen.was_ever_legacy();
+        is_shared || (needs_caller_id && name.caller_id.is_none())
     }
 
     /// Without `auth` any made-up token is an identity, so one that the server refuses must keep nothing.
@@ -155,11 +168,6 @@ impl Isolated {
             }
             InstanceKind::Children { backend, spare } => (backend, spare.is_some()),
         };
-        // A listen or a feed from before a reload, which must not give its user the files of `anonymous`. Its clients are moving.
-        if !has_spare && name.key != ANONYMOUS && name.caller_id.is_none() {
-            let problem = format!("server {} has changed: try again", self.context.name);
-            return Err(Refusal::busy(StatusCode::SERVICE_UNAVAILABLE, problem));
-        }
         let charge = payer.charge(Kind::Sessions, CHILD_BYTES)?;
         let assignment = Assignment {
             caller_id: (name.caller_id.clone())

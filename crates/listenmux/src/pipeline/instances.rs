@@ -4,7 +4,6 @@ use crate::step::{Answering, Next, RoutedCall};
 
 pub fn assign(mut routed: Box<RoutedCall>, next: Next) -> Answering {
     let RoutedCall { server, call, .. } = &mut *routed;
-    call.credential = server.without_stale_instance(std::mem::take(&mut call.credential));
     let Some(own) = server.instances.as_ref().and_then(|all| all.assign(call)) else {
         return next.run(routed);
     };

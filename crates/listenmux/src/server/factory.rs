@@ -169,6 +169,7 @@ impl Factory {
             is_member: before
                 .map(|before| before.is_member.clone())
                 .unwrap_or_default(),
+            has_instances: server.isolation.is_some(),
             idle_timeout: self.idle_timeout,
             account: self.budget.account(fingerprint::of(&("server", name))),
             timeout: Timeout::new(server.timeout),
@@ -261,6 +262,7 @@ fn shares_alike(before: &Server, after: &ServerConfig, members: &[Arc<Server>]) 
     identity(&before.config) == identity(after)
         && as_caller(&before.config, &before.members) == as_caller(after, members)
         && before.config.isolation == after.isolation
+        && before.config.group().is_some() == after.group().is_some()
 }
 
 /// What a caller's credential is made of, and whether it has a listen of its own.

@@ -128,14 +128,6 @@ impl Server {
         }
         credential
     }
-
-    /// A group's stream may still name an instance of a member that a reload has made shared.
-    pub fn without_stale_instance(&self, credential: Credential) -> Credential {
-        match self.instances {
-            Some(_) => credential,
-            None => credential.with_instance(None),
-        }
-    }
 }
 
 /// A group's streams count too, since the group listens to its members as their client.

@@ -33,8 +33,7 @@ impl Calls for GroupMember {
 }
 
 impl Source for GroupMember {
-    fn listen(&self, mut ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
-        ask.credential = self.server.without_stale_instance(ask.credential);
+    fn listen(&self, ask: Ask) -> BoxFuture<'_, Result<Listen, Fault>> {
         Box::pin(self.server.audience.listen_locally(ask))
     }
 }

@@ -1,5 +1,7 @@
 //! What a reload does to instances, and to the streams that hear them.
 
+use listenmux_testkit::Stream;
+
 use super::*;
 
 #[tokio::test]
@@ -192,4 +194,58 @@ async fn sessions_leave_no_child_behind_when_each_user_is_to_have_one() {
         alice.call_tool("describe").await.status == 200
     })
     .await;
+}
+
+/// Alice and Bob each have a child of their own, and a stream of [`A`] on the route. Returns once the entry is in force.
+async fn replace_under_streams(
+    (before, after): (&Value, &Value),
+    (route, _, prefix): (&str, &str, &str),
+) -> (Gateway, [Client; 2], Vec<Stream>) {
+    let (gateway, clients) = serve(before, "").await;
+    let mut streams = Vec::new();
+    for client in &clients {
+        child_process(client).await;
+        streams.push(client.at(route).listen(&[format!("{prefix}{A}")]).await);
+    }
+    reload(&gateway, &file(after, &users(50))).await;
+    (gateway, clients, streams)
+}
+
+#[tokio::test]
+async fn a_child_that_becomes_shared_is_still_heard_when_a_groups_old_listens_have_gone() {
+    let (own, shared) = (json!({}), json!({"isolate": "none"}));
+    let entries = (&legacy_child(own), &legacy_child(shared));
+    let (gateway, [alice, _], mut streams) = replace_under_streams(entries, ROUTES[1]).await;
+    for stream in &mut streams {
+        stream.expect(&format!("local+{A}")).await;
+    }
+    let mut newcomer = alice.listen(&[A]).await;
+    for server in ["team", "local"] {
+        let scopes = format!(r#"listenmux_scopes{{server="{server}"}}"#);
+        gateway.metric_reaches(&scopes, 1).await;
+    }
+    child_emits(&alice, A).await;
+    newcomer.expect(A).await;
+}
+
+#[tokio::test]
+async fn a_child_that_becomes_modern_is_shared_also_by_those_who_were_listening() {
+    let modern = child_entry(&["modern"]);
+    let isolated = with_keys(modern.clone(), json!({"isolate": "user"}));
+    let cases = [
+        (legacy_child(json!({})), ROUTES[0]),
+        (legacy_child(json!({})), ROUTES[1]),
+        (isolated, ROUTES[1]),
+    ];
+    for (before, route) in cases {
+        let (gateway, clients, mut streams) =
+            replace_under_streams((&before, &modern), route).await;
+        for stream in &mut streams {
+            stream.event().await;
+        }
+        let shared = child_process(&as_user(&gateway, "user0")).await;
+        for client in &clients {
+            assert_eq!(child_process(client).await, shared, "{before} {route:?}");
+        }
+    }
 }
