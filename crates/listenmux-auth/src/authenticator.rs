@@ -250,7 +250,14 @@ impl Authenticator {
     /// A client from an earlier request, if this configuration would have let it in. Its token may have expired since.
     pub fn recall(&self, remembered: &Remembered, route: Option<&str>) -> Option<Arc<Principal>> {
         let (name, claims) = match remembered {
-            Remembered::ApiKey { digest } => return self.keys.get(digest).cloned(),
+            // Under another name, a key is another user.
+            Remembered::ApiKey { digest, name } => {
+                return self
+                    .keys
+                    .get(digest)
+                    .filter(|key| key.subject == *name)
+                    .cloned();
+            }
             Remembered::Token { checker, claims } => (checker, claims),
         };
         let token = match self

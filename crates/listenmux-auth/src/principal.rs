@@ -48,7 +48,7 @@ pub(crate) enum Proof {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Remembered {
-    ApiKey { digest: Digest },
+    ApiKey { digest: Digest, name: Box<str> },
     Token { checker: String, claims: String },
 }
 
@@ -145,7 +145,10 @@ impl Principal {
 
     pub fn remembered(&self) -> Remembered {
         match &self.proof {
-            Proof::ApiKey(digest) => Remembered::ApiKey { digest: *digest },
+            Proof::ApiKey(digest) => Remembered::ApiKey {
+                digest: *digest,
+                name: self.subject.clone(),
+            },
             Proof::Token(token) => Remembered::Token {
                 checker: token.checker.name.clone(),
                 claims: token.claims.get().to_owned(),

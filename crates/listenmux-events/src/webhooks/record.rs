@@ -17,6 +17,9 @@ pub struct Subscriber {
     pub is_via_default: bool,
     /// The request's headers that its server gets, or that are exchanged for a token.
     pub headers: Vec<(String, String)>,
+    /// The names of all that its server would have got. Of any other, nobody knows whether the request had it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wanted_headers: Vec<String>,
     pub query: Option<String>,
 }
 

@@ -33,6 +33,10 @@ pub fn ended_by_operator() -> RpcError {
     forbidden("an operator ended this subscription")
 }
 
+pub fn outdated_request() -> RpcError {
+    forbidden("the server now gets other parts of a request: subscribe again")
+}
+
 pub fn exhausted(limit: &str, max: Option<usize>, message: &str) -> RpcError {
     let mut data = json!({"limit": limit});
     if let Some((members, max)) = data.as_object_mut().zip(max) {

@@ -16,6 +16,7 @@ use listenmux_wire::events::{Subscription, errors};
 
 use crate::caller::account_of;
 use crate::phase::Phase;
+use crate::server::Server;
 use crate::snapshot::Current;
 
 pub struct Judge {
@@ -31,6 +32,15 @@ fn headers_of(subscriber: &Subscriber) -> HeaderMap {
             .zip(HeaderValue::try_from(value).ok())
     };
     subscriber.headers.iter().filter_map(parse).collect()
+}
+
+/// Whether the stored parts of the request are still all that its server would get, and no more.
+fn fits_route(subscriber: &Subscriber, route: &Server, event: &str) -> bool {
+    let query = subscriber.query.as_deref().unwrap_or_default();
+    let is_forwarded = |name: &str| route.config.forward_query.iter().any(|it| it == name);
+    let was_wanted = |name| subscriber.wanted_headers.contains(name);
+    form_urlencoded::parse(query.as_bytes()).all(|(name, _)| is_forwarded(&name))
+        && route.headers_wanted_for(event).iter().all(was_wanted)
 }
 
 impl Judge {
@@ -50,6 +60,9 @@ impl Judge {
         let route = as_default
             .or(snapshot.exposed(&subscriber.route))
             .ok_or_else(errors::unknown_event)?;
+        if !fits_route(subscriber, route, &subscription.name) {
+            return Err(errors::outdated_request());
+        }
 
         let payer = account_of(self.budget, &principal);
         let owner = Owner {

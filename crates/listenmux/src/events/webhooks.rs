@@ -175,6 +175,7 @@ fn subscriber_of(
                 )
             })
             .collect(),
+        wanted_headers: caller.server.headers_wanted_for(event),
         query: caller.credential.query().map(ToString::to_string),
     }
 }

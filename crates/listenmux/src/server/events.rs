@@ -109,6 +109,18 @@ impl Server {
         })
     }
 
+    /// The names of a caller's headers that reach the source of an event.
+    pub fn headers_wanted_for(&self, event: &str) -> Vec<String> {
+        let gets_caller = |source: &&Self| {
+            let group = self.config.group();
+            group.is_none_or(|group| group.passes_caller_to(&source.name))
+        };
+        let source = self.source_of_event(event).map(|(source, _)| source);
+        let wanted = source.filter(gets_caller).into_iter();
+        let wanted = wanted.flat_map(|source| source.config.forwarded.iter());
+        Vec::from_iter(wanted.map(ToString::to_string))
+    }
+
     /// What `server`, which is this route or one of its members, gets of a caller's credential.
     pub fn credential_for(&self, server: &Self, of_route: &Credential) -> Credential {
         match self.naming {

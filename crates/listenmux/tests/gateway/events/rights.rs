@@ -130,3 +130,63 @@ async fn a_caller_who_has_lost_the_right_can_still_unsubscribe() {
     subscriber.unsubscribe().await.result();
     setup.gateway.metric_reaches(WEBHOOKS, 0).await;
 }
+
+#[tokio::test]
+async fn a_webhook_ends_when_its_stored_request_is_no_longer_what_the_server_would_get() {
+    let with_team = "forward_headers: [x-team]";
+    let with_query = "forward_query: [who]";
+    for (before, path, after, ends) in [
+        ("", "/mcp/docs", with_team, true),
+        (
+            with_team,
+            "/mcp/docs",
+            "forward_headers: [x-team, x-org]",
+            true,
+        ),
+        (with_team, "/mcp/docs", "", false),
+        (with_query, "/mcp/docs?who=alice", "", true),
+        (with_query, "/mcp/docs", "", false),
+    ] {
+        let mut setup = under(before).await;
+        let alice = setup.alice().at(path).with("x-team", "data");
+        let mut subscriber = Subscriber::open(Mode::Webhook, &alice, TICK, json!({})).await;
+        setup.reload(after).await;
+        if ends {
+            assert_eq!(subscriber.hear_termination().await, FORBIDDEN);
+            continue;
+        }
+        subscriber.hear(setup.server.emit(1)).await;
+        assert_eq!(subscriber.termination(), None, "{before} {path}");
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_ends_when_its_key_gets_another_name() {
+    let setup = under("").await;
+    let mut subscriber = setup.subscriber(Mode::Webhook).await;
+    let renamed = setup.file.replace("name: alice", "name: alicia");
+    setup.gateway.reload(&renamed);
+    assert_eq!(subscriber.hear_termination().await, FORBIDDEN);
+}
+
+#[tokio::test]
+async fn a_stream_leaves_a_groups_member_when_the_name_comes_to_mean_a_server() {
+    let (member, other) = (
+        EventServer::start(&[Mode::Push]),
+        EventServer::start(&[Mode::Push]),
+    );
+    let file = |top: &str| format!("{}\n{top}", config(&member.http, "expose: false", ""));
+    let as_group = file(&format!("groups: {{team: {{servers: [docs]}}}}\n{USERS}"));
+    let as_server = file(&format!(
+        "  team: {{url: '{}', isolate: none}}\n{USERS}",
+        other.http.url()
+    ));
+    let gateway = launch().config(&as_group).start().await;
+    let (team, name) = (
+        user(&gateway, "alice").at("/mcp/team"),
+        format!("docs__{TICK}"),
+    );
+    let mut subscriber = Subscriber::open(Mode::Push, &team, &name, json!({})).await;
+    gateway.reload(&as_server);
+    assert_eq!(subscriber.hear_termination().await, NOT_FOUND);
+}

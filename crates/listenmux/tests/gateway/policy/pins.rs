@@ -1,6 +1,7 @@
 //! A tool that changes after review is withheld until an operator approves it.
 
 use listenmux_state::State;
+use listenmux_testkit::Stream;
 
 use super::*;
 
@@ -168,6 +169,16 @@ fn describe_query(setup: &Setup, description: &str) {
     setup.tools.lock()[0]["description"] = json!(description);
 }
 
+/// Returns a stream of the tools, once the gateway has followed its own news that `query` has changed.
+async fn withhold_query(setup: &Setup) -> Stream {
+    assert!(shows_query(setup, &setup.gateway).await);
+    let mut stream = setup.client("alice").listen(&["tools"]).await;
+    describe_query(setup, "Something else");
+    assert!(!shows_query(setup, &setup.gateway).await);
+    stream.expect("tools").await;
+    stream
+}
+
 #[tokio::test]
 async fn pins_that_the_state_loses_are_put_back_before_another_process_trusts_a_list() {
     let setup = Setup::start(on_servers(PINNED)).await;
@@ -188,9 +199,7 @@ async fn pins_that_the_state_loses_are_put_back_before_another_process_trusts_a_
 async fn a_change_that_comes_again_can_be_approved_whichever_process_saw_it_go() {
     let setup = Setup::start(on_servers(PINNED)).await;
     let second = setup.second_process().await;
-    assert!(shows_query(&setup, &setup.gateway).await);
-    describe_query(&setup, "Something else");
-    assert!(!shows_query(&setup, &setup.gateway).await);
+    withhold_query(&setup).await;
 
     let reviewed = "Runs SQL";
     describe_query(&setup, reviewed);
@@ -209,10 +218,7 @@ async fn a_change_that_comes_again_can_be_approved_whichever_process_saw_it_go()
 #[tokio::test]
 async fn approving_again_finishes_an_approval_that_was_only_stored() {
     let setup = Setup::start(on_servers(PINNED)).await;
-    assert!(shows_query(&setup, &setup.gateway).await);
-    describe_query(&setup, "Something else");
-    assert!(!shows_query(&setup, &setup.gateway).await);
-    let mut stream = setup.client("alice").listen(&["tools", SENTINEL]).await;
+    let mut stream = withhold_query(&setup).await;
 
     let state = State::in_folder(&setup.gateway.path("state"));
     let stored = state.get("pins", "db").await.unwrap().unwrap();
