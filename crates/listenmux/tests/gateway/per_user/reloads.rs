@@ -212,7 +212,7 @@ async fn replace_under_streams(
 }
 
 #[tokio::test]
-async fn a_child_that_becomes_shared_is_still_heard_when_a_groups_old_listens_have_gone() {
+async fn a_child_that_becomes_shared_has_one_session_whatever_a_groups_old_listens_name() {
     let (own, shared) = (json!({}), json!({"isolate": "none"}));
     let entries = (&legacy_child(own), &legacy_child(shared));
     let (gateway, [alice, _], mut streams) = replace_under_streams(entries, ROUTES[1]).await;
@@ -224,6 +224,11 @@ async fn a_child_that_becomes_shared_is_still_heard_when_a_groups_old_listens_ha
         let scopes = format!(r#"listenmux_scopes{{server="{server}"}}"#);
         gateway.metric_reaches(&scopes, 1).await;
     }
+    let handshakes = journal_of(&gateway, "initialize").len();
+    assert!(
+        handshakes <= 4,
+        "{handshakes} for the spare, two instances and the shared child"
+    );
     child_emits(&alice, A).await;
     newcomer.expect(A).await;
 }
