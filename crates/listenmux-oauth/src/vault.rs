@@ -275,13 +275,20 @@ impl Vault {
     }
 }
 
+impl<T: DeserializeOwned> Locked<'_, T> {
+    /// The row as it is now, after another has changed it. `None` if it has been removed.
+    pub(crate) async fn lock_again(self) -> Result<Option<Self>, Failure> {
+        self.vault.lock(self.table, &self.name).await
+    }
+}
+
 impl<T: Serialize> Locked<'_, T> {
     /// Stores the value, and keeps the lock. False if the row was replaced or removed meanwhile.
     pub(crate) async fn save(&mut self) -> Result<bool, Failure> {
         self.store(Some(random::token())).await
     }
 
-    /// The same, and lets go. It can still be released afterwards, which stores nothing if another has come between.
+    /// The same, and lets go. Done again, it stores nothing if another has come between.
     pub(crate) async fn unlock(&mut self) -> Result<bool, Failure> {
         self.store(None).await
     }

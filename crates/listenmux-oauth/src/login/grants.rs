@@ -77,14 +77,26 @@ pub(super) struct Issued {
 impl Issued {
     /// For the request that answers with them. Only this makes the refresh token before them a replaced one.
     pub(super) fn deliver(self) -> Object {
-        let mut grant = self.grant;
-        if grant.value.is_undelivered {
-            let lineage = grant.value.lineage().delivered(clock::unix());
-            grant.value.set_lineage(lineage);
+        if self.grant.value.is_undelivered {
             // If this is not stored, the client's next refresh replaces both tokens.
-            tokio::spawn(grant.release());
+            tokio::spawn(note_delivery(self.grant, clock::unix()));
         }
         self.tokens
+    }
+}
+
+/// The grant was unlocked with its tokens, so another request may have had it since.
+async fn note_delivery(mut grant: Locked<'static, Grant>, at: Duration) -> Result<(), Failure> {
+    let delivered = grant.value.generation;
+    loop {
+        if grant.value.generation == delivered {
+            let lineage = grant.value.lineage().delivered(at);
+            grant.value.set_lineage(lineage);
+        }
+        if grant.unlock().await? {
+            return Ok(());
+        }
+        grant = grant.lock_again().await?.ok_or_else(ended)?;
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod record;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -252,7 +252,6 @@ impl Pins {
         let mut revisions = BTreeMap::new();
         loop {
             // While the state is away, the pins that are known stay in force.
-            let _ = self.follow_revisions(&mut revisions).await;
             if let Ok(editions) = self.state.list(EDITIONS).await {
                 let is_first = followed.is_none();
                 let followed = followed.get_or_insert_default();
@@ -268,17 +267,21 @@ impl Pins {
                     }
                 }
             }
+            let _ = self.follow_revisions(&mut revisions).await;
             tokio::time::sleep(POLL_EVERY).await;
         }
     }
 
-    /// Reads each known record again that has been written since, and puts back each that the state has lost.
+    /// Reads each record that has been written since, and puts back each that the state has lost.
+    ///
+    /// That includes servers that this process has not used, whose list it would otherwise trust after a loss.
     async fn follow_revisions(
         &self,
         followed: &mut BTreeMap<String, Vec<u8>>,
     ) -> Result<(), PinError> {
-        let servers = Vec::from_iter(self.known.lock().keys().cloned());
+        let mut servers = BTreeSet::from_iter(self.known.lock().keys().cloned());
         let mut revisions = self.state.list(REVISIONS).await?;
+        servers.extend(revisions.keys().cloned());
         for server in servers {
             let revision = revisions.remove(&server);
             let is_followed = revision.is_some() && followed.get(&server) == revision.as_ref();

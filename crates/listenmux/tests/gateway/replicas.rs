@@ -189,14 +189,19 @@ async fn a_replica_that_a_reload_adds_gets_calls_only_while_it_may_be_heard() {
 
     replicas[0].hold("subscriptions/listen");
     gateway.reload(&config(&format!("endpoints: {}", json!(urls))));
-    gateway.logged("an endpoint is down").await;
+    let of_new = format!(r#"server="docs" endpoint="{}""#, replicas[0].address());
+    gateway
+        .logged(&format!("an endpoint is down {of_new}"))
+        .await;
     assert_eq!(
         shares(&replicas, &client, "tools/call", "search", 6).await,
         [0, 3, 3]
     );
 
     replicas[0].release();
-    gateway.logged("an endpoint is up again").await;
+    gateway
+        .logged(&format!("an endpoint is up again {of_new}"))
+        .await;
     stream.hear_all().await;
     assert_eq!(
         shares(&replicas, &client, "tools/call", "search", 6).await,

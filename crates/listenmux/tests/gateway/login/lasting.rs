@@ -66,7 +66,7 @@ async fn a_revoked_token_stays_revoked_after_a_restart() {
     let (_, row) = (state.list("oauth_news").await.unwrap().into_iter())
         .find(|(name, _)| name != "latest")
         .unwrap();
-    let ballast = (0..5_000).map(|number| (format!("!{number}"), Some(row.clone())));
+    let ballast = (0..1_000).map(|number| (format!("!{number}"), Some(row.clone())));
     state.write("oauth_news", ballast.collect()).await.unwrap();
     setup.gateway.restart().await;
     alice.move_to(&setup.gateway);

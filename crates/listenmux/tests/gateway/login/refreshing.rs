@@ -94,6 +94,19 @@ async fn the_previous_refresh_token_ends_the_grant_after_its_grace() {
     alice.assert_logged_out().await;
 }
 
+#[tokio::test]
+async fn requests_that_are_refused_meanwhile_do_not_prolong_the_grace() {
+    let setup = Setup::start().await;
+    let mut alice = setup.user("alice", DOCS).await;
+    let (app, stolen) = (alice.app.clone(), alice.tokens.refresh.clone());
+    let wider =
+        json!({"grant_type": "refresh_token", "refresh_token": stolen, "resource": public(TEAM)});
+    let refused = join_all((0..40).map(|_| app.post("/oauth/token", wider.clone())));
+    tokio::join!(alice.refresh(), refused);
+    let_the_grace_pass(&setup, false).await;
+    assert_refused(&app.refresh(&stolen).await, "invalid_grant");
+}
+
 /// Alice's client gives up on a refresh while the provider is asked, and comes back an hour later.
 async fn after_an_abandoned_refresh(setup: &Setup) -> User {
     let alice = setup.user("alice", DOCS).await;
