@@ -63,6 +63,17 @@ impl Content {
             Self::Many(items) => Self::Many(items.map(move |item| (&guard, item).1).boxed()),
         }
     }
+
+    /// Cuts a stream short once `end` has come.
+    pub fn until(self, end: impl Future<Output = ()> + Send + 'static) -> Self {
+        match self {
+            Self::Bytes(body) => {
+                Self::Bytes(body::from_stream(body.into_data_stream().take_until(end)))
+            }
+            Self::One(message) => Self::One(message),
+            Self::Many(items) => Self::Many(items.take_until(end).boxed()),
+        }
+    }
 }
 
 /// An answer without a body.

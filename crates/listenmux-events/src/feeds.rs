@@ -17,7 +17,7 @@ use listenmux_wire::json::Object;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::feed::{Feed, Hold, Surroundings};
 use crate::follow;
@@ -48,14 +48,13 @@ pub struct Feeds {
     origin: watch::Sender<Arc<Origin>>,
     /// Made with the first feed, so that a server without events has no series.
     counts: OnceLock<Arc<Counts>>,
-    table: Mutex<Table>,
+    table: Mutex<HashMap<TopicKey, Entry>>,
 }
 
-#[derive(Default)]
-struct Table {
-    by_key: HashMap<TopicKey, Shared<oneshot::Receiver<Opened>>>,
-    /// Ends all feeds of this table.
-    replaced: CancellationToken,
+struct Entry {
+    opening: Shared<oneshot::Receiver<Opened>>,
+    /// A feed ends when it is taken out of the table.
+    _running: DropGuard,
 }
 
 /// Where a subscriber's events come from, and who pays if that takes a new feed.
@@ -128,8 +127,8 @@ impl Feeds {
         target: &Target,
     ) -> Result<Shared<oneshot::Receiver<Opened>>, Refusal> {
         let mut table = self.table.lock();
-        if let Some(opening) = table.by_key.get(&target.key) {
-            return Ok(opening.clone());
+        if let Some(entry) = table.get(&target.key) {
+            return Ok(entry.opening.clone());
         }
         let paid = self.admit(target)?;
         let key = TopicKey {
@@ -137,11 +136,13 @@ impl Feeds {
             ..target.key.clone()
         };
         let (report, opening) = oneshot::channel();
-        let opening = opening.shared();
-        table.by_key.insert(key.clone(), opening.clone());
-        let running = self
-            .clone()
-            .run(Topic::new(key), table.replaced.clone(), report);
+        let (opening, replaced) = (opening.shared(), CancellationToken::new());
+        let entry = Entry {
+            opening: opening.clone(),
+            _running: replaced.clone().drop_guard(),
+        };
+        table.insert(key.clone(), entry);
+        let running = self.clone().run(Topic::new(key), replaced, report);
         self.services
             .control
             .spawn(running.map(move |()| drop(paid)));
@@ -195,7 +196,7 @@ impl Feeds {
         let forget = || {
             let mut table = self.table.lock();
             if !replaced.is_cancelled() {
-                table.by_key.remove(&topic.key);
+                table.remove(&topic.key);
             }
         };
         let mut origins = self.origin.subscribe();
@@ -238,13 +239,18 @@ impl Feeds {
     /// Those whose feeds are their own, since they may have an instance of the server.
     pub fn owners(&self) -> Vec<Owner> {
         let table = self.table.lock();
-        Vec::from_iter(table.by_key.keys().filter_map(|key| key.scope.owner()))
+        Vec::from_iter(table.keys().filter_map(|key| key.scope.owner()))
     }
 
     /// Ends every feed. Its subscribers may come back with their cursors.
     pub fn end(&self) {
+        self.end_those_of(|_| true);
+    }
+
+    /// The same for the feeds that are read with some credentials.
+    pub fn end_those_of(&self, is_outdated: impl Fn(&Credential) -> bool) {
         let mut table = self.table.lock();
-        std::mem::take(&mut *table).replaced.cancel();
+        table.retain(|key, _| !is_outdated(key.scope.credential()));
     }
 
     /// `None` unless somebody has subscribed to an event of this server.
@@ -252,9 +258,8 @@ impl Feeds {
         let counts = self.counts.get()?;
         let table = self.table.lock();
         let feeds = table
-            .by_key
             .values()
-            .filter_map(|opening| opening.peek()?.as_ref().ok()?.as_ref().ok());
+            .filter_map(|entry| entry.opening.peek()?.as_ref().ok()?.as_ref().ok());
         Some(counts.summary(feeds.filter(|feed| feed.outage().is_some()).count()))
     }
 }

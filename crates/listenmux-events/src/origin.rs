@@ -39,6 +39,10 @@ impl Scope {
         self.credential.size()
     }
 
+    pub(crate) fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
     pub(crate) fn owner(&self) -> Option<Owner> {
         self.owner
     }
@@ -67,7 +71,9 @@ impl Origin {
 
     pub(crate) fn scope_of(&self, credential: Credential, owner: Owner) -> Scope {
         let (instances, was_stateful) = (self.instances.as_ref(), self.is_stateful());
-        let has_own = was_stateful && instances.is_some_and(|all| all.tells_apart(owner));
+        // An instance from when the server was legacy goes on getting its user's calls.
+        let may_have_own = was_stateful || credential.instance().is_some();
+        let has_own = may_have_own && instances.is_some_and(|all| all.tells_apart(owner));
         let lasting = credential
             .instance()
             .filter(|name| name.caller_id.is_some())

@@ -30,7 +30,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1800);
 pub trait Host: Sync {
     /// `until` is how long the grant's tokens could still be about, since 1970.
     fn grant_ended(&self, grant: &str, until: Duration);
-    fn link_changed(&self, server: &str);
+    fn link_changed(&self, server: &str, link: &str);
 }
 
 pub struct OAuth {
@@ -118,7 +118,14 @@ impl OAuth {
     /// With a login in force, waits until the state has said which logins have ended, or has failed to.
     pub async fn first_news(&self) {
         let asked = self.has_asked_for_news.cancelled();
-        let _ = tokio::time::timeout(WAIT_FOR_FIRST_NEWS, asked).await;
+        if tokio::time::timeout(WAIT_FOR_FIRST_NEWS, asked)
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                "the state is slow: until it is read, ended logins' access tokens still work"
+            );
+        }
     }
 
     /// Waits a while for the refreshes that are under way, since an exit would lose the tokens that they get.
@@ -158,7 +165,7 @@ impl OAuth {
         }
         match (item, host) {
             (Item::GrantEnded { grant, until }, Some(host)) => host.grant_ended(grant, *until),
-            (Item::LinkChanged { server, .. }, Some(host)) => host.link_changed(server),
+            (Item::LinkChanged { server, link }, Some(host)) => host.link_changed(server, link),
             (_, None) => {}
         }
     }

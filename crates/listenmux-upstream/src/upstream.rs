@@ -77,6 +77,7 @@ pub struct Context {
     pub is_member: Arc<AtomicBool>,
     /// Whether its config lets callers have instances. If not, a request that names one is from before a reload.
     pub has_instances: bool,
+    pub has_replicas: bool,
     /// How long an isolated instance may go unused, by the configuration in force.
     pub idle_timeout: &'static (dyn Fn() -> Duration + Sync),
     /// The server's own.
@@ -87,4 +88,11 @@ pub struct Context {
     pub timeout: Timeout,
     pub patterns: Patterns,
     pub last_seen: Arc<LastSeen>,
+}
+
+impl Context {
+    /// One replica's answer says nothing of the others, which differ during an upgrade.
+    pub(crate) fn is_surely_modern(&self) -> bool {
+        !self.has_replicas && self.last_seen.is_modern()
+    }
 }

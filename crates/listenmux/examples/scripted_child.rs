@@ -6,6 +6,7 @@
 //! The quirks are `noisy`, `modest` (it declares no `listChanged`), `ignores-probe`, `ignores-ping`, `dies-of-probe`,
 //! `polled` (it has the event `rare`, to be polled each hour), and `gated`, which answers nothing after the probe until
 //! the file `gate` exists. If the file `fatal` names a method, the next such request removes it and ends the process.
+//! If the file `other-era` exists at its start, it is of the other era.
 
 #![allow(
     clippy::disallowed_methods,
@@ -42,7 +43,7 @@ struct Child {
 fn main() -> io::Result<()> {
     let mut journal = File::options().create(true).append(true).open("journal")?;
     let mut child = Child {
-        is_modern: has("modern"),
+        is_modern: has("modern") != Path::new("other-era").exists(),
         ..Child::default()
     };
     for line in io::stdin().lines() {

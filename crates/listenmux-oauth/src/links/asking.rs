@@ -169,13 +169,7 @@ impl LinkedServer {
             .stored(&account.row)
             .await
             .map(|link| link.map(|link| link.id));
-        let has_changed = stored.is_ok_and(|stored| {
-            account
-                .known
-                .id
-                .get()
-                .map_or(stored.is_some(), |known| *known != stored)
-        });
+        let has_changed = stored.is_ok_and(|stored| self.known_id(&account.known) != stored);
         if has_changed {
             self.known.forget(&account.row);
         }

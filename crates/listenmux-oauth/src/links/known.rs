@@ -16,13 +16,19 @@ const MAX_KNOWN: usize = 200_000;
 #[derive(Default)]
 pub(super) struct Known {
     /// `None` for a user who has not linked.
-    pub(super) id: OnceCell<Option<u64>>,
+    pub(super) link: OnceCell<Option<KnownLink>>,
     pub(super) tokens: Arc<TokenCache>,
     /// The last access token that the server refused.
     pub(super) rejected: Mutex<Option<HeaderValue>>,
     /// Set if the server has refused even a list with this link, to the scope that it asked for.
     pub(super) lacking_scope: Mutex<Option<String>>,
     pub(super) outdated: CancellationToken,
+}
+
+/// It has its issuer, since a reload may come to want another.
+pub(super) struct KnownLink {
+    pub(super) id: u64,
+    pub(super) issuer: String,
 }
 
 /// One that was pushed out hears no more news.

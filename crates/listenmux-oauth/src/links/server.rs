@@ -13,7 +13,7 @@ use listenmux_runtime::clock;
 use tokio_util::sync::CancellationToken;
 
 use super::discovery::Site;
-use super::known::{Known, KnownLinks};
+use super::known::{Known, KnownLink, KnownLinks};
 use super::link::{Link, TABLE, Terms};
 use crate::digest;
 use crate::failure::Failure;
@@ -150,13 +150,29 @@ impl LinkedServer {
 
     /// `None` for a caller who cannot link, such as an API key.
     pub(super) fn account_of(&self, credential: &Credential) -> Option<Account> {
+        Some(self.account(self.user_of(credential)?))
+    }
+
+    fn user_of(&self, credential: &Credential) -> Option<Arc<str>> {
         let named = credential.account().map(|account| account.user.clone());
-        Some(self.account(named.or_else(|| self.has_one_user.then(|| LOCAL_USER.into()))?))
+        named.or_else(|| self.has_one_user.then(|| LOCAL_USER.into()))
     }
 
     /// A link is for one URL, so its token never follows the server's name to another.
+    fn row_of(&self, user: &str) -> String {
+        digest::of_parts(&[user, &self.name, &self.site.plain_url()])
+    }
+
+    /// Whether requests with this credential are made with the link of that name.
+    pub fn uses_link(&self, credential: &Credential, link: &str) -> bool {
+        let user = self
+            .user_of(credential)
+            .filter(|_| self.concerns(credential));
+        user.is_some_and(|user| self.row_of(&user) == link)
+    }
+
     pub(super) fn account(&self, user: Arc<str>) -> Account {
-        let row = digest::of_parts(&[&user, &self.name, &self.site.plain_url()]);
+        let row = self.row_of(&user);
         Account {
             known: self.known.of(&row),
             user,
@@ -165,14 +181,24 @@ impl LinkedServer {
     }
 
     pub(super) async fn stored(&self, row: &str) -> Result<Option<Link>, Failure> {
+        let link = self.stored_of_any_issuer(row).await?;
+        Ok(link.filter(|link| self.allows_issuer(&link.terms.issuer)))
+    }
+
+    async fn stored_of_any_issuer(&self, row: &str) -> Result<Option<Link>, Failure> {
         self.shared.in_use.notify_one();
-        let link: Option<Link> = self.shared.vault.get(TABLE, row).await?;
-        Ok(link.filter(|link| self.allows_issuer_of(&link.terms)))
+        self.shared.vault.get(TABLE, row).await
+    }
+
+    /// The id of a link that counts under this config, if it has been looked up.
+    pub(super) fn known_id(&self, known: &Known) -> Option<u64> {
+        let link = known.link.get()?.as_ref()?;
+        self.allows_issuer(&link.issuer).then_some(link.id)
     }
 
     /// After a move, the configured secret is the new authorization server's, and users link again there.
-    fn allows_issuer_of(&self, terms: &Terms) -> bool {
-        (self.config.issuer.as_ref()).is_none_or(|issuer| is_same_issuer(issuer, &terms.issuer))
+    fn allows_issuer(&self, issuer: &str) -> bool {
+        (self.config.issuer.as_ref()).is_none_or(|wanted| is_same_issuer(wanted, issuer))
     }
 
     /// The credential with the user's link, and what is cancelled when that changes.
@@ -183,12 +209,15 @@ impl LinkedServer {
         let Account { user, row, known } = self
             .account_of(credential)
             .ok_or_else(|| wanting_link(""))?;
-        let read = async { Ok::<_, Failure>(self.stored(&row).await?.map(|link| link.id)) };
-        let id = known
-            .id
-            .get_or_try_init(|| read)
-            .await?
-            .ok_or_else(|| wanting_link(""))?;
+        let read = async {
+            let link = self.stored_of_any_issuer(&row).await?;
+            Ok::<_, Failure>(link.map(|Link { id, terms, .. }| KnownLink {
+                id,
+                issuer: terms.issuer,
+            }))
+        };
+        known.link.get_or_try_init(|| read).await?;
+        let id = self.known_id(&known).ok_or_else(|| wanting_link(""))?;
         Ok((
             credential.clone().with_account(AccountName {
                 user,
@@ -214,7 +243,7 @@ impl LinkedServer {
         self.config
             .client_id
             .as_ref()
-            .is_some_and(|id| id.text == terms.registration.id && self.allows_issuer_of(terms))
+            .is_some_and(|id| id.text == terms.registration.id && self.allows_issuer(&terms.issuer))
     }
 
     pub(super) fn token_endpoint<'a>(&self, terms: &'a Terms) -> TokenEndpoint<'a> {

@@ -6,14 +6,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, StreamExt};
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, StatusCode};
-use http_body_util::BodyExt;
 use listenmux_call::{
-    Answer, Ask, Call, Calls, Content, Credential, Fault, Listen, Source, answer, messages,
+    Answer, Ask, Call, Calls, Credential, Fault, Listen, Source, answer, messages,
 };
 use listenmux_core::Retry;
 use listenmux_core::budget::Account;
 use listenmux_core::listen::{Cause, End, Event, Failure, Honoured};
-use listenmux_http::body;
 use listenmux_upstream::Upstream;
 use listenmux_upstream::health::{EndpointHealth, Finding};
 use listenmux_wire::{Catalog, Key, List, Method};
@@ -100,7 +98,8 @@ impl<Inner: Calls + ?Sized> Linked<Inner> {
         };
         match self.attempt(&call.credential, send, is_refusal).await {
             Ok((answer, Some(outdated))) if call.request.is_stream() => {
-                Ok(answer.map(|content| until(content, outdated)))
+                // A stream ends with the link that opened it.
+                Ok(answer.map(|content| content.until(outdated.cancelled_owned())))
             }
             Ok((answer, Some(_))) if call.request.is(&Method::List(Catalog::Tools)) => {
                 self.note_lacking_scope(&call.credential, None);
@@ -114,7 +113,7 @@ impl<Inner: Calls + ?Sized> Linked<Inner> {
     /// `None` unless the user is known to have a link.
     fn link_of(&self, credential: &Credential) -> Option<Arc<Known>> {
         let known = self.server.account_of(credential)?.known;
-        matches!(known.id.get(), Some(Some(_))).then_some(known)
+        self.server.known_id(&known).map(|_| known)
     }
 
     fn note_lacking_scope(&self, credential: &Credential, scope: Option<&str>) {
@@ -134,19 +133,6 @@ impl<Inner: Calls + ?Sized> Linked<Inner> {
             StatusCode::OK,
             messages::result(call.request.id(), result),
         ))
-    }
-}
-
-/// A stream ends with the link that opened it.
-fn until(content: Content, outdated: CancellationToken) -> Content {
-    match content {
-        Content::Bytes(bytes) => Content::Bytes(body::from_stream(
-            bytes
-                .into_data_stream()
-                .take_until(outdated.cancelled_owned()),
-        )),
-        Content::Many(items) => Content::Many(items.take_until(outdated.cancelled_owned()).boxed()),
-        one => one,
     }
 }
 

@@ -139,6 +139,10 @@ impl EraAdapter {
         }
     }
 
+    pub(crate) fn is_known_as_legacy(&self) -> bool {
+        self.detector.known() == Some(Era::Legacy)
+    }
+
     fn is_child(&self) -> bool {
         matches!(self.endpoint, Endpoint::Child(_))
     }
@@ -176,7 +180,7 @@ impl EraAdapter {
     fn starts_on_session(&self, credential: &Credential) -> bool {
         let is_for_instance = credential.instance().is_some();
         self.shares_session
-            || self.detector.known() == Some(Era::Legacy)
+            || self.is_known_as_legacy()
             || (is_for_instance && self.context.last_seen.is_legacy())
     }
 
@@ -230,7 +234,7 @@ impl EraAdapter {
         // This spares most calls of a gateway with `auth` the copy that `adapt` keeps.
         let is_plain = call.is_direct
             && !self.shares_session
-            && self.context.last_seen.is_modern()
+            && self.context.is_surely_modern()
             && call.credential.instance().is_none();
         let may_use_session = !is_plain && self.may_use_session(&call.credential, call.is_direct);
         let answering = match !call.is_legacy() && may_use_session {

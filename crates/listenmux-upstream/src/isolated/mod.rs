@@ -180,7 +180,7 @@ impl Isolated {
             return None;
         }
         call.shuns_shared_session = true;
-        let is_beyond_doubt = call.is_direct && self.context.last_seen.is_modern();
+        let is_beyond_doubt = call.is_direct && self.context.is_surely_modern();
         (!is_beyond_doubt).then_some(own)
     }
 
@@ -223,6 +223,11 @@ impl Isolated {
         let Listen { honoured, events } = match used.0.server.listen(ask).await {
             Err(fault) if turns_caller_away(fault.refusal.status) => {
                 self.end_if_unused(name.key, used);
+                return Err(fault);
+            }
+            Err(fault) if matches!(self.kind, InstanceKind::Children { .. }) => {
+                // It may have restarted in another era, and a gap has only the spare look again.
+                used.0.server.forget_era();
                 return Err(fault);
             }
             outcome => outcome?,

@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use http::Uri;
 use indexmap::IndexSet;
+use listenmux_call::home::ReplicaId;
 use listenmux_call::{Cause, Fault, Trouble};
 use listenmux_config::{HttpBackend, Location};
 use listenmux_http::client::BadOrigin;
@@ -138,6 +139,16 @@ impl Endpoints {
             .and_then(|set| set.clone());
         set.filter(|set| !set.all.is_empty())
             .ok_or_else(|| self.none())
+    }
+
+    /// Resolves when that replica is no longer one of them.
+    pub(super) fn departure_of(&self, replica: ReplicaId) -> impl Future<Output = ()> + use<> {
+        let mut changes = self.set.subscribe();
+        let has_left = move |set: &Option<Arc<Set>>| {
+            let mut endpoints = set.iter().flat_map(|set| &set.all);
+            endpoints.all(|one| one.replica != replica)
+        };
+        async move { drop(changes.wait_for(has_left).await) }
     }
 
     /// A URL that stays keeps its endpoint.

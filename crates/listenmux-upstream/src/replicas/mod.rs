@@ -12,6 +12,7 @@ mod trial;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, StreamExt};
@@ -24,6 +25,7 @@ use listenmux_config::HttpBackend;
 use listenmux_core::budget::Account;
 use listenmux_core::listen::Blame;
 use listenmux_http::client::BadOrigin;
+use listenmux_runtime::timeout;
 use listenmux_wire::{Method, header};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -35,6 +37,9 @@ use self::trial::Trial;
 use crate::health::{EndpointHealth, Finding};
 use crate::merged;
 use crate::upstream::{Context, Upstream};
+
+/// How long a legacy client waits to learn whether the other endpoints are legacy too.
+const ERA_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Replicas {
     endpoints: Arc<Endpoints>,
@@ -82,11 +87,13 @@ impl Replicas {
     }
 
     /// A call that may go anywhere also tries out a replica that is left out, when that is due.
-    async fn candidates_for_call(
-        &self,
-        affinity: Option<Vec<u8>>,
-    ) -> Result<Vec<Arc<Endpoint>>, Fault> {
+    async fn candidates_for_call(&self, call: &Call) -> Result<Vec<Arc<Endpoint>>, Fault> {
+        let affinity = affinity(call);
         let mut candidates = self.candidates(affinity.as_deref()).await?;
+        if call.request.is_about_event() {
+            // Every replica has all events, so at worst the move costs a gap.
+            candidates.sort_by_key(|one| !one.is_in_rotation());
+        }
         if affinity.is_none()
             && let Some(on_trial) = candidates.iter().position(|one| one.take_trial())
         {
@@ -96,6 +103,7 @@ impl Replicas {
     }
 
     async fn call_at(&self, endpoint: &Endpoint, call: Call) -> Result<Answer, Fault> {
+        let is_stream = call.request.is_stream();
         let outcome = endpoint.server.call(call).await;
         match &outcome {
             Ok(answer) if !answer.status().is_server_error() => endpoint.answered_call(),
@@ -111,6 +119,11 @@ impl Replicas {
             member: None,
             replica: Some(endpoint.replica),
         });
+        if is_stream {
+            // One that gets no more calls may have no more to tell, and yet keep the stream open.
+            let has_left = self.endpoints.departure_of(endpoint.replica);
+            answer = answer.map(|content| content.until(has_left));
+        }
         Ok(answer)
     }
 
@@ -157,7 +170,7 @@ impl Replicas {
             let (home, candidates) = self.candidates_for_session(&call.credential).await?;
             (Some(home), candidates)
         } else {
-            (None, self.candidates_for_call(affinity(&call)).await?)
+            (None, self.candidates_for_call(&call).await?)
         };
         for endpoint in candidates {
             let outcome = self.call_at(&endpoint, call.clone()).await;
@@ -210,6 +223,21 @@ impl Replicas {
         }
     }
 
+    async fn listen_to_all(&self, ask: Ask) -> Result<Listen, Fault> {
+        merged::listen(EveryEndpoint::new(&self.endpoints, ask.filter.clone()), ask).await
+    }
+
+    /// An endpoint that is slow to answer counts as not.
+    async fn has_modern_endpoint(&self, credential: &Credential) -> bool {
+        let mut endpoints = self.endpoints.known();
+        endpoints.retain(|one| one.is_up());
+        let ask = endpoints
+            .iter()
+            .map(|one| timeout(ERA_PATIENCE, one.server.is_legacy_over_http(credential)));
+        let answers = join_all(ask).await;
+        answers.iter().any(|answer| matches!(answer, Ok(Ok(false))))
+    }
+
     /// An instance has one session, so its listen is on one replica. It ends when the session leaves that.
     async fn listen_on_session(&self, ask: Ask) -> Result<Listen, Fault> {
         let (home, candidates) = self.candidates_for_session(&ask.credential).await?;
@@ -218,6 +246,11 @@ impl Replicas {
                 Err(fault) if !fault.was_sent => continue,
                 outcome => outcome?,
             };
+            if !endpoint.server.is_known_as_legacy() {
+                // It was upgraded before the others, and has no session.
+                drop(listen);
+                return self.listen_to_all(ask).await;
+            }
             self.move_session(&ask.credential, home, endpoint.replica);
             return Ok(self.until_session_leaves(listen, ask.credential, endpoint.replica));
         }
@@ -289,7 +322,7 @@ impl Source for Replicas {
             let outcome = if ask.credential.instance().is_some() && last_seen.is_legacy() {
                 self.listen_on_session(ask).await
             } else {
-                merged::listen(EveryEndpoint::new(&self.endpoints, ask.filter.clone()), ask).await
+                self.listen_to_all(ask).await
             };
             outcome
                 .inspect(|_| health.heard())
@@ -319,6 +352,8 @@ impl Upstream for Replicas {
             for endpoint in self.candidates(None).await? {
                 match endpoint.server.is_legacy_over_http(credential).await {
                     Err(fault) if !fault.was_sent => endpoint.lost_contact(),
+                    // A relayed `initialize` may go to any of them.
+                    Ok(true) => return Ok(!self.has_modern_endpoint(credential).await),
                     outcome => return outcome,
                 }
             }

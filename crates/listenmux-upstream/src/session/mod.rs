@@ -151,8 +151,7 @@ impl Sessions {
         // A private instance is one user's, so a new value of a header must not cost it its session.
         let is_private = credential.has_private_instance() && !credential.is_watcher();
         let credential = if is_private {
-            // A server may read the query only at `initialize`, so each has its own session.
-            &Credential::default().with_query(credential.query().cloned())
+            &read_at_handshake(credential)
         } else {
             credential
         };
@@ -164,6 +163,10 @@ impl Sessions {
         }
         if instance.is_none() {
             slots.retain(|_, entry| is_worth_keeping(&entry.slot, now - entry.used_at));
+        }
+        if let Some(account) = credential.account().filter(|_| is_private) {
+            // The user has linked anew.
+            slots.retain(|other, _| other.account().is_none_or(|other| other == account));
         }
         if slots.len() >= MAX_SESSIONS {
             let message = format!("over the limit of {MAX_SESSIONS} shared sessions");
@@ -238,6 +241,15 @@ impl Sessions {
             Ok(opened) => opened.map_err(|error| error.into_fault(&self.link)),
             Err(_) => Err(unanswered(&self.link.context)),
         }
+    }
+}
+
+/// The parts that a server may look at only at `initialize`, so that each value needs its own session.
+fn read_at_handshake(credential: &Credential) -> Credential {
+    let with_query = Credential::default().with_query(credential.query().cloned());
+    match credential.account() {
+        Some(account) => with_query.with_account(account.clone()),
+        None => with_query,
     }
 }
 

@@ -19,6 +19,11 @@ use self::request::Read;
 pub use self::store::Store;
 use crate::telemetry::server_metrics::CacheCounts;
 
+fn new_generation() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
 /// One server's cache under one config.
 pub struct Cache {
     mode: CacheMode,
@@ -28,7 +33,7 @@ pub struct Cache {
     counts: Arc<CacheCounts>,
     last_seen: Arc<LastSeen>,
     /// Nothing that was fetched under another is served.
-    generation: u64,
+    generation: AtomicU64,
     flights: Flights,
 }
 
@@ -40,16 +45,20 @@ impl Cache {
         counts: Arc<CacheCounts>,
         last_seen: Arc<LastSeen>,
     ) -> Arc<Self> {
-        static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             mode,
             store,
             audience,
             counts,
             last_seen,
-            generation: NEXT_GENERATION.fetch_add(1, Relaxed),
+            generation: new_generation().into(),
             flights: Flights::default(),
         })
+    }
+
+    /// No answer that is stored or under way is shared with a later request.
+    pub fn forget_all(&self) {
+        self.generation.store(new_generation(), Relaxed);
     }
 
     /// Answers a list, a read or `server/discover`, with a call to `server` unless another's will do.

@@ -1,6 +1,7 @@
 //! Which requests may share an answer, and with which others.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::HeaderMap;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -51,7 +52,7 @@ impl Read {
             _ => None,
         };
         let signature = Signature {
-            generation: cache.generation,
+            generation: cache.generation.load(Relaxed),
             credential: call.credential.detached(),
             may_be_refused: call.is_direct && !cache.last_seen.is_modern(),
             request: format!("{method} {}", canonical(request.params())?),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use listenmux_auth::Rules;
 use listenmux_catalog::ServerCatalog;
-use listenmux_config::{Backend, Config, Naming, ServerConfig};
+use listenmux_config::{Backend, Config, Location, Naming, ServerConfig};
 use listenmux_core::budget::Budget;
 use listenmux_events::{Feeds, Services, Webhooks};
 use listenmux_http::client::BadOrigin;
@@ -169,6 +169,9 @@ impl Factory {
             is_member: before
                 .map(|before| before.is_member.clone())
                 .unwrap_or_default(),
+            has_replicas: server
+                .http()
+                .is_some_and(|http| !matches!(http.location, Location::Url(_))),
             has_instances: server.isolation.is_some(),
             idle_timeout: self.idle_timeout,
             account: self.budget.account(fingerprint::of(&("server", name))),

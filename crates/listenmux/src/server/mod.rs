@@ -14,7 +14,7 @@ use http::HeaderMap;
 use listenmux_auth::{Authenticator, Principal, Rights, Rules, metadata};
 use listenmux_call::{AccountName, Credential, Owner, Refusal};
 use listenmux_catalog::ServerCatalog;
-use listenmux_config::{Backend, Config, Location, Naming, ServerConfig};
+use listenmux_config::{Backend, Config, Naming, ServerConfig};
 use listenmux_core::shed::Reason;
 use listenmux_core::supervisor::Policy;
 use listenmux_events::{Feeds, Origin};
@@ -180,7 +180,7 @@ impl Server {
 
     /// Whether one of several replicas answers its calls.
     pub fn has_replicas(&self) -> bool {
-        (self.config.http()).is_some_and(|http| !matches!(http.location, Location::Url(_)))
+        self.context.has_replicas
     }
 
     /// Whether a call must find one member or one replica among several.

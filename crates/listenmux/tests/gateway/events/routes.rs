@@ -1,7 +1,7 @@
 //! What a route offers: for one server, a group, replicas and a child, and to a legacy client.
 
 use listenmux_testkit::legacy::{Session, legacy_request};
-use listenmux_testkit::{Server, in_time};
+use listenmux_testkit::{Reply, Server, in_time};
 
 use super::*;
 
@@ -173,6 +173,42 @@ async fn a_subscription_moves_to_another_replica_and_loses_nothing() {
         streams => panic!("expected one stream in all, not {streams:?}"),
     }
     assert_all_hear(&mut subscribers, 0..=second.emit(20)).await;
+}
+
+/// Alice's subscribers in every mode, and the replica that does not have their stream.
+async fn on_one_of_two_replicas() -> (Setup, Vec<Subscriber>, EventServer) {
+    let first = EventServer::start(&[Mode::Push]);
+    let mut idle = first.replica();
+    let entry = json!({"endpoints": [first.http.url(), idle.http.url()]});
+    let mut setup = with_entry(first, entry).await;
+    let subscribers = in_every_mode(&setup.alice(), TICK, json!({})).await;
+    if idle.open_streams() > 0 {
+        std::mem::swap(&mut setup.server, &mut idle);
+    }
+    (setup, subscribers, idle)
+}
+
+#[tokio::test]
+async fn a_subscription_leaves_a_replica_that_a_reload_removes_while_it_still_runs() {
+    let (setup, mut subscribers, idle) = on_one_of_two_replicas().await;
+    let file = setup
+        .file
+        .replace(&setup.server.http.url(), "http://127.0.0.1:1/mcp");
+    setup.gateway.reload(&file);
+    eventually("the stream to move", async || {
+        (setup.server.open_streams(), idle.open_streams()) == (0, 1)
+    })
+    .await;
+    assert_all_hear(&mut subscribers, 0..=idle.emit(20)).await;
+}
+
+#[tokio::test]
+async fn a_subscription_leaves_a_replica_that_keeps_failing() {
+    let (mut setup, mut subscribers, idle) = on_one_of_two_replicas().await;
+    setup.server.http.intercept(|_| Some(Reply::new(503, "")));
+    setup.server.go_down().await;
+    setup.server.http.come_back();
+    assert_all_hear(&mut subscribers, 0..=idle.emit(20)).await;
 }
 
 /// The child is `listenmux stdio`, which makes a stdio server of the event server.

@@ -17,6 +17,7 @@ mod real_world;
 mod redeeming;
 mod refreshing;
 mod registration;
+mod relinking;
 mod secrets;
 mod setup;
 mod strain;

@@ -1,6 +1,7 @@
 //! What is one user's stays theirs, and stays where it is.
 
 mod children;
+mod eras;
 mod events;
 mod handles;
 mod property;

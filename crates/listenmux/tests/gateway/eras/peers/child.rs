@@ -96,7 +96,7 @@ pub async fn child_reads(gateway: &Gateway, method: &str) -> Value {
 pub struct Process(Pid);
 
 impl Process {
-    fn of(pid: i64) -> Self {
+    pub fn of(pid: i64) -> Self {
         Self(Pid::from_raw(pid.try_into().unwrap()).unwrap())
     }
 
