@@ -84,7 +84,12 @@ async fn a_user_whose_replica_is_upgraded_first_listens_to_the_others_too() {
     };
     let home = replicas.iter().find(is_home).unwrap();
     let other = replicas.iter().find(|one| !is_home(one)).unwrap();
-    home.intercept(|_| None);
+    // It is modern from now on, and so knows no session.
+    home.intercept(|request| {
+        request
+            .header("mcp-session-id")
+            .map(|_| Reply::new(404, ""))
+    });
     // Somebody else's session has the server as a whole taken for legacy again.
     for user in 0..50 {
         let before = other.requests_for("tools/call").len();
