@@ -1,8 +1,8 @@
 //! What one process tells the others that share its state: that a login has ended, or a link has changed.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use listenmux_runtime::random;
 use parking_lot::Mutex;
@@ -14,6 +14,8 @@ use crate::vault::{Table, Vault, expires_within};
 pub(crate) const TABLE: Table = "oauth_news";
 /// Its value changes with each item, so that a look at the news is usually one small read.
 const LATEST: &str = "latest";
+/// A process reads its own item before that is stored, and must not take it for new afterwards.
+const LONGEST_WRITE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,8 +36,8 @@ type Reader = Box<dyn Fn(&Item) + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct News {
     pub(crate) reader: OnceLock<Reader>,
-    /// The names of the stored items that the reader has had.
-    seen: Mutex<HashSet<String>>,
+    /// The names of the stored items that the reader has had, and when.
+    seen: Mutex<HashMap<String, Instant>>,
     latest: Mutex<Option<Vec<u8>>>,
     /// The keys under which an item did not open. Its writer had one that this process may yet get.
     unfit_keys: Mutex<Option<Vec<String>>>,
@@ -72,7 +74,7 @@ impl News {
     }
 
     fn read(&self, name: String, item: &Item) {
-        self.seen.lock().insert(name);
+        self.seen.lock().insert(name, Instant::now());
         if let Some(reader) = self.reader.get() {
             reader(item);
         }
@@ -96,7 +98,7 @@ impl News {
         let mut stored = vault.state()?.list(TABLE).await?;
         self.seen
             .lock()
-            .retain(|name| stored.remove(name).is_some());
+            .retain(|name, at| stored.remove(name).is_some() || at.elapsed() < LONGEST_WRITE);
         stored.remove(LATEST);
         let keys = vault.seal.load().marks();
         for (name, row) in stored {

@@ -1,10 +1,11 @@
 //! An upstream `events/subscribe`, whose webhooks come to the gateway.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use listenmux_call::{Refusal, rpc};
+use listenmux_call::home::{Home, ReplicaId};
+use listenmux_call::{Fault, Refusal, rpc};
 use listenmux_core::events::ServerCursor;
 use listenmux_runtime::clock;
 use listenmux_upstream::Redaction;
@@ -31,6 +32,8 @@ struct Subscribed {
     link: Arc<Link>,
     inlet: Inlet,
     url: String,
+    /// The replica that has it, if the server has several.
+    replica: OnceLock<Option<ReplicaId>>,
     /// As of the last refresh. `None` if there is nothing to hide.
     redaction: Mutex<Option<Redaction>>,
 }
@@ -51,6 +54,16 @@ impl Subscribed {
             .with("ttlMs", TTL_MS);
         let asking = async {
             let mut answer = self.link.send(&Method::SubscribeEvents, params).await?;
+            let replica = answer
+                .extensions()
+                .get::<Home>()
+                .and_then(|home| home.replica);
+            // A new subscription has a new URL, so that the former replica is no longer believed.
+            if *self.replica.get_or_init(|| replica) != replica {
+                return Err(Fault::unreachable(
+                    "the subscription has moved to another replica",
+                ));
+            }
             *self.redaction.lock() = answer.extensions_mut().remove();
             Ok(rpc::result_of(answer).await?)
         };
@@ -81,14 +94,15 @@ impl Subscribed {
         latest: &Mutex<ServerCursor>,
         queue: mpsc::Sender<Queued>,
     ) -> Result<Infallible, Stop> {
-        let (mut pause, mut had_status) = (SHORTEST_PAUSE, false);
+        let (mut pause, mut gives_status) = (SHORTEST_PAUSE, false);
         loop {
             tokio::time::sleep(pause).await;
             let from = latest.lock().clone();
             let result = self.refresh(&from).await?;
             // Only a subscription that was there before has a status.
             let has_status = result.has("deliveryStatus");
-            let was_forgotten = std::mem::replace(&mut had_status, has_status) && !has_status;
+            let was_forgotten = gives_status && !has_status;
+            gives_status |= has_status;
             let was_suspended = result.object("deliveryStatus").get("active") == Some(false);
             let is_truncated = result.get("truncated") == Some(true)
                 || was_suspended
@@ -148,6 +162,7 @@ pub(super) async fn run(link: &Arc<Link>, from: ServerCursor, out: &Out) -> Resu
         link: link.clone(),
         inlet,
         url,
+        replica: OnceLock::new(),
         redaction: Mutex::default(),
     };
 

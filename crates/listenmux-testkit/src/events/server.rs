@@ -75,6 +75,11 @@ impl EventServer {
         process.webhooks.clear();
     }
 
+    /// As after a restart between two requests.
+    pub fn forget_webhooks(&self) {
+        self.process.lock().webhooks.clear();
+    }
+
     pub fn come_back(&mut self) {
         self.http.come_back();
     }

@@ -39,7 +39,7 @@ use crate::merged;
 use crate::upstream::{Context, Upstream};
 
 /// How long a legacy client waits to learn whether the other endpoints are legacy too.
-const ERA_PATIENCE: Duration = Duration::from_secs(1);
+const ERA_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Replicas {
     endpoints: Arc<Endpoints>,

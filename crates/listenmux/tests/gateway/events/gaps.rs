@@ -96,3 +96,17 @@ async fn a_servers_termination_comes_after_its_events_and_with_its_code() {
         assert_eq!(subscriber.heard, expected, "{:?}", subscriber.mode);
     }
 }
+
+#[tokio::test]
+async fn each_time_that_a_server_without_cursors_forgets_its_webhook_is_a_gap() {
+    let setup = Setup::with(EventServer::without_replay(&[Mode::Webhook]), "", "").await;
+    let mut subscriber = setup.subscriber(Mode::Push).await;
+    // The second is answered before the third is sent, and shows that the server gives a status.
+    setup.server.http.arrival("events/subscribe", 3).await;
+    for count in 1..=2 {
+        setup.server.forget_webhooks();
+        let has_gap = |own: &Subscriber| own.heard.len() >= count;
+        subscriber.read_until("a gap", has_gap).await;
+    }
+    assert_eq!(subscriber.heard, [Heard::Gap, Heard::Gap]);
+}

@@ -175,14 +175,14 @@ async fn a_subscription_moves_to_another_replica_and_loses_nothing() {
     assert_all_hear(&mut subscribers, 0..=second.emit(20)).await;
 }
 
-/// Alice's subscribers in every mode, and the replica that does not have their stream.
-async fn on_one_of_two_replicas() -> (Setup, Vec<Subscriber>, EventServer) {
-    let first = EventServer::start(&[Mode::Push]);
+/// Alice's subscribers in every mode, and the replica that does not have their subscription.
+async fn on_one_of_two_replicas(mode: Mode) -> (Setup, Vec<Subscriber>, EventServer) {
+    let first = EventServer::start(&[mode]);
     let mut idle = first.replica();
     let entry = json!({"endpoints": [first.http.url(), idle.http.url()]});
     let mut setup = with_entry(first, entry).await;
     let subscribers = in_every_mode(&setup.alice(), TICK, json!({})).await;
-    if idle.open_streams() > 0 {
+    if idle.open_streams() + idle.webhook_subscriptions() > 0 {
         std::mem::swap(&mut setup.server, &mut idle);
     }
     (setup, subscribers, idle)
@@ -190,7 +190,7 @@ async fn on_one_of_two_replicas() -> (Setup, Vec<Subscriber>, EventServer) {
 
 #[tokio::test]
 async fn a_subscription_leaves_a_replica_that_a_reload_removes_while_it_still_runs() {
-    let (setup, mut subscribers, idle) = on_one_of_two_replicas().await;
+    let (setup, mut subscribers, idle) = on_one_of_two_replicas(Mode::Push).await;
     let file = setup
         .file
         .replace(&setup.server.http.url(), "http://127.0.0.1:1/mcp");
@@ -203,8 +203,27 @@ async fn a_subscription_leaves_a_replica_that_a_reload_removes_while_it_still_ru
 }
 
 #[tokio::test]
+async fn the_webhooks_of_a_replica_that_was_removed_are_no_longer_believed() {
+    let (setup, mut subscribers, idle) = on_one_of_two_replicas(Mode::Webhook).await;
+    let latest_url = |replica: &EventServer| {
+        let request = replica.http.requests_for("events/subscribe").pop();
+        request.map(|request| request.json["params"]["delivery"]["url"].clone())
+    };
+    let former = latest_url(&setup.server);
+    let file = setup
+        .file
+        .replace(&setup.server.http.url(), "http://127.0.0.1:1/mcp");
+    setup.gateway.reload(&file);
+    eventually("a subscription with a new URL", async || {
+        latest_url(&idle).is_some() && latest_url(&idle) != former
+    })
+    .await;
+    assert_all_hear(&mut subscribers, 0..=idle.emit(5)).await;
+}
+
+#[tokio::test]
 async fn a_subscription_leaves_a_replica_that_keeps_failing() {
-    let (mut setup, mut subscribers, idle) = on_one_of_two_replicas().await;
+    let (mut setup, mut subscribers, idle) = on_one_of_two_replicas(Mode::Push).await;
     setup.server.http.intercept(|_| Some(Reply::new(503, "")));
     setup.server.go_down().await;
     setup.server.http.come_back();

@@ -25,14 +25,16 @@ async fn a_users_child_that_restarts_as_legacy_is_heard_again() {
 #[tokio::test]
 async fn a_user_subscribes_to_the_child_that_gets_their_calls_after_it_has_become_modern() {
     let (gateway, [alice, _]) = serve(&legacy_child(json!({"change_events": true})), "").await;
-    let before = child_process(&alice).await;
-    restart_in_other_era(&gateway, before);
+    gateway.logged("started a child").await;
     let log = gateway.log();
-    let spare = log
+    let pid = log
         .split("pid=")
         .nth(1)
         .and_then(|rest| rest.lines().next());
-    Process::of(spare.unwrap().parse().unwrap()).kill();
+    let spare = Process::of(pid.unwrap().parse().unwrap());
+    let before = child_process(&alice).await;
+    restart_in_other_era(&gateway, before);
+    spare.kill();
     eventually("her new child", async || {
         let pid = alice.call_tool("describe").await.json["result"]["pid"].as_i64();
         pid.is_some_and(|pid| Process::of(pid) != before)
@@ -101,5 +103,5 @@ async fn a_user_whose_replica_is_upgraded_first_listens_to_the_others_too() {
         }
     }
     let _stream = alice.listen(&[A]).await;
-    assert!(!other.requests_for("resources/subscribe").is_empty());
+    other.arrival("resources/subscribe", 1).await;
 }
