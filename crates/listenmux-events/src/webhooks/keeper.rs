@@ -249,14 +249,15 @@ async fn adopt(courier: &Arc<Courier>, seen: &Row, gone: &HashSet<String>) -> St
                 };
                 courier.store.replace(&row, Some(&record)).await?;
             }
-            None if row.is_live() => {
-                warn!(
-                    subscription = excerpt(&row.id),
-                    "no key opens a webhook subscription, so it is not delivered: see `secret`"
-                );
+            opened => {
+                if opened.is_none() && row.is_live() {
+                    warn!(
+                        subscription = excerpt(&row.id),
+                        "no key opens a webhook subscription, so it is not delivered: see `secret`"
+                    );
+                }
                 return take_up(courier, &row).await;
             }
-            _ => return take_up(courier, &row).await,
         }
     }
 }

@@ -141,12 +141,16 @@ impl Endpoints {
             .ok_or_else(|| self.none())
     }
 
-    /// Resolves when that replica is no longer one of them.
-    pub(super) fn departure_of(&self, replica: ReplicaId) -> impl Future<Output = ()> + use<> {
+    /// Resolves when that replica is no longer one of them, or `has_moved_on` holds after some change.
+    pub(super) fn departure_of<F: Fn() -> bool>(
+        &self,
+        replica: ReplicaId,
+        has_moved_on: F,
+    ) -> impl Future<Output = ()> + use<F> {
         let mut changes = self.set.subscribe();
         let has_left = move |set: &Option<Arc<Set>>| {
             let mut endpoints = set.iter().flat_map(|set| &set.all);
-            endpoints.all(|one| one.replica != replica)
+            endpoints.all(|one| one.replica != replica) || has_moved_on()
         };
         async move { drop(changes.wait_for(has_left).await) }
     }

@@ -30,7 +30,7 @@ use listenmux_wire::{Method, header};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::endpoint::Endpoint;
-use self::endpoints::{Endpoints, Set};
+use self::endpoints::Endpoints;
 use self::listen::EveryEndpoint;
 use self::session_homes::{SessionHomes, session_key};
 use self::trial::Trial;
@@ -121,7 +121,7 @@ impl Replicas {
         });
         if is_stream {
             // One that gets no more calls may have no more to tell, and yet keep the stream open.
-            let has_left = self.endpoints.departure_of(endpoint.replica);
+            let has_left = self.endpoints.departure_of(endpoint.replica, || false);
             answer = answer.map(|content| content.until(has_left));
         }
         Ok(answer)
@@ -263,15 +263,9 @@ impl Replicas {
         credential: Credential,
         replica: ReplicaId,
     ) -> Listen {
-        let (mut changes, homes) = (self.endpoints.set.subscribe(), self.homes.clone());
-        let has_left = async move {
-            let has_left = |set: &Option<Arc<Set>>| {
-                let mut endpoints = set.iter().flat_map(|set| &set.all);
-                endpoints.all(|one| one.replica != replica)
-                    || homes.get(&credential) != Some(replica)
-            };
-            let _ = changes.wait_for(has_left).await;
-        };
+        let homes = self.homes.clone();
+        let has_other_home = move || homes.get(&credential) != Some(replica);
+        let has_left = self.endpoints.departure_of(replica, has_other_home);
         let events = listen.events.take_until(has_left).boxed();
         Listen { events, ..listen }
     }
